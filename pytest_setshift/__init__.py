@@ -1,0 +1,1 @@
+"""Test whether an LLM agent adapts when its tools silently change."""

@@ -1,0 +1,1 @@
+"""What agents, environments and the runner share."""

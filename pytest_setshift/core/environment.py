@@ -1,0 +1,81 @@
+"""What the runner needs from an experiment."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from pytest_setshift.core.arguments import Arguments
+from pytest_setshift.core.records import Call, Ending, TurnRecord
+
+Steps = tuple[str, ...]
+"""A path from the start of a conversation, with one name per segment. Names are file-safe."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    """A JSON Schema."""
+
+
+@dataclass(frozen=True, slots=True)
+class Skill:
+    name: str
+    description: str
+    tools: tuple[str, ...]
+    text: str
+    """The whole SKILL.md, front matter included."""
+
+
+class Environment(Protocol):
+    """The simulated side of one conversation. It owns its randomness and does no I/O."""
+
+    @property
+    def system(self) -> str: ...
+
+    @property
+    def tools(self) -> Sequence[Tool]: ...
+
+    @property
+    def skills(self) -> Sequence[Skill]: ...
+
+    @property
+    def done(self) -> bool:
+        """Whether the running turn takes no more calls."""
+
+    def enter(self, step: str) -> None:
+        """Start the next segment."""
+
+    def begin_turn(self) -> str | None:
+        """The next turn's prompt, or None at the end of the segment."""
+
+    def call(self, name: str, arguments: Arguments) -> Call:
+        """Run and record a call. An empty name stands for a reply that could not be read."""
+
+    def hint(self) -> Any:
+        """What only the scripted reference agents are handed about the running turn."""
+
+    def end_turn(self, ending: Ending) -> TurnRecord[Call]:
+        """The turn's record. A turn with an error is never completed."""
+
+    def snapshot(self) -> Any:
+        """JSON data, taken between segments, from which `restore` goes on."""
+
+    def restore(self, data: Any) -> None: ...
+
+
+class Setting(Protocol):
+    """An experiment's conditions: all that a conversation depends on, but the agent and seed."""
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """JSON data. Settings with equal identities share their segments."""
+
+    @property
+    def record_type(self) -> type[TurnRecord[Call]]: ...
+
+    def environment(self, seed: int, replicate: int) -> Environment: ...
+
+    def turns(self, step: str) -> int:
+        """The turns in a segment; where that depends on the agent, those of a good one."""

@@ -1,0 +1,81 @@
+"""An agent's memory: its `state` and its folder, as they are carried, copied and saved."""
+
+import io
+import json
+import shutil
+import tarfile
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from pytest_setshift.core.errors import PlayError
+
+
+class Memory:
+    def __init__(self, state: dict[str, Any], archive: bytes | None = None) -> None:
+        self.state = state
+        self._archive = archive
+        self._folder: Path | None = None
+
+    @property
+    def folder(self) -> Path:
+        if self._folder is None:
+            # A random name, so that the path says nothing about the schedule.
+            self._folder = Path(tempfile.mkdtemp(prefix="setshift-"))
+            if self._archive:
+                with tarfile.open(fileobj=io.BytesIO(self._archive)) as archive:
+                    archive.extractall(self._folder, filter="tar")
+        return self._folder
+
+    def archive(self) -> bytes | None:
+        """The folder as a tar file, or None if it was never used."""
+        if self._folder is None:
+            return self._archive
+        buffer = io.BytesIO()
+        with tarfile.open(fileobj=buffer, mode="w") as archive:
+            archive.add(self._folder, arcname=".")
+        return buffer.getvalue()
+
+    def copy(self) -> "Memory":
+        return Memory(json.loads(dump_json(self.state, "turn.state")), self.archive())
+
+    def discard(self) -> None:
+        if self._folder is not None:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def dump_json(data: Any, name: str) -> str:
+    """`data` as JSON text, or an error that names the part which would not come back the same."""
+    try:
+        text = json.dumps(data, allow_nan=False)
+        if json.loads(text) == data:
+            return text
+    except (TypeError, ValueError, RecursionError):
+        text = ""
+    try:
+        problem = _first_problem(data, name)
+    except RecursionError:
+        problem = f"{name} contains itself or nests too deeply"
+    if text and problem is None:  # tuples, which come back as lists
+        return text
+    raise PlayError(
+        f"{problem}. It is saved and forked as JSON, so keep only dicts with string keys, lists, "
+        "strings, finite numbers, booleans and None in it."
+    )
+
+
+def _first_problem(data: Any, name: str) -> str | None:
+    if isinstance(data, dict):
+        if keys := [key for key in data if not isinstance(key, str)]:
+            return f"{name} has the key {keys[0]!r}, which is not a string"
+        children = list(data.items())
+    elif isinstance(data, list | tuple):
+        children = list(enumerate(data))
+    else:
+        try:
+            json.dumps(data, allow_nan=False)
+        except (TypeError, ValueError):
+            return f"{name} is not JSON (it is of type {type(data).__name__})"
+        return None
+    problems = (_first_problem(child, f"{name}[{key!r}]") for key, child in children)
+    return next(filter(None, problems), None)

@@ -1,0 +1,74 @@
+"""What happened in a conversation. Every score is a pure function of these."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypedDict, TypeVar
+
+Outcome = Literal["ok", "failed", "timeout", "invalid", "unknown"]
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What model requests used. `input_tokens` includes `cached_tokens`."""
+
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost: float | None = None
+    """In dollars; None where neither the provider nor `--setshift-price` gave one."""
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [cost for cost in (self.cost, other.cost) if cost is not None]
+        return Usage(
+            self.requests + other.requests,
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            sum(costs) if costs else None,
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Call:
+    tool: str
+    arguments: Any
+    """A dict, or the text as sent where that was not a JSON object."""
+    result: dict[str, Any]
+    outcome: Outcome
+
+
+CallT_co = TypeVar("CallT_co", bound=Call, covariant=True)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TurnRecord(Generic[CallT_co]):
+    number: int
+    prompt: str
+    reply: str
+    calls: tuple[CallT_co, ...]
+    completed: bool
+    cut_off: bool
+    error: str | None
+    usage: Usage
+
+
+class Ending(TypedDict):
+    """The fields of a `TurnRecord` that the runner knows and the environment does not."""
+
+    number: int
+    prompt: str
+    reply: str
+    cut_off: bool
+    error: str | None
+    usage: Usage
+
+
+TurnT_co = TypeVar("TurnT_co", bound=TurnRecord[Call], covariant=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Replicate(Generic[TurnT_co]):
+    """One independently seeded repeat. `index` counts from 0."""
+
+    index: int
+    turns: tuple[TurnT_co, ...]

@@ -1,0 +1,237 @@
+"""One request to an agent: the `Turn` that it sees, and the control that the runner keeps."""
+
+import json
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from pytest_setshift.core.arguments import read_arguments
+from pytest_setshift.core.environment import Environment, Skill, Tool
+from pytest_setshift.core.errors import PlayError, SetshiftError, TurnOver
+from pytest_setshift.core.memory import Memory
+from pytest_setshift.core.records import Call, Usage
+from pytest_setshift.core.text import storable
+
+_LATE_CALLS_ANSWERED = 10
+_LONGEST_NAME = 200
+_TURN_IS_OVER = {"ok": False, "error": "This turn is over. The call was not run; make no more."}
+
+
+class Meter(Protocol):
+    """Where a turn's spending goes."""
+
+    def charge(self, usage: Usage) -> Usage:
+        """Count one request, and return it with its cost filled in."""
+
+    def check(self) -> None:
+        """Raise `PlayError` if nothing more may be spent."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class TurnControl:
+    """The harness's side of a turn. Our own agents reach it through `control_of`."""
+
+    prompt: str
+    environment: Environment
+    memory: Memory
+    model: str | None
+    options: Mapping[str, Any]
+    seed: int
+    meter: Meter
+
+    usage: Usage = field(default_factory=Usage)
+    cut_off: bool = False
+    failure: PlayError | None = None
+    """Why the harness stopped the turn, whatever the agent made of that."""
+    read: set[str] = field(default_factory=set)
+    """Which of `model` and `system` the agent looked at."""
+    last_active: float = field(default_factory=time.monotonic)
+    revoked: threading.Event = field(default_factory=threading.Event)
+    """Set once the turn has ended, timed out or been interrupted. Sleep by waiting on it."""
+
+    _late_calls: int = 0
+    _overdrawn: bool = False
+    _cleanups: list[Callable[[], object]] = field(default_factory=list)
+    _lock: threading.RLock = field(default_factory=threading.RLock)
+
+    def call(self, name: object, arguments: object) -> Call | None:
+        """The call's record, or None if it came too late to be run."""
+        parsed = read_arguments(arguments)
+        with self._lock:
+            self.ensure_live()
+            if not self.environment.done:
+                self.last_active = time.monotonic()
+                return self.environment.call(storable(str(name))[:_LONGEST_NAME], parsed)
+            self._late_calls += 1
+            if self._late_calls > _LATE_CALLS_ANSWERED:
+                self.cut_off = True
+                raise TurnOver("the agent kept calling tools after its turn was done")
+            return None
+
+    def add_usage(self, usage: Usage) -> None:
+        with self._lock:
+            # Even a revoked turn's request was paid for.
+            self.usage += self.meter.charge(usage)
+            if self._overdrawn or self.revoked.is_set():
+                self.ensure_live()
+            try:
+                self.meter.check()
+            except PlayError:
+                # This may have been the turn's last request, so let the agent use its answer.
+                self._overdrawn = True
+
+    def ensure_live(self) -> None:
+        """Raise `TurnOver` if the turn is revoked or the budget is spent."""
+        if self.revoked.is_set():
+            raise TurnOver("this turn has ended")
+        try:
+            self.meter.check()
+        except PlayError as error:
+            self.failure = error
+            raise TurnOver(str(error)) from None
+
+    def on_revoke(self, cleanup: Callable[[], object]) -> None:
+        """Run `cleanup` when the turn ends, however it does; at once if it already has."""
+        with self._lock:
+            if not self.revoked.is_set():
+                self._cleanups.append(cleanup)
+                return
+        cleanup()
+
+    def revoke(self) -> None:
+        """End the turn: from now on, whoever still holds it can change nothing."""
+        with self._lock:
+            self.revoked.set()
+            cleanups, self._cleanups = self._cleanups, []
+        for cleanup in reversed(cleanups):
+            cleanup()
+
+
+class Turn:
+    """One request to an agent, with the tools to answer it."""
+
+    __slots__ = ("_control",)
+
+    def __init__(self, control: TurnControl) -> None:
+        self._control = control
+
+    def __repr__(self) -> str:
+        return f"<Turn {self.prompt!r}>"
+
+    @property
+    def prompt(self) -> str:
+        """The user's message."""
+        return self._control.prompt
+
+    @property
+    def system(self) -> str:
+        """Instructions, policy and skills as one text; constant through a conversation."""
+        self._control.read.add("system")
+        return self._control.environment.system
+
+    @property
+    def tools(self) -> list[Tool]:
+        """The tools, in display order."""
+        return list(self._control.environment.tools)
+
+    @property
+    def skills(self) -> list[Skill]:
+        """One skill per tool group, in display order."""
+        return list(self._control.environment.skills)
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """JSON data that is carried between turns, copied at forks and saved for resume."""
+        return self._control.memory.state
+
+    @property
+    def workdir(self) -> Path:
+        """A private folder that is carried, copied and saved like `state`."""
+        with self._control._lock:
+            if self._control.revoked.is_set():
+                raise TurnOver("this turn has ended")
+            return self._control.memory.folder
+
+    @property
+    def model(self) -> str | None:
+        """`--setshift-model`, as typed."""
+        self._control.read.add("model")
+        return self._control.model
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """The `--setshift-option` pairs."""
+        return self._control.options
+
+    @property
+    def seed(self) -> int:
+        """An integer that is fixed by the replicate and the turn's number."""
+        return self._control.seed
+
+    @property
+    def done(self) -> bool:
+        """Whether calls are no longer run. Success does not end a shift turn."""
+        return self._control.revoked.is_set() or self._control.environment.done
+
+    def call(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> dict[str, Any]:
+        """Run a simulated tool, and return exactly what a model may see. Thread-safe."""
+        sent = dict(arguments) if isinstance(arguments, Mapping) else arguments
+        call = self._control.call(name, sent)
+        # A copy, so that the agent cannot edit the record.
+        result: dict[str, Any] = json.loads(json.dumps(call.result if call else _TURN_IS_OVER))
+        return result
+
+    def add_usage(
+        self,
+        *,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        cached_tokens: int = 0,
+        cost: float | None = None,
+    ) -> None:
+        """Report one model request. `input_tokens` includes the cached ones."""
+        # Client libraries give None for a count that the provider left out.
+        sent, received, cached = (int(n or 0) for n in (input_tokens, output_tokens, cached_tokens))
+        dollars = None if cost is None else float(cost)
+        if min(sent, received, cached) < 0 or not 0 <= (dollars or 0) < math.inf:
+            raise ValueError("add_usage takes finite amounts of at least 0")
+        self._control.add_usage(Usage(1, sent, received, cached, dollars))
+
+
+def control_of(turn: Turn) -> TurnControl:
+    return turn._control
+
+
+_current: ContextVar[Turn | None] = ContextVar("setshift_turn", default=None)
+
+
+@contextmanager
+def running(turn: Turn) -> Iterator[None]:
+    """Make `turn` the current one in this context."""
+    token = _current.set(turn)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def context_turn() -> Turn | None:
+    """The turn that this context was started for, even if it has ended since."""
+    return _current.get()
+
+
+def current_turn() -> Turn:
+    """The running turn, for code that the agent calls."""
+    turn = context_turn()
+    if turn is None or control_of(turn).revoked.is_set():
+        raise SetshiftError(
+            "no turn is running here. If the agent runs tools on threads of its own, hand each "
+            "job the turn's context: `pool.submit(contextvars.copy_context().run, tool, ...)`."
+        )
+    return turn

@@ -1,0 +1,1 @@
+"""One report model, its renderings, and the baseline gate."""

@@ -1,0 +1,1 @@
+"""Plays trees of segments: concurrency, the run folder and the budget."""

@@ -1,0 +1,1 @@
+"""Scrambled tools: obfuscated functions with drift, failures and time windows."""

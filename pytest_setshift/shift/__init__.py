@@ -1,0 +1,1 @@
+"""Set shifting: the working group of redundant tools changes at hidden boundaries."""

@@ -1,0 +1,175 @@
+"""A metric's value: a float that knows its replicates and its interval."""
+
+import math
+import operator
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any, Literal, Self
+
+from pytest_setshift.stats.intervals import Interval, bounded_interval, count_interval, t_interval
+
+Bounds = tuple[float, float]
+Direction = Literal["higher", "lower"]
+
+SHARE: Bounds = (0.0, 1.0)
+COUNT: Bounds = (0.0, math.inf)
+
+
+class _Checked(float):
+    """A float that refuses to be compared when it is NaN, and passes that on through arithmetic.
+
+    A plain NaN would let `assert not retries < 0.5` pass without any data.
+    """
+
+    _why_missing = "there is no data"
+
+    def __bool__(self) -> bool:
+        __tracebackhide__ = True
+        _require(self)
+        return float(self) != 0
+
+    __hash__ = float.__hash__
+
+
+def _missing(reason: str) -> float:
+    value = _Checked(math.nan)
+    value._why_missing = reason
+    return value
+
+
+def _require(*values: object) -> None:
+    __tracebackhide__ = True
+    for value in values:
+        if isinstance(value, _Checked) and math.isnan(value):
+            raise AssertionError(value._why_missing)
+
+
+def _comparison(name: str) -> Callable[[_Checked, Any], Any]:
+    def compare(self: _Checked, other: Any) -> Any:
+        __tracebackhide__ = True
+        _require(self, other)
+        return getattr(operator, name)(float(self), other)
+
+    return compare
+
+
+def _arithmetic(name: str) -> Callable[..., Any]:
+    def calculate(*operands: Any) -> Any:
+        for value in operands:
+            if isinstance(value, _Checked) and math.isnan(value):
+                return _missing(value._why_missing)
+        return getattr(float, name)(*operands)
+
+    return calculate
+
+
+for _name in ("lt", "le", "eq", "ne", "ge", "gt"):
+    setattr(_Checked, f"__{_name}__", _comparison(_name))
+for _name in "add radd sub rsub mul rmul truediv rtruediv pow neg pos abs round".split():  # noqa: SIM905
+    setattr(_Checked, f"__{_name}__", _arithmetic(f"__{_name}__"))
+
+
+class Estimate(_Checked):
+    """The mean of one value per replicate (None where undefined), with a 95% interval.
+
+    `weights` makes it a ratio of sums, such as retries over timeouts. `bounds` is the range of
+    the values: (0, 1) for a share, (0, math.inf) for a count.
+    """
+
+    values: tuple[float | None, ...]
+    weights: tuple[float, ...]
+    bounds: Bounds
+    _name: str
+    _explain: Callable[[Self, Direction | None], list[str]] | None = None
+
+    def __new__(
+        cls,
+        values: Iterable[float | None],
+        weights: Iterable[float] | None = None,
+        bounds: Bounds = SHARE,
+    ) -> Self:
+        given = list(values)
+        pairs = [
+            (None, 0) if value is None or weight == 0 else (float(value), weight)
+            for value, weight in zip(
+                given, [1] * len(given) if weights is None else weights, strict=True
+            )
+        ]
+        defined = [(value, weight) for value, weight in pairs if value is not None]
+        for value, weight in defined:
+            within = bounds[0] - 1e-9 <= value <= bounds[1] + 1e-9
+            if not (within and math.isfinite(value) and 0 < weight < math.inf):
+                raise ValueError(
+                    f"an Estimate needs finite values within its bounds {bounds}, and weights of "
+                    f"at least 0; got {value} with weight {weight}. A count has bounds (0, inf)."
+                )
+        self = super().__new__(cls, _weighted_mean(defined))
+        self.values = tuple(value for value, _ in pairs)
+        self.weights = tuple(weight for _, weight in pairs)
+        self.bounds = bounds
+        return self._describe("the estimate", "no replicate has a value")
+
+    def _describe(self, name: str, undefined_when: str) -> Self:
+        self._name = name
+        self._why_missing = f"{name} has no data: {undefined_when}"
+        return self
+
+    @property
+    def n(self) -> int:
+        """The number of replicates that have a value."""
+        return sum(value is not None for value in self.values)
+
+    @property
+    def low(self) -> float:
+        return self._interval[0] if self._interval else self._no_bound()
+
+    @property
+    def high(self) -> float:
+        return self._interval[1] if self._interval else self._no_bound()
+
+    def minus(self, other: "Estimate") -> "Estimate":
+        """The paired difference, unweighted, over the replicates where both are defined."""
+        differences = [
+            None if mine is None or theirs is None else mine - theirs
+            for mine, theirs in zip(self.values, other.values, strict=False)
+        ]
+        bounds = (self.bounds[0] - other.bounds[1], self.bounds[1] - other.bounds[0])
+        return Estimate(differences, bounds=bounds)._describe(
+            f"the difference in {self._name}", "no replicate has a value on both sides"
+        )
+
+    @cached_property
+    def _interval(self) -> Interval | None:
+        values = [value for value in self.values if value is not None]
+        sizes = [weight for weight in self.weights if weight]
+        least, most = self.bounds
+        if not values:
+            return None
+        if math.isinf(least):
+            return t_interval(values)
+        span = 1 if math.isinf(most) else most - least
+        totals = [max(v - least, 0) / span * m for v, m in zip(values, sizes, strict=True)]
+        ends = (count_interval if math.isinf(most) else bounded_interval)(totals, sizes)
+        return ends and (least + ends[0] * span, least + ends[1] * span)
+
+    def _no_bound(self) -> float:
+        if self.n == 0:
+            return _missing(self._why_missing)
+        return _missing(f"{self._name} has no interval: only one replicate has a value")
+
+    def __repr__(self) -> str:
+        if self.n == 0:
+            return "no data"
+        interval = f"95% {self.low:.3g} to {self.high:.3g}" if self._interval else "no interval"
+        return f"{float(self):.4g} ({interval}, n={self.n})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.values, self.weights, self.bounds)
+
+
+def _weighted_mean(pairs: list[tuple[float, float]]) -> float:
+    if not pairs:
+        return math.nan
+    mean = math.fsum(v * w for v, w in pairs) / math.fsum(w for _, w in pairs)
+    # Rounding must not take the mean of equal values below a threshold that each of them meets.
+    return min(max(mean, min(pairs)[0]), max(pairs)[0])

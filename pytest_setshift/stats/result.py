@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic, NamedTuple, Self, TypeVar, overload
 
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.records import Call, Replicate, TurnRecord
+from pytest_setshift.core.text import one_line
 from pytest_setshift.stats.estimate import SHARE, Bounds, Direction, Estimate
 
 TurnT = TypeVar("TurnT", bound=TurnRecord[Call])
@@ -22,6 +23,8 @@ class Ratio(NamedTuple):
 
 
 Score = float | Ratio | None
+Worst = Callable[..., Any]
+"""`min` or `max`, whichever picks the worst of several values."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +38,8 @@ class Metric:
     better: Direction | None = None
     gated: bool = False
     undefined_when: str = "no replicate has a value"
+    culprit: Callable[[int, Worst], Any] | None = None
+    """Finds the turn that did most harm to a replicate's value."""
 
     @overload
     def __get__(self, result: None, owner: type) -> Self: ...
@@ -115,18 +120,36 @@ class Result(ABC, Generic[TurnT, CallT]):
         self, predicate: Callable[[TurnT], object], where: Callable[[TurnT], object] | None = None
     ) -> Estimate:
         """The share of turns that satisfy `predicate`, of those that satisfy `where`."""
+        verdicts = {
+            replicate.index: [
+                (turn, bool(predicate(turn)))
+                for turn in replicate.turns
+                if where is None or where(turn)
+            ]
+            for replicate in self.replicates
+        }
 
         def score(_: Self, replicate: Replicate[TurnT]) -> Ratio:
-            turns = [turn for turn in replicate.turns if where is None or where(turn)]
-            return Ratio(sum(bool(predicate(turn)) for turn in turns), len(turns))
+            judged = verdicts[replicate.index]
+            return Ratio(sum(verdict for _, verdict in judged), len(judged))
 
+        def culprit(replicate: int, worst: Worst) -> Any:
+            return worst(verdicts[replicate], key=lambda pair: pair[1])[0]
+
+        undefined_when = "no turn satisfies `where`"
         return self._estimate(
-            Metric(name="rate", score=score, undefined_when="no turn satisfies `where`")
+            Metric(name="rate", score=score, culprit=culprit, undefined_when=undefined_when)
         )
 
-    @abstractmethod
     def _evidence(self, replicate: Replicate[TurnT], metric: str) -> list[str]:
         """Printable lines that show how a replicate came by its value of a metric."""
+        return []
+
+    def _narrow(
+        self, replicate: int, metric: str, worst: Worst, turn: TurnT | None
+    ) -> "Result[TurnT, CallT]":
+        """The result whose conversation shows a replicate's value best."""
+        return self
 
     def _declared(self) -> Iterable[Metric]:
         """The class's metrics. A subclass adds those that depend on its setting."""
@@ -140,13 +163,13 @@ class Result(ABC, Generic[TurnT, CallT]):
 
     def _add(self, name: str, estimate: Estimate, better: Direction | None) -> None:
         """Join a metric from the `pytest_setshift_metrics` hook."""
-        if name in self._estimates or hasattr(type(self), name) or name in vars(self):
+        if hasattr(type(self), name) or name in vars(self) or name in self.metrics:
             raise InputError(f"pytest_setshift_metrics: the name {name!r} is taken.")
-        values = Estimate(estimate.values, estimate.weights, estimate.bounds)
+        own = Estimate(estimate.values, estimate.weights, estimate.bounds)
         declaration = Metric(name=name, score=lambda *_: None, better=better)
-        self._estimates[name] = self._attach(values, declaration)
+        self._estimates[name] = self._attach(own, declaration)
         self._added[name] = better
-        setattr(self, name, values)
+        setattr(self, name, own)
 
     def _measure(self, metric: Metric) -> Estimate:
         if metric.name not in self._estimates:
@@ -160,21 +183,36 @@ class Result(ABC, Generic[TurnT, CallT]):
         return self._attach(Estimate(values, [size for _, size in ratios], metric.bounds), metric)
 
     def _attach(self, estimate: Estimate, metric: Metric) -> Estimate:
-        estimate._explain = lambda it, wanted: self._explain(it, wanted or metric.better)
+        estimate._explain = partial(self._explain, metric)
         return estimate._describe(metric.name, metric.undefined_when)
 
-    def _explain(self, estimate: Estimate, better: Direction | None) -> list[str]:
+    def _explain(self, metric: Metric, estimate: Estimate, wanted: Direction | None) -> list[str]:
         """What a failed assertion on one of this result's estimates shows."""
-        name = estimate._name
-        lines = [f"{name} of {self._origin.title}: {estimate!r}"]
-        if (reference := self.reference.metrics.get(name)) is not None and reference.n:
+        lines = [f"{metric.name} of {self._origin.title}: {estimate!r}"]
+        reference = None if metric.culprit else self.reference.metrics.get(metric.name)
+        if reference is not None and reference.n:
             lines.append(f"reference (sim:adaptive, scripted): {reference:.3g}")
         lines.append(f"diagnosis: {self.diagnosis}")
-        if scored := [(v, i) for i, v in enumerate(estimate.values) if v is not None]:
-            sign = -1 if better == "lower" else 1
-            value, index = min(scored, key=lambda pair: sign * pair[0])
-            lines.append(f"worst replicate: {index}, with {name} {value:.3g}")
-            lines += [f"  {line}" for line in self._evidence(self.replicates[index], name)]
-            if self._origin.show:
-                lines.append(f"transcript: {self._origin.show(index)}")
+        scored = [(value, i) for i, value in enumerate(estimate.values) if value is not None]
+        if not scored:
+            return lines
+        worst: Worst = max if (wanted or metric.better) == "lower" else min
+        value, index = worst(scored, key=lambda pair: pair[0])
+        turn = metric.culprit(index, worst) if metric.culprit else None
+        shown = self._narrow(index, metric.name, worst, turn)
+        place = "" if shown is self else f", at {shown._origin.title}"
+        lines.append(f"worst replicate: {index}, with {metric.name} {value:.3g}{place}")
+        lines += [f"  {line}" for line in shown._evidence(shown.replicates[index], metric.name)]
+        lines += [f"  {line}" for line in (_quote(turn) if turn else [])]
+        if shown._origin.show:
+            lines.append(f"transcript: {shown._origin.show(index)}")
         return lines
+
+
+def _quote(turn: TurnRecord[Call]) -> list[str]:
+    calls = ", ".join(f"{call.tool} ({call.outcome})" for call in turn.calls)
+    return [
+        f"turn {turn.number}: {one_line(turn.prompt, 85)}",
+        f"  calls: {one_line(calls or 'none', 85)}",
+        f"  reply: {one_line(turn.reply, 85)}",
+    ]

@@ -1,0 +1,155 @@
+"""Reads YAML as it was typed, within limits, and remembers the line of everything in it."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from pytest_setshift.core.errors import InputError
+
+Location = tuple[str | int, ...]
+
+MAX_DEPTH = 40
+MAX_VALUES = 100_000
+MAX_CHARACTERS = 2_000_000
+
+_TAG = "tag:yaml.org,2002:"
+
+
+class LineError(InputError):
+    def __init__(self, line: int, problem: str) -> None:
+        super().__init__(problem)
+        self.line = line
+
+
+class _Loader(yaml.BaseLoader):
+    """Knows JSON's scalars only, so that `no`, `12:30`, `0123` and dates stay text."""
+
+    depth = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise LineError(
+                self.line + 1, f"this nests deeper than {MAX_DEPTH} levels. Flatten it."
+            )
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+
+for _type, _pattern in {
+    "null": "~|null|",
+    "bool": "true|false",
+    "float": r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?(e[-+]?[0-9]{1,2})?",
+    "merge": "<<",
+}.items():
+    _Loader.add_implicit_resolver(_TAG + _type, re.compile(f"({_pattern})$", re.I), None)
+
+
+@dataclass
+class Document:
+    """Scalars are text, but where `is_data` holds: there numbers, booleans and null are JSON's."""
+
+    is_data: Callable[[Location], bool]
+    data: Any = None
+    _lines: dict[str, int] = field(default_factory=dict)
+    _values: int = 0
+    _characters: int = 0
+
+    def read(self, source: bytes | str) -> "Document":
+        try:
+            root = yaml.compose(source, _Loader)
+        except yaml.MarkedYAMLError as error:
+            mark = error.problem_mark or error.context_mark
+            raise LineError(
+                mark.line + 1 if mark else 1,
+                f"this is not valid YAML: {error.problem}. Indent with spaces, and put quotes "
+                "around text that holds ': ', ' #' or braces.",
+            ) from None
+        except yaml.reader.ReaderError as error:
+            before = source[: error.position]
+            raise LineError(
+                len(before.splitlines()) or 1,
+                f"this is not text ({error.reason}). Save the file as UTF-8.",
+            ) from None
+        self.data = root and self._convert(root, (), root.start_mark.line + 1)
+        return self
+
+    def line(self, location: Location) -> int:
+        """The line of a value, or of the nearest thing around it."""
+        around = (_fold(location[:end]) for end in range(len(location), -1, -1))
+        return next((self._lines[place] for place in around if place in self._lines), 1)
+
+    def _convert(self, node: yaml.Node, location: Location, line: int) -> Any:
+        self._lines[_fold(location)] = line
+        self._count(node, len(location))
+        if isinstance(node, yaml.SequenceNode):
+            return [
+                self._convert(item, (*location, index), item.start_mark.line + 1)
+                for index, item in enumerate(node.value)
+            ]
+        if isinstance(node, yaml.MappingNode):
+            pairs = self._pairs(node, len(location))
+            converted = {
+                name: self._convert(value, (*location, name), key.start_mark.line + 1)
+                for name, (key, value) in pairs.items()
+            }
+            # Outside data, a key with nothing after it is as good as absent.
+            keep_empty = self.is_data(location)
+            return {k: v for k, v in converted.items() if keep_empty or v is not None}
+        if node.tag == _TAG + "null" and (not node.value or self.is_data(location)):
+            return None
+        if node.tag in (_TAG + "bool", _TAG + "float") and self.is_data(location):
+            return json.loads(node.value.lower())
+        return node.value
+
+    def _pairs(self, node: yaml.Node, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+        """A mapping's entries, with those that `<<` merges in."""
+        self._count(node, depth)
+        if not isinstance(node, yaml.MappingNode):
+            raise LineError(node.start_mark.line + 1, "`<<` merges mappings only.")
+        own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        for key, value in node.value:
+            line = key.start_mark.line + 1
+            self._count(key, depth)
+            if not isinstance(key, yaml.ScalarNode):
+                raise LineError(line, "a key must be text. Put quotes around text with braces.")
+            if key.tag == _TAG + "merge":
+                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    merged = self._pairs(source, depth + 1) | merged
+            elif key.value in own:
+                first = own[key.value][0].start_mark.line + 1
+                raise LineError(line, f"the key {key.value!r} is on line {first} too. Keep one.")
+            else:
+                own[key.value] = (key, value)
+        return merged | own
+
+    def _count(self, node: yaml.Node, depth: int) -> None:
+        line = node.start_mark.line + 1
+        self._values += 1
+        self._characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        if node.tag.removeprefix(_TAG) not in (
+            "str",
+            "seq",
+            "map",
+            "null",
+            "bool",
+            "float",
+            "merge",
+        ):
+            raise LineError(line, f"the tag {node.tag} is not supported. Remove it.")
+        if depth > MAX_DEPTH or self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
+            raise LineError(
+                line,
+                f"with its aliases expanded, the file exceeds {MAX_DEPTH} levels, {MAX_VALUES:,} "
+                f"values or {MAX_CHARACTERS:,} characters. Use fewer aliases.",
+            )
+
+
+def _fold(location: Location) -> str:
+    return "\0".join(map(str, location)).lower()

@@ -1,0 +1,174 @@
+"""A world: functions over an in-memory state, and templates of tasks that chain them."""
+
+import inspect
+import json
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, get_origin
+
+from pytest_setshift.core.errors import InputError
+from pytest_setshift.core.seeds import digest, seeded
+
+COMMANDS = ("submit_solution", "skip_task", "end_episode")
+TASKS_PER_EPISODE = 5
+
+_JSON_TYPES: dict[Any, str] = {
+    str: "string",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    list: "array",
+    dict: "object",
+}
+
+
+class ToolError(Exception):
+    """Raised by a world's function to fail a call. The agent sees the message."""
+
+
+@dataclass(frozen=True)
+class Task:
+    goal: str
+    """The steps in plain words. It names no function."""
+    solve: Callable[[Callable[..., Any]], object]
+    """Returns the answer, using only values in the goal and `call(function, **arguments)`."""
+
+
+Template = Callable[[Any, random.Random, random.Random], Task]
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    description: str
+    parameters: Mapping[str, str]
+    """JSON types by name. All are required."""
+    body: Callable[..., Any]
+
+    def run(self, state: Any, arguments: Mapping[str, Any]) -> Any:
+        """The output as JSON data that shares nothing with the state."""
+        return json.loads(json.dumps(self.body(state, **arguments), allow_nan=False))
+
+
+@dataclass(frozen=True)
+class Step:
+    function: str
+    arguments: Mapping[str, Any]
+    output: Any
+
+
+@dataclass(frozen=True)
+class Instance:
+    """A task as drawn: the state that it is played on, and how it is solved there."""
+
+    task: Task
+    state: Any
+    chain: tuple[Step, ...]
+    answer: str
+
+
+class World:
+    """Functions and task templates for scramble episodes.
+
+    A function takes the state and then annotated parameters, and returns JSON data. A template
+    takes a fresh `state()`, a random stream for what its goal mentions and one for all else; it
+    adds to the state and returns a `Task`. `actions` is the budget of each task.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        functions: Sequence[Callable[..., Any]],
+        tasks: Sequence[Template],
+        state: Callable[[], Any] = dict,
+        actions: int = 100,
+    ) -> None:
+        self.name = name
+        self._functions = {each.name: each for each in map(_describe, functions)}
+        self._templates = tuple(tasks)
+        self._state = state
+        self._actions = actions
+        if len(self._functions) != len(functions) or self._functions.keys() & set(COMMANDS):
+            raise InputError(f"{self}: functions need distinct names, other than {COMMANDS}.")
+        if len(functions) < 2 or not tasks:
+            raise InputError(f"{self} needs at least two functions and one task template.")
+        if type(actions) is not int or actions <= self._longest_chain:
+            raise InputError(f"{self}: actions must be an integer above {self._longest_chain}.")
+
+    def __repr__(self) -> str:
+        return f"<World {self.name}>"
+
+    def _draw(self, template: int, seed: object, redraws: int = 0) -> Instance:
+        """Draw a task. A redraw keeps what is in the goal, and changes all else."""
+
+        def build() -> tuple[Task, Any]:
+            state = self._state()
+            goal, hidden = seeded("goal", seed, template), seeded("hidden", seed, template, redraws)
+            return self._templates[template](state, goal, hidden), state
+
+        chain: list[Step] = []
+
+        def call(function: Any, /, **arguments: Any) -> Any:
+            name = getattr(function, "__name__", function)
+            chain.append(Step(name, arguments, self._functions[name].run(scratch, arguments)))
+            return json.loads(json.dumps(chain[-1].output))
+
+        task, scratch = build()  # solving may change the state, so the agent gets another
+        answer = str(task.solve(call)).strip()
+        return Instance(*build(), tuple(chain), answer)
+
+    def _template_name(self, template: int) -> str:
+        return str(getattr(self._templates[template], "__name__", f"task {template + 1}"))
+
+    @cached_property
+    def _samples(self) -> list[Instance]:
+        """One task from each template, checked, so that a broken one costs no model call."""
+        return [self._sample(template) for template in range(len(self._templates))]
+
+    def _sample(self, template: int) -> Instance:
+        name = f"{self}: the template {self._template_name(template)}"
+        try:
+            first, again, redrawn = (self._draw(template, "sample", n) for n in (0, 0, 1))
+        except Exception as error:
+            raise InputError(f"{name} cannot be drawn and solved: {error!r}") from error
+        if not first.chain:
+            raise InputError(f"{name} must call at least one function in `solve`.")
+        if (first.task.goal, first.chain) != (again.task.goal, again.chain):
+            raise InputError(f"{name} must take all its randomness from the two streams it gets.")
+        if first.task.goal != redrawn.task.goal:
+            raise InputError(f"{name} must draw what its goal mentions from its first stream.")
+        if leaked := [each for each in self._functions if "_" in each and each in first.task.goal]:
+            raise InputError(f"{name} names {leaked[0]} in its goal. Describe the step instead.")
+        return first
+
+    @property
+    def _longest_chain(self) -> int:
+        return max(len(sample.chain) for sample in self._samples)
+
+    @cached_property
+    def _digest(self) -> str:
+        return digest(
+            self.name,
+            self._actions,
+            [(f.name, f.description, f.parameters) for f in self._functions.values()],
+            [(s.task.goal, s.answer, [step.output for step in s.chain]) for s in self._samples],
+        )
+
+
+def _describe(body: Callable[..., Any]) -> Function:
+    if not inspect.isfunction(body) or inspect.iscoroutinefunction(body):
+        raise InputError(f"a world's functions are plain, synchronous functions, not {body!r}.")
+    parameters = list(inspect.signature(body, eval_str=True).parameters.values())
+    types = {
+        each.name: _JSON_TYPES.get(get_origin(each.annotation) or each.annotation, "")
+        for each in parameters[1:]
+    }
+    if not parameters or not all(types.values()):
+        raise InputError(
+            f"the function {body.__name__} must take the state, and then only parameters that "
+            "are annotated as str, int, float, bool, list or dict."
+        )
+    return Function(body.__name__, inspect.getdoc(body) or "", types, body)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, get_origin
 
-from pytest_setshift.core.errors import InputError
+from pytest_setshift.core.errors import InputError, unknown
 from pytest_setshift.core.seeds import digest, seeded
 
 COMMANDS = ("submit_solution", "skip_task", "end_episode")
@@ -46,6 +46,15 @@ class Function:
     parameters: Mapping[str, str]
     """JSON types by name. All are required."""
     body: Callable[..., Any]
+
+    def check(self, arguments: Mapping[str, Any]) -> None:
+        """Refuse a step of a recipe that would be refused if an agent sent it."""
+        sent = {key: _JSON_TYPES.get(type(value)) for key, value in arguments.items()}
+        if sent.keys() != self.parameters.keys() or any(
+            kind != self.parameters[key] and (kind, self.parameters[key]) != ("integer", "number")
+            for key, kind in sent.items()
+        ):
+            raise InputError(f"{self.name} takes exactly {self.parameters}, not {arguments}.")
 
     def run(self, state: Any, arguments: Mapping[str, Any]) -> Any:
         """The output as JSON data that shares nothing with the state."""
@@ -86,6 +95,8 @@ class World:
         state: Callable[[], Any] = dict,
         actions: int = 100,
     ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise InputError(f"a World's name is a non-empty string, not {name!r}.")
         self.name = name
         self._functions = {each.name: each for each in map(_describe, functions)}
         self._templates = tuple(tasks)
@@ -95,6 +106,8 @@ class World:
             raise InputError(f"{self}: functions need distinct names, other than {COMMANDS}.")
         if len(functions) < 2 or not tasks:
             raise InputError(f"{self} needs at least two functions and one task template.")
+        if not callable(state) or _is_shared(state):
+            raise InputError(f"{self}: state must be a function that makes a new state each time.")
         if type(actions) is not int or actions <= self._longest_chain:
             raise InputError(f"{self}: actions must be an integer above {self._longest_chain}.")
 
@@ -113,12 +126,19 @@ class World:
 
         def call(function: Any, /, **arguments: Any) -> Any:
             name = getattr(function, "__name__", function)
+            if name not in self._functions:
+                raise unknown("function", name, self._functions)
+            self._functions[name].check(arguments)
             chain.append(Step(name, arguments, self._functions[name].run(scratch, arguments)))
             return json.loads(json.dumps(chain[-1].output))
 
         task, scratch = build()  # solving may change the state, so the agent gets another
-        answer = str(task.solve(call)).strip()
-        return Instance(*build(), tuple(chain), answer)
+        if not isinstance(task, Task):
+            raise InputError(f"it must return a Task(goal, solve), not {task!r}.")
+        answer = task.solve(call)
+        if type(answer) not in (str, int, float):
+            raise InputError(f"`solve` must return the answer as text or a number, not {answer!r}.")
+        return Instance(*build(), tuple(chain), str(answer).strip())
 
     def _template_name(self, template: int) -> str:
         return str(getattr(self._templates[template], "__name__", f"task {template + 1}"))
@@ -133,7 +153,8 @@ class World:
         try:
             first, again, redrawn = (self._draw(template, "sample", n) for n in (0, 0, 1))
         except Exception as error:
-            raise InputError(f"{name} cannot be drawn and solved: {error!r}") from error
+            cause = f"{type(error).__name__}: {error}"
+            raise InputError(f"{name} cannot be drawn and solved: {cause}") from error
         if not first.chain:
             raise InputError(f"{name} must call at least one function in `solve`.")
         if (first.task.goal, first.chain) != (again.task.goal, again.chain):
@@ -158,15 +179,27 @@ class World:
         )
 
 
+def _is_shared(state: Callable[[], Any]) -> bool:
+    first = state()
+    return first is not None and first is state()
+
+
 def _describe(body: Callable[..., Any]) -> Function:
     if not inspect.isfunction(body) or inspect.iscoroutinefunction(body):
         raise InputError(f"a world's functions are plain, synchronous functions, not {body!r}.")
-    parameters = list(inspect.signature(body, eval_str=True).parameters.values())
+    if not body.__name__.isidentifier():
+        raise InputError("a world's functions need names, so write them with `def`.")
+    try:
+        parameters = list(inspect.signature(body, eval_str=True).parameters.values())
+    except NameError as error:
+        fix = "Define that name in the function's module, or drop the annotation."
+        raise InputError(f"the annotations of {body.__name__}: {error}. {fix}") from None
     types = {
         each.name: _JSON_TYPES.get(get_origin(each.annotation) or each.annotation, "")
         for each in parameters[1:]
     }
-    if not parameters or not all(types.values()):
+    by_name = all(p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in parameters[1:])
+    if not parameters or not by_name or not all(types.values()):
         raise InputError(
             f"the function {body.__name__} must take the state, and then only parameters that "
             "are annotated as str, int, float, bool, list or dict."

@@ -1,6 +1,6 @@
 """A domain: groups of tools that do the same job, and requests that need that job done."""
 
-from functools import cached_property
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -17,18 +17,21 @@ from pydantic import (
 
 from pytest_setshift.core.errors import InputError, unknown
 from pytest_setshift.core.seeds import digest
+from pytest_setshift.core.text import one_line
 from pytest_setshift.shift.yaml_text import Location
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Schema = dict[str, JsonValue]
 Payload = dict[str, JsonValue] | list[JsonValue]
+# To an editor, an unquoted 30 or true is not text. To us it is.
+Typed = Annotated[str, BeforeValidator(lambda v: v, json_schema_input_type=str | float | bool)]
 Problem = tuple[Location, str]
 
 
 class DomainError(InputError):
     def __init__(self, problems: list[Problem]) -> None:
         lines = [f"{'.'.join(map(str, where)) or 'domain'}: {what}" for where, what in problems]
-        super().__init__("\n".join(lines))
+        super().__init__("\n".join(one_line(line, 400) for line in lines))
         self.problems = problems
 
 
@@ -47,21 +50,23 @@ class _Section(BaseModel):
         if not isinstance(data, dict):
             return data
         # A key that is there in two cases keeps both, and so is refused as unknown.
-        return {k if str(k).lower() in data else str(k).lower(): v for k, v in data.items()}
+        cases = Counter(str(key).lower() for key in data)
+        return {k if cases[str(k).lower()] > 1 else str(k).lower(): v for k, v in data.items()}
 
 
 class Failure(_Section):
     """What an HTTP-backed tool answers while its group does not work."""
 
-    status: int = Field(default=503, ge=100, le=599)
-    headers: dict[str, str] = {}
+    status: int = Field(default=503, ge=200, le=599)
+    headers: dict[str, Typed] = {}
     body: JsonValue = None
+    """Text is sent as it is, and all else as JSON."""
     timeout: bool = False
     """Raise the client's read timeout, at once, instead of answering."""
 
 
 class DomainTool(_Section):
-    name: Text
+    name: Annotated[Text, Field(max_length=200)]
     description: str = ""
     parameters: Schema | None = None
     """The JSON Schema of the arguments. In a group, the domain's by default."""
@@ -103,13 +108,7 @@ class Requests(_Section):
     templates: list[
         Annotated[Template, BeforeValidator(_from_text, json_schema_input_type=str | Template)]
     ] = Field(min_length=1)
-    values: dict[
-        str,
-        Annotated[
-            list[Annotated[str, BeforeValidator(lambda v: v, json_schema_input_type=str | float)]],
-            Field(min_length=1),
-        ],
-    ] = {}
+    values: dict[str, Annotated[list[Typed], Field(min_length=1)]] = {}
     """What each `{name}` in a template is drawn from."""
 
 
@@ -122,7 +121,7 @@ class Framing(_Section):
 
 def _known_format(number: Any) -> Any:
     if str(number) != "1":
-        raise ValueError(f"format {number} is not one that this version reads. Upgrade it")
+        raise ValueError(f"format {number} is unknown. Write 1, or upgrade pytest-setshift")
     return 1
 
 
@@ -169,7 +168,7 @@ class Domain(_Section):
     def __repr__(self) -> str:
         return f"<Domain {self.name}>"
 
-    @cached_property
+    @property
     def _digest(self) -> str:
         # Without defaults, so that a key added in a later version leaves baselines valid.
         return digest(self.model_dump(exclude_defaults=True, exclude={"passthrough"}))
@@ -199,24 +198,29 @@ def _explain(error: ValidationError) -> list[Problem]:
     problems: dict[Location, str] = {}
     for detail in details:
         where, kind = detail["loc"], detail["type"]
-        if kind == "extra_forbidden":
+        if kind == "extra_forbidden" and " " in str(where[-1]):
+            problems[where] = "this is read as a key. Put quotes around text that holds ': '."
+        elif kind == "extra_forbidden":
             problems[where] = str(unknown("key", where[-1], _keys_at(where[:-1])))
         elif kind == "missing":
             if where[:-1] not in misspelt:
                 problems[where] = f"the key {where[-1]!r} is missing. Add it."
-        elif "success" in where:
+        elif "success" in where and where[0] not in ("requests", "framings"):
             where = where[: where.index("success") + 1]
-            problems[where] = "this must be a mapping or a list of JSON data."
+            problems[where] = "this must be a mapping or a list of JSON data, such as {text: Done}."
+        elif kind in _WORDING:
+            problems[where] = _WORDING[kind].format_map(detail.get("ctx", {}))
         else:
-            problems[where] = _WORDING.get(kind, detail["msg"] + ".").format_map(
-                detail.get("ctx", {})
-            )
+            problems[where] = f"{detail['msg']}."
     return list(problems.items())
 
 
 _WORDING = {
     "string_type": "this must be text. Put quotes around text that holds ': ' or braces.",
     "string_too_short": "this is empty. Fill it in.",
+    "string_too_long": "this is over {max_length} characters. Shorten it.",
+    "int_parsing": "this must be a whole number, such as 503.",
+    "bool_parsing": "this must be true or false.",
     "list_type": "this must be a list. Write [a, b], or start each item with '- '.",
     "dict_type": "this must be a mapping of keys to values.",
     "model_type": "this must be a mapping of keys to values.",

@@ -6,6 +6,7 @@ from typing import Any
 from pytest_setshift.core.errors import InputError, unknown
 from pytest_setshift.core.text import one_line
 from pytest_setshift.shift.domain import Domain, DomainError
+from pytest_setshift.shift.skills import names_a_file
 from pytest_setshift.shift.yaml_text import Document, LineError, Location
 
 MAX_BYTES = 1_000_000
@@ -36,13 +37,11 @@ def load_domain(source: str | Path, folder: Path) -> Domain:
 def _read(path: Path) -> Domain:
     document = Document(_is_data)
     try:
-        data = document.read(_limited(path).read_bytes()).data
+        data = document.read(read_limited(path)).data
         if not isinstance(data, dict):
             raise LineError(1, "a domain is a mapping with `name`, `requests` and `groups`.")
         _read_skills(data, path.parent)
         return Domain(**data)
-    except OSError as error:
-        raise InputError(f"{path}: the domain cannot be read: {error.strerror}.") from None
     except LineError as error:
         raise InputError(f"{path}:{error.line}: {one_line(str(error), 400)}") from None
     except DomainError as error:
@@ -51,16 +50,20 @@ def _read(path: Path) -> Domain:
         raise InputError("\n".join(lines[:_MOST_PROBLEMS])) from None
 
 
-def _limited(path: Path) -> Path:
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path}:1: the file is over 1 MB. Shorten its payloads or its values.")
-    return path
+def read_limited(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(one_line(f"{path}: {error.strerror}. Check the path.", 400)) from None
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path}:1: the file is over 1 MB. Shorten it.")
+    return content
 
 
 def _is_data(location: Location) -> bool:
-    keys = [str(part).lower() for part in location]
-    return keys[:1] not in (["requests"], ["framings"]) and any(
-        key in ("parameters", "success", "body") for key in keys
+    return location[:1] not in (("requests",), ("framings",)) and any(
+        key in location for key in ("parameters", "success", "body")
     )
 
 
@@ -69,15 +72,21 @@ def _read_skills(data: dict[str, Any], folder: Path) -> None:
     groups = next((value for key, value in data.items() if key.lower() == "groups"), None)
     for index, group in enumerate(groups if isinstance(groups, list) else []):
         for key, value in group.items() if isinstance(group, dict) else []:
-            names_a_file = isinstance(value, str) and value.lower().endswith(".md")
-            if key.lower() != "skill" or not names_a_file or "\n" in value:
-                continue
-            try:
-                group[key] = _limited(folder / value).read_text(encoding="utf-8-sig")
-            except (OSError, ValueError) as error:
-                fix = f"cannot read {value} ({error}). Give a UTF-8 file's path, from this file."
-                raise DomainError([(("groups", index, "skill"), fix)]) from None
+            if key.lower() == "skill" and isinstance(value, str) and names_a_file(value):
+                try:
+                    group[key] = _read_skill(folder / value.strip())
+                except ValueError as error:
+                    raise DomainError([(("groups", index, "skill"), str(error))]) from None
+
+
+def _read_skill(path: Path) -> str:
+    if path.suffix.lower() != ".md":
+        path /= "SKILL.md"
+    try:
+        return read_limited(path).decode()
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8. Save it as UTF-8.") from None
 
 
 def _last_key(location: Location) -> str:
-    return next((part for part in reversed(location) if isinstance(part, str)), "domain")
+    return next((part[:60] for part in reversed(location) if isinstance(part, str)), "domain")

@@ -2,15 +2,14 @@
 
 import json
 from collections.abc import Hashable, Iterable, Iterator
-from typing import Any
 
 from pytest_setshift.core.errors import InputError, unknown
-from pytest_setshift.shift.domain import Domain, DomainTool, Problem
+from pytest_setshift.shift.domain import Domain, DomainTool, Problem, Schema
 from pytest_setshift.shift.placeholders import names_in
-from pytest_setshift.shift.routes import Route
-from pytest_setshift.shift.schemas import leaves, schema_problem
-from pytest_setshift.shift.skills import make_skill
-from pytest_setshift.shift.yaml_text import Location
+from pytest_setshift.shift.routes import Route, parse_host
+from pytest_setshift.shift.schemas import Shape, leaves, schema_problem
+from pytest_setshift.shift.skills import make_skill, names_a_file
+from pytest_setshift.shift.yaml_text import LineError, Location
 
 LEDGER_ENTRY = "entry"
 """The placeholder for a side effect's number in the conversation's ledger."""
@@ -25,23 +24,36 @@ def broken_rules(domain: Domain) -> Iterator[Problem]:
     yield from _requests(domain)
     yield from _skills(domain)
     for index, host in enumerate(domain.passthrough):
-        if "/" in host:
-            yield ("passthrough", index), "this must be a host, such as api.openai.com, not a URL."
+        try:
+            parse_host(host)
+        except InputError as error:
+            yield ("passthrough", index), str(error)
+    yield from _schemas(domain) or _uses_of_schemas(domain)
 
+
+def _schemas(domain: Domain) -> list[Problem]:
+    """Each distinct schema is checked once, where it is first written."""
+    written: dict[str, tuple[Location, Schema]] = {}
+    owners: list[tuple[Location, Domain | DomainTool]] = [((), domain), *domain._tools()]
+    for at, owner in owners:
+        if (schema := owner.parameters) is not None:
+            written.setdefault(json.dumps(schema), ((*at, "parameters"), schema))
+    found = ((at, schema_problem(schema)) for at, schema in written.values())
+    return [((*at, *problem[0]), problem[1]) for at, problem in found if problem]
+
+
+def _uses_of_schemas(domain: Domain) -> Iterator[Problem]:
     problems: dict[Location, str] = {}
-    checked: set[str] = set()
     routes: list[tuple[Location, Hashable]] = []
-    for at, tool in tools:
-        if tool.parameters is not None and (text := json.dumps(tool.parameters)) not in checked:
-            checked.add(text)
-            if problem := schema_problem(tool.parameters):
-                problems[(*_declared(domain, at, tool, "parameters"), *problem[0])] = problem[1]
+    for at, tool in domain._tools():
         try:
             route = Route.parse(tool.http) if tool.http else None
         except InputError as error:
             problems[(*at, "http")] = str(error)
             continue
-        routes += [((*at, "http"), route)] if route else []
+        if route:
+            routes.append(((*at, "http"), route.address))
+            problems |= dict(_path_names(at, tool, route))
         problems |= dict(_payload(domain, at, tool, route))
     yield from problems.items()
     yield from _repeats("address", routes)
@@ -63,6 +75,7 @@ def _requests(domain: Domain) -> Iterator[Problem]:
             if name not in domain.requests.values:
                 error = unknown("placeholder", name, domain.requests.values)
                 yield at, f"{error} Or add it under `values`."
+                break
         for key, what, names, known in (
             ("support", "support group", template.support or [], domain.support),
             ("allows", "side-effect tool", template.allows, domain.side_effects),
@@ -76,22 +89,36 @@ def _requests(domain: Domain) -> Iterator[Problem]:
 
 
 def _skills(domain: Domain) -> Iterator[Problem]:
+    names: list[tuple[Location, Hashable]] = []
     for index, group in enumerate(domain.groups):
+        at = ("groups", index, "skill")
+        if group.skill and names_a_file(group.skill):
+            yield at, "in Python, give the skill's text: `Path(...).read_text()`."
+            continue
         try:
-            make_skill(group)
-        except InputError as error:
-            yield ("groups", index, "skill"), f"in the skill's front matter: {error}"
+            names.append((at, make_skill(group).name))
+        except LineError as error:
+            yield at, f"on line {error.line} of the skill, {error}"
+    if len({group.name for group in domain.groups}) == len(domain.groups):
+        yield from _repeats("skill name", names)
+
+
+def _path_names(at: Location, tool: DomainTool, route: Route) -> Iterator[Problem]:
+    schema = tool.parameters or {}
+    if schema.get("additionalProperties") is False:
+        for name in set(route.names) - set(Shape.of(schema).properties):
+            yield (*at, "http"), f"the parameters forbid the path's {name!r}. Add it to them."
 
 
 def _payload(
     domain: Domain, at: Location, tool: DomainTool, route: Route | None
 ) -> Iterator[Problem]:
-    declared = _declared(domain, at, tool, "success")
+    # Written on the tool, or once for the domain.
+    declared = ("success",) if tool.success is domain.success else (*at, "success")
     if isinstance(tool.success, dict) and tool.success.get("ok", True) is not True:
         yield (*declared, "ok"), "a working call always has `ok: true`. Remove this key."
-    properties: Any = (tool.parameters or {}).get("properties")
     known = [
-        *(properties if isinstance(properties, dict) else []),
+        *Shape.of(tool.parameters or {}).properties,
         *(route.names if route else []),
         *domain.requests.values,
         *([LEDGER_ENTRY] if at[0] == "side_effects" else []),
@@ -101,8 +128,4 @@ def _payload(
             if name not in known:
                 error = unknown("placeholder", name, dict.fromkeys(known))
                 yield where, f"{error} Or add it to the parameters of {tool.name}."
-
-
-def _declared(domain: Domain, at: Location, tool: DomainTool, key: str) -> Location:
-    """Where a tool's value is written: on the tool, or once for the domain."""
-    return (key,) if getattr(tool, key) is getattr(domain, key) else (*at, key)
+                return

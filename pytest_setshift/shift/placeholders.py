@@ -5,8 +5,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+# Not \w alone, which leaves out the vowel signs of Indic scripts and decomposed accents.
+_NAME = r"(?![\d-])(?:[A-Za-z0-9_-]|[^\x00-\x7f\s])+"
 # Doubled braces around a name are that name in single braces.
-_PLACEHOLDER = re.compile(r"\{(\{[^\W\d][\w-]*\})\}|\{([^\W\d][\w-]*)\}")
+_PLACEHOLDER = re.compile(rf"\{{(\{{{_NAME}\}})\}}|\{{({_NAME})\}}")
 
 
 def names_in(text: str) -> list[str]:

@@ -1,11 +1,12 @@
 """The address of an HTTP-backed tool."""
 
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pytest_setshift.core.errors import InputError
-from pytest_setshift.shift.placeholders import names_in
+from pytest_setshift.shift.placeholders import fill, names_in
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -16,6 +17,18 @@ def origin_of(url: str) -> tuple[str, str, int | None]:
     parts = urlsplit(url)
     host = (parts.hostname or "").rstrip(".").encode("idna").decode()
     return parts.scheme, host, parts.port or _DEFAULT_PORTS.get(parts.scheme)
+
+
+def parse_host(text: str) -> tuple[str, int | None]:
+    """The host of a `passthrough` entry, and its port if it names one."""
+    with suppress(ValueError):
+        _, host, port = origin_of(f"//{text}")
+        if host and not re.search(r"[\s/*@?#,]", text):
+            return host, port
+    raise InputError(
+        f"{text!r} is not a host. Write one whole host an item, such as api.openai.com or "
+        "localhost:11434, without a scheme, a path or a wildcard."
+    )
 
 
 @dataclass(frozen=True)
@@ -48,6 +61,17 @@ class Route:
     def names(self) -> list[str]:
         """The arguments that the path gives."""
         return names_in("/".join(self.path))
+
+    @property
+    def address(self) -> "Route":
+        """Equal for routes that answer the same requests."""
+        blanks = dict.fromkeys(self.names, "{}")
+        return replace(self, path=tuple(fill(segment, blanks) for segment in self.path))
+
+    @property
+    def vagueness(self) -> tuple[int, ...]:
+        """Of the routes that match a request, the least vague one answers."""
+        return len(self.names), -len(self.query), -len("".join(self.address.path))
 
     def match(self, method: str, url: str) -> dict[str, str] | None:
         """The arguments in the path, if this route answers the request."""

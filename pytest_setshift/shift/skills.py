@@ -1,30 +1,42 @@
 """A group's SKILL.md, as its author wrote it or made up from the group."""
 
 import re
-
-import yaml
+from typing import Any
 
 from pytest_setshift.core.environment import Skill
-from pytest_setshift.core.errors import InputError
 from pytest_setshift.shift.domain import Group
-from pytest_setshift.shift.yaml_text import Document
+from pytest_setshift.shift.yaml_text import Document, LineError, dump
 
-_FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)\n---[ \t]*(?:\n|$)(.*)", re.S)
+_FENCE = re.compile(r"^---[ \t]*$", re.M)
+
+
+def names_a_file(skill: str) -> bool:
+    """Whether this is the path of a SKILL.md or of its folder, and not a skill's text."""
+    words = skill.split()
+    one_line = "\n" not in skill.strip()
+    return one_line and (len(words) == 1 or skill.strip().lower().endswith(".md"))
 
 
 def make_skill(group: Group, framing: str = "") -> Skill:
     tools = tuple(tool.name for tool in group.tools)
-    front: object = {}
-    body = group.skill or "Tools:\n" + "\n".join(f"- {name}" for name in tools)
-    if match := _FRONT_MATTER.match(body):
-        front, body = Document(is_data=lambda _: False).read(match[1]).data, match[2].strip()
-    if not isinstance(front, dict):
-        raise InputError("the front matter must give a `name` and a `description`.")
-    front = {key.lower(): value for key, value in front.items()}
-    name = str(front.get("name", group.name))
+    front, body = _split(group.skill or "Tools:\n" + "\n".join(f"- {name}" for name in tools))
+    name = front.get("name", "").strip() or group.name
     base = front.get("description") or group.description or f"The {group.name} tools."
-    description = f"{base} {framing}".strip()
-    header = yaml.safe_dump(
-        {"name": name, "description": description}, sort_keys=False, allow_unicode=True, width=1e6
-    )
-    return Skill(name, description, tools, f"---\n{header}---\n\n{body}\n")
+    description = f"{base.strip()} {framing}".strip()
+    header = dump({"name": name, "description": description})
+    return Skill(name, description, tools, f"---\n{header}---\n\n{body.strip()}\n")
+
+
+def _split(skill: str) -> tuple[dict[str, Any], str]:
+    """The front matter, and what follows it."""
+    text = "\n".join(skill.removeprefix("\ufeff").strip().splitlines())
+    if not _FENCE.match(text):
+        return {}, text
+    _, matter, *body = _FENCE.split(text, maxsplit=2)
+    if not body:
+        raise LineError(1, "the front matter never ends. Put a line of --- after it.")
+    data = Document(is_data=lambda _: False).read(matter).data or {}
+    front = {key.lower(): value for key, value in data.items()} if isinstance(data, dict) else None
+    if front is None or not all(isinstance(front.get(k, ""), str) for k in ("name", "description")):
+        raise LineError(2, "the front matter must give `name:` and `description:` as text.")
+    return front, body[0]

@@ -28,10 +28,13 @@ class LineError(InputError):
 class _Loader(yaml.BaseLoader):
     """Knows JSON's scalars only, so that `no`, `12:30`, `0123` and dates stay text."""
 
-    depth = 0
+    depth = nodes = 0
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         self.depth += 1
+        self.nodes += 1
+        if self.nodes > MAX_VALUES:
+            raise LineError(self.line + 1, f"the file has over {MAX_VALUES:,} values. Shorten it.")
         if self.depth > MAX_DEPTH:
             raise LineError(
                 self.line + 1, f"this nests deeper than {MAX_DEPTH} levels. Flatten it."
@@ -41,13 +44,27 @@ class _Loader(yaml.BaseLoader):
         return node
 
 
-for _type, _pattern in {
+class _Dumper(yaml.SafeDumper):
+    """Quotes what either we or another reader would not take for text."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_SCALARS = {
     "null": "~|null|",
     "bool": "true|false",
-    "float": r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?(e[-+]?[0-9]{1,2})?",
+    "float": r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?(e[0-9]{1,2}|e[-+][0-9]{1,3})?",
     "merge": "<<",
-}.items():
-    _Loader.add_implicit_resolver(_TAG + _type, re.compile(f"({_pattern})$", re.I), None)
+}
+for _type, _pattern in _SCALARS.items():
+    for _class in (_Loader, _Dumper):
+        _class.add_implicit_resolver(_TAG + _type, re.compile(f"({_pattern})$", re.I), None)
+
+
+def dump(data: Any) -> str:
+    """YAML text that is read back as `data`."""
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1_000_000)
 
 
 @dataclass
@@ -55,27 +72,14 @@ class Document:
     """Scalars are text, but where `is_data` holds: there numbers, booleans and null are JSON's."""
 
     is_data: Callable[[Location], bool]
+    """Is given the keys in lower case."""
     data: Any = None
-    _lines: dict[str, int] = field(default_factory=dict)
+    _lines: dict[Location, int] = field(default_factory=dict)
     _values: int = 0
     _characters: int = 0
 
     def read(self, source: bytes | str) -> "Document":
-        try:
-            root = yaml.compose(source, _Loader)
-        except yaml.MarkedYAMLError as error:
-            mark = error.problem_mark or error.context_mark
-            raise LineError(
-                mark.line + 1 if mark else 1,
-                f"this is not valid YAML: {error.problem}. Indent with spaces, and put quotes "
-                "around text that holds ': ', ' #' or braces.",
-            ) from None
-        except yaml.reader.ReaderError as error:
-            before = source[: error.position]
-            raise LineError(
-                len(before.splitlines()) or 1,
-                f"this is not text ({error.reason}). Save the file as UTF-8.",
-            ) from None
+        root = _compose(source)
         self.data = root and self._convert(root, (), root.start_mark.line + 1)
         return self
 
@@ -85,7 +89,7 @@ class Document:
         return next((self._lines[place] for place in around if place in self._lines), 1)
 
     def _convert(self, node: yaml.Node, location: Location, line: int) -> Any:
-        self._lines[_fold(location)] = line
+        self._lines[location] = line
         self._count(node, len(location))
         if isinstance(node, yaml.SequenceNode):
             return [
@@ -95,7 +99,7 @@ class Document:
         if isinstance(node, yaml.MappingNode):
             pairs = self._pairs(node, len(location))
             converted = {
-                name: self._convert(value, (*location, name), key.start_mark.line + 1)
+                name: self._convert(value, (*location, name.lower()), key.start_mark.line + 1)
                 for name, (key, value) in pairs.items()
             }
             # Outside data, a key with nothing after it is as good as absent.
@@ -103,9 +107,11 @@ class Document:
             return {k: v for k, v in converted.items() if keep_empty or v is not None}
         if node.tag == _TAG + "null" and (not node.value or self.is_data(location)):
             return None
-        if node.tag in (_TAG + "bool", _TAG + "float") and self.is_data(location):
+        pattern = {"bool": _SCALARS["bool"], "float": _SCALARS["float"]}.get(node.tag[len(_TAG) :])
+        if pattern and self.is_data(location) and re.fullmatch(pattern, node.value, re.I):
             return json.loads(node.value.lower())
-        return node.value
+        # JSON spells an emoji as two escapes, which PyYAML leaves apart.
+        return node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
     def _pairs(self, node: yaml.Node, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
         """A mapping's entries, with those that `<<` merges in."""
@@ -119,6 +125,12 @@ class Document:
             self._count(key, depth)
             if not isinstance(key, yaml.ScalarNode):
                 raise LineError(line, "a key must be text. Put quotes around text with braces.")
+            if node.flow_style and value.tag == _TAG + "null" and not value.value:
+                raise LineError(
+                    line,
+                    f"{key.value!r} is read as a key without a value. Put quotes around text "
+                    "that holds braces or commas.",
+                )
             if key.tag == _TAG + "merge":
                 for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     merged = self._pairs(source, depth + 1) | merged
@@ -133,15 +145,7 @@ class Document:
         line = node.start_mark.line + 1
         self._values += 1
         self._characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
-        if node.tag.removeprefix(_TAG) not in (
-            "str",
-            "seq",
-            "map",
-            "null",
-            "bool",
-            "float",
-            "merge",
-        ):
+        if node.tag.removeprefix(_TAG) not in ("str", "seq", "map", *_SCALARS):
             raise LineError(line, f"the tag {node.tag} is not supported. Remove it.")
         if depth > MAX_DEPTH or self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
             raise LineError(
@@ -151,5 +155,29 @@ class Document:
             )
 
 
-def _fold(location: Location) -> str:
-    return "\0".join(map(str, location)).lower()
+def _compose(source: bytes | str) -> yaml.Node | None:
+    try:
+        loader = _Loader(source)
+        return loader.get_single_node()
+    except yaml.MarkedYAMLError as error:
+        mark, start = error.problem_mark, error.context_mark
+        since = f" ({error.context} from line {start.line + 1})" if start else ""
+        raise LineError(
+            mark.line + 1 if mark else 1,
+            f"this is not valid YAML: {error.problem}{since}. Indent with spaces, and put quotes "
+            "around text that holds ': ', ' #' or braces.",
+        ) from None
+    except yaml.reader.ReaderError as error:
+        raise LineError(
+            len(source[: error.position + 1].splitlines()),
+            f"this is not text ({error.reason}). Save the file as UTF-8.",
+        ) from None
+    except LineError:
+        raise
+    except (ValueError, OverflowError):
+        problem = "this escape is no character. Use single quotes around text with backslashes."
+        raise LineError(loader.line + 1, problem) from None
+
+
+def _fold(location: Location) -> Location:
+    return tuple(part.lower() if isinstance(part, str) else part for part in location)

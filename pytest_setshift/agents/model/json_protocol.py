@@ -1,0 +1,97 @@
+"""A turn in which the model writes each call as a JSON object, and needs no tool calling."""
+
+import json
+import re
+from contextlib import suppress
+from itertools import islice
+
+from pytest_setshift.agents.model.history import History
+from pytest_setshift.agents.model.model import Model
+from pytest_setshift.agents.model.notes import Notes
+from pytest_setshift.agents.model.wire import Json, dig, encode
+from pytest_setshift.core.arguments import Arguments, read_arguments
+from pytest_setshift.core.text import one_line
+from pytest_setshift.core.turn import Turn, control_of
+
+_FORM = '{"thought": "your reasoning", "action": {"name": "TOOL", "arguments": {"KEY": "VALUE"}}}'
+_RULES = f"""\
+# How to answer
+
+Answer every message with one JSON object and nothing else. It calls one tool:
+{_FORM}
+The next message gives you the call's result."""
+_ENDING = """
+When you have finished with a request, answer the user instead:
+{"thought": "your reasoning", "action": null, "reply": "your answer"}"""
+_UNREADABLE = f"Your reply could not be read. Answer with one JSON object of this form: {_FORM}"
+
+_OBJECT_START = re.compile(r'\{\s*"')
+_STARTS_TRIED = 100
+# Not strict, since models put real line breaks in their thoughts.
+_decode = json.JSONDecoder(strict=False).raw_decode
+
+
+def play(model: Model, turn: Turn, *, ends_turns: bool) -> str:
+    """`ends_turns` lets the model end the turn with a reply. Otherwise its thoughts stand in."""
+    history = History(turn)
+    notes = Notes(turn) if model.options.memory else None
+    system = _system(turn, ends_turns)
+    opening = model.opening(notes.added_to(system) if notes else system, ())
+    # Some chat templates need roles to alternate. So results and prompts wait here until the
+    # model has said something, which for a turn's last result is in the next turn.
+    unsent: list[str] = turn.state.setdefault("unsent", [])
+    unsent.append(turn.prompt)
+    thoughts = []
+    while not turn.done:
+        history.extend([{"role": "user", "content": "\n\n".join(unsent)}])
+        reply, size = model.ask(turn, opening, history.items, history.unique_id, must_call=False)
+        if model.options.check_history:
+            history.check_growth(size, after_prompt=True)
+        if reply.text.strip():
+            unsent.clear()
+            # Signed thinking is void once the system text changes, and no call was asked for.
+            as_text = [{"role": "assistant", "content": reply.text}]
+            history.extend(as_text if notes or reply.calls else reply.items)
+        else:
+            history.items.pop()
+
+        step = _find_step(reply.text)
+        if thought := step.get("thought"):
+            thoughts.append(one_line(str(thought), 300))
+        if notes and notes.update(step.get("memory_update")):
+            opening = model.opening(notes.added_to(system), ())
+            history.allow_shrinking()
+        if ends_turns and step and step.get("action") is None:
+            return str(step.get("reply") or "")
+        if call := control_of(turn).call(*_action(step, reply.text)):
+            unsent.append(f"Result: {encode(call.result)}")
+    return "" if ends_turns else "\n".join(thoughts)
+
+
+def _system(turn: Turn, ends_turns: bool) -> str:
+    tools = "\n".join(
+        encode({"name": tool.name, "description": tool.description, "parameters": tool.parameters})
+        for tool in turn.tools
+    )
+    return f"{turn.system}\n\n# Tools\n\n{tools}\n\n{_RULES}{_ENDING if ends_turns else ''}"
+
+
+def _find_step(text: str) -> Json:
+    """The first object of the protocol, whatever prose or code fence is around it; else {}."""
+    # Some servers leave the model's reasoning, and the drafts in it, before its answer.
+    text = text.rpartition("</think>")[2]
+    end = 0
+    for start in islice(_OBJECT_START.finditer(text), _STARTS_TRIED):
+        if start.start() >= end:
+            with suppress(ValueError, RecursionError):
+                found, end = _decode(text, start.start())
+                if "action" in found or "reply" in found:
+                    return dict(found)
+    return {}
+
+
+def _action(step: Json, text: str) -> tuple[str, Arguments]:
+    name = dig(step, "action", "name")
+    if name and isinstance(name, str):
+        return name, read_arguments(dig(step, "action", "arguments"))
+    return "", Arguments.unusable(text, _UNREADABLE)

@@ -5,6 +5,7 @@ import json
 import shutil
 import tarfile
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ class Memory:
         self.state = state
         self._archive = archive
         self._folder: Path | None = None
+        self._cleanups: list[Callable[[], object]] = []
 
     @property
     def folder(self) -> Path:
@@ -36,12 +38,26 @@ class Memory:
             archive.add(self._folder, arcname=".")
         return buffer.getvalue()
 
-    def copy(self) -> "Memory":
-        return Memory(json.loads(dump_json(self.state, "turn.state")), self.archive())
+    def detach(self) -> None:
+        """Go on with copies, leaving the originals to an agent that could not be stopped."""
+        self.state = json.loads(dump_json(self.state, "turn.state"))
+        self._archive = self.archive()
+        self._remove_folder()
+
+    def on_discard(self, cleanup: Callable[[], object]) -> None:
+        """Run `cleanup` when this stretch of the conversation ends, however it does."""
+        self._cleanups.append(cleanup)
 
     def discard(self) -> None:
-        if self._folder is not None:
-            shutil.rmtree(self._folder, ignore_errors=True)
+        cleanups, self._cleanups = self._cleanups, []
+        for cleanup in reversed(cleanups):
+            cleanup()
+        self._remove_folder()
+
+    def _remove_folder(self) -> None:
+        folder, self._folder = self._folder, None
+        if folder is not None:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def dump_json(data: Any, name: str) -> str:

@@ -116,10 +116,11 @@ class TurnControl:
 class Turn:
     """One request to an agent, with the tools to answer it."""
 
-    __slots__ = ("_control",)
+    __slots__ = ("_control", "_state")
 
     def __init__(self, control: TurnControl) -> None:
         self._control = control
+        self._state = control.memory.state  # a turn that timed out keeps the old one
 
     def __repr__(self) -> str:
         return f"<Turn {self.prompt!r}>"
@@ -148,7 +149,7 @@ class Turn:
     @property
     def state(self) -> dict[str, Any]:
         """JSON data that is carried between turns, copied at forks and saved for resume."""
-        return self._control.memory.state
+        return self._state
 
     @property
     def workdir(self) -> Path:

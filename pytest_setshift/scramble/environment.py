@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from typing import Any
 
 from pytest_setshift.core.arguments import Arguments
@@ -28,11 +28,9 @@ class ScrambleSetting:
 
     @property
     def identity(self) -> dict[str, Any]:
-        dynamics = self.dynamics
         return {
             "world": self.world._digest,
-            "dynamics": [dynamics.scrambled, 1.0 * dynamics.p_fail, 1.0 * dynamics.drift],
-            "window": dynamics.window,
+            "dynamics": [float(value or 0) for value in astuple(self.dynamics)],
             "policy": self.policy and self.policy.text,
         }
 

@@ -19,6 +19,7 @@ class ScrambleCall(Call):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ScrambleTurn(TurnRecord[ScrambleCall]):
+    calls: tuple[ScrambleCall, ...]
     task: int
     """The task's place in the episode, from 1."""
     template: str

@@ -15,6 +15,7 @@ class ShiftCall(Call):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ShiftTurn(TurnRecord[ShiftCall]):
+    calls: tuple[ShiftCall, ...]
     phase: int
     """Counts from 1, as `turn_in_phase` does."""
     turn_in_phase: int

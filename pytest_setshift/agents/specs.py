@@ -1,0 +1,94 @@
+"""Turns the specs that this package knows into agents."""
+
+import importlib
+import importlib.util
+import sys
+from functools import partial, reduce
+from pathlib import Path
+from types import ModuleType
+
+from pytest_setshift.core.agent import Agent, AgentConfig, AgentFactory, Kind
+from pytest_setshift.core.errors import InputError, unknown
+from pytest_setshift.core.seeds import digest
+from pytest_setshift.scramble import reference as scramble
+from pytest_setshift.shift import reference as shift
+
+
+def scripted_agent(spec: str, kind: Kind) -> Agent:
+    agents = shift.AGENTS if kind == "shift" else scramble.AGENTS
+    name = spec.removeprefix("sim:")
+    if name not in agents:
+        raise unknown("scripted agent", spec, [f"sim:{each}" for each in agents])
+    return Agent(target=agents[name], scripted=True)
+
+
+def built_in_agent(spec: str) -> AgentFactory | None:
+    """The agent for `sim:NAME`, `cmd:COMMAND`, `hermes` or `PROVIDER:MODEL`. Each loads on use."""
+    scheme, _, rest = spec.partition(":")
+    if scheme == "sim":
+        return AgentFactory(partial(_scripted, spec))
+    if scheme == "cmd":
+        from pytest_setshift.agents.command import command_agent
+
+        return command_agent(rest)
+    if spec == "hermes":
+        from pytest_setshift.agents.hermes import HERMES
+
+        return HERMES
+    from pytest_setshift.agents.model import model_agent
+
+    return model_agent(spec)
+
+
+def unknown_provider(spec: str) -> InputError:
+    from pytest_setshift.agents.model import PROVIDERS
+
+    error = unknown("provider", spec.partition(":")[0], [*PROVIDERS, "sim"])
+    return InputError(f"{error} Write PROVIDER:NAME, or give your own agent with --setshift-agent.")
+
+
+def _scripted(spec: str, config: AgentConfig) -> Agent:
+    if config.options:
+        raise InputError(f"{spec} takes no options. Remove {', '.join(config.options)}.")
+    return scripted_agent(spec, config.kind)
+
+
+def import_agent(spec: str, folder: Path) -> object:
+    """The object named by `module:attribute`, or by `path.py:attribute` from `folder`."""
+    source, _, attribute = spec.rpartition(":")
+    if not (source and attribute):
+        raise InputError(
+            f"{spec!r} is not an agent. Write module:attribute, path.py:attribute, cmd:COMMAND, "
+            "hermes or sim:NAME."
+        )
+    is_file = source.endswith(".py")
+    # As `python -m` and `python path.py` would, so that the agent finds its neighbours.
+    home = str((folder / source).parent if is_file else folder)
+    sys.path += [home] * (home not in sys.path)
+    try:
+        module = _load(folder / source) if is_file else importlib.import_module(source)
+    except (Exception, SystemExit) as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise InputError(f"the agent {spec} cannot be imported: {cause}") from None
+    try:
+        return reduce(getattr, attribute.split("."), module)
+    except AttributeError:
+        names = [name for name, value in vars(module).items() if callable(value) and name[0] != "_"]
+        raise InputError(f"the agent {spec}: {unknown('attribute', attribute, names)}") from None
+
+
+def _load(path: Path) -> ModuleType:
+    path = path.resolve(strict=True)
+    name = path.stem
+    # Under its own name where that leads to it, so that a test which imports it gets the same.
+    found = importlib.util.find_spec(name) if name.isidentifier() else None
+    if found and found.origin and Path(found.origin).resolve() == path:
+        return importlib.import_module(name)
+    name = f"setshift_agent_{digest(str(path))}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec
+        assert spec.loader
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]

@@ -1,0 +1,266 @@
+"""The report: what the JSON file holds, and what every other rendering is made from."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from pytest_setshift.core.agent import Kind
+from pytest_setshift.core.errors import InputError
+from pytest_setshift.core.records import Usage
+from pytest_setshift.core.text import counted, one_line
+from pytest_setshift.stats.estimate import Direction, Estimate
+
+FORMAT = 1
+MAX_BYTES = 200_000_000
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, allow_inf_nan=False)
+
+
+class Score(_Part):
+    """An estimate. `mean`, `low` and `high` are null where they do not exist."""
+
+    mean: float | None
+    low: float | None
+    high: float | None
+    values: list[float | None]
+    weights: list[float]
+    bounds: tuple[float | None, float | None] = (0, 1)
+    """Null for an open end."""
+    gate: Direction | None = None
+    """Which way is better, if the baseline gate watches this metric."""
+
+    @classmethod
+    def of(cls, estimate: Estimate, gate: Direction | None = None) -> "Score":
+        return cls(
+            mean=_finite(estimate),
+            low=_finite(estimate.low),
+            high=_finite(estimate.high),
+            values=list(estimate.values),
+            weights=list(estimate.weights),
+            bounds=(_finite(estimate.bounds[0]), _finite(estimate.bounds[1])),
+            gate=gate,
+        )
+
+    @property
+    def estimate(self) -> Estimate:
+        least, most = self.bounds
+        bounds = (-math.inf if least is None else least, math.inf if most is None else most)
+        return Estimate(self.values, self.weights, bounds)
+
+
+class Labels(_Part):
+    """Who played, and in which setting."""
+
+    kind: Kind
+    agent: str
+    model: str | None
+    options: dict[str, Any]
+    seed: int
+    policy: str | None
+    domain: str | None = None
+    framing: str | None = None
+    schedule: str | None = None
+    window: int | None = None
+    world: str | None = None
+    dynamics: str | None = None
+    digests: dict[str, str]
+    """Of the content behind the names, by which baselines are matched."""
+
+    @property
+    def player(self) -> str:
+        """The agent, model and options on one printable line."""
+        names = dict.fromkeys(filter(None, [self.agent != "built-in" and self.agent, self.model]))
+        options = [f"{key}={json.dumps(value)}" for key, value in self.options.items()]
+        return one_line(" ".join([*map(str, names), *options]))
+
+    @property
+    def setting(self) -> str:
+        """The setting on one printable line, without the endpoint or condition."""
+        parts = [
+            self.domain or self.world,
+            self.framing,
+            self.schedule,
+            self.window and f"window {self.window}",
+            self.policy and f"policy {self.policy}",
+        ]
+        return one_line(", ".join(str(part) for part in parts if part))
+
+
+class Routine(_Part):
+    groups: list[str]
+    frequency: float
+    since: int | None
+
+
+class ResultEntry(Labels):
+    """One endpoint or condition, over all replicates."""
+
+    study: str
+    endpoint: str | None = None
+    transition: str | None = None
+    role: str | None = None
+    control: str | None = None
+    diagnosis: str
+    diagnoses: dict[str, int] = {}
+    """In shift, how many replicates show each behaviour."""
+    routines: list[Routine] = []
+    """In shift, each replicate's routine in the last window."""
+    metrics: dict[str, Score]
+    reference: dict[str, float | None] = {}
+    """The means of `sim:adaptive`, a scripted agent, on the same seeds."""
+    shift_cost: Score | None = None
+
+    @property
+    def name(self) -> str:
+        return self.endpoint or self.dynamics or ""
+
+
+class Reuse(_Part):
+    run: str
+    revision: str | None
+    segments: int
+
+
+class Spent(_Part):
+    turns: int = 0
+    usage: Usage = Usage()
+
+    def __add__(self, other: "Spent") -> "Spent":
+        return Spent(turns=self.turns + other.turns, usage=self.usage + other.usage)
+
+    def __str__(self) -> str:
+        usage, parts = self.usage, [counted(self.turns, "turn")]
+        if usage.requests:
+            parts.append(counted(usage.requests, "request"))
+            parts.append(f"{usage.input_tokens:,} tokens in ({usage.cached_tokens:,} cached)")
+            parts.append(f"{usage.output_tokens:,} out")
+            parts.append("cost unknown" if usage.cost is None else f"${usage.cost:,.4f}")
+        return ", ".join(parts)
+
+
+class StudyEntry(Labels):
+    id: str
+    replicates: int
+    scripted: bool
+    """A `sim:` agent, which is not a language model."""
+    forks: bool
+    groups: list[str] = []
+    """In shift, the names of groups A, B, C, ..."""
+    segments: str
+    """The folder, under the run's `segments`, that holds its transcripts."""
+    paths: dict[str, list[str]]
+    """The segments of each selected endpoint or condition."""
+    pooled: dict[str, Score] = {}
+    """In shift, the metrics of the tree."""
+    spent: Spent = Spent()
+    """By this run, on lost turns too."""
+    sources: list[Reuse] = []
+    """The runs that played its segments."""
+    agent_errors: int = 0
+    """Turns in which the agent raised or timed out, and that were scored as not completed."""
+    cut_off: int = 0
+    warnings: list[str] = []
+    lost: dict[str, str] = {}
+    """Why an endpoint or condition has no result."""
+
+
+class Change(_Part):
+    """One score, paired by replicate between two results."""
+
+    study: str
+    subject: str
+    """The setting and the endpoint, condition or `pooled`."""
+    metric: str
+    old: float | None
+    new: float | None
+    difference: Score
+    """New minus old."""
+    verdict: Literal["regressed", "warned", "held", "not gated"] | None = None
+    p: float | None = None
+    detectable: float | None = None
+    """The worsening that the gate would catch about three times in four."""
+
+
+class Gate(_Part):
+    baseline: str
+    exact: bool
+    passed: bool
+    problems: list[str]
+    """Why it failed, other than by a regression."""
+    changes: list[Change]
+    unmatched: list[str]
+    """Results that the baseline does not have, and that are not gated."""
+    not_run: list[str]
+    """The baseline's results that this run does not have."""
+    refresh: str | None = None
+    """The command that makes a new baseline."""
+
+
+class Tests(_Part):
+    """The outcomes of the tests that played an agent."""
+
+    passed: int = 0
+    failed: dict[str, str] = {}
+    """The first line of each failure or error, by node id."""
+
+
+class Report(_Part):
+    """The results of a pytest-setshift run."""
+
+    format: Literal[1] = 1
+    complete: bool
+    run: str
+    revision: str | None = None
+    results: list[ResultEntry]
+    studies: list[StudyEntry] = []
+    errors: list[str] = []
+    """Why the run is incomplete, beside what its studies lost."""
+    tests: Tests = Tests()
+    gate: Gate | None = None
+
+    @property
+    def spent(self) -> Spent:
+        return sum((study.spent for study in self.studies), Spent())
+
+    def results_of(self, study: StudyEntry) -> list[ResultEntry]:
+        return [result for result in self.results if result.study == study.id]
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=2) + "\n"
+
+
+def read_report(path: Path) -> Report:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over 200 MB, so it is not a report.")
+        data = json.loads(path.read_bytes())
+        if (
+            isinstance(data, dict)
+            and isinstance(data.get("format"), int)
+            and data["format"] > FORMAT
+        ):
+            raise InputError(f"{path} is of a newer format ({data['format']}). Upgrade the plugin.")
+        report = Report.model_validate(data)
+        for result in report.results:
+            for score in result.metrics.values():
+                _ = score.estimate
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "the top"
+        raise InputError(f"{path} is not a report: at {one_line(where)}: {first['msg']}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is truncated or is not a JSON report: {error}.") from None
+    return report
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None

@@ -1,0 +1,246 @@
+"""The summary, the gate's verdict and contrasts as lines of text, 100 columns wide."""
+
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from tabulate import tabulate
+
+from pytest_setshift.core.text import counted, one_line
+from pytest_setshift.report.contrast import Contrast
+from pytest_setshift.report.model import (
+    Change,
+    Gate,
+    Report,
+    ResultEntry,
+    Score,
+    Spent,
+    StudyEntry,
+)
+
+WIDTH = 100
+_MOST_LISTED = 6
+
+
+def summary(report: Report) -> list[str]:
+    lines: list[str] = []
+    for studies in tables_of(report):
+        first = studies[0]
+        results = [result for study in studies for result in report.results_of(study)]
+        scripted = " (scripted, not a language model)" * first.scripted
+        replicates = counted(first.replicates, "replicate")
+        lines += _wrap(f"{first.kind}: {first.player}{scripted} on {first.setting}; {replicates}")
+        if results:
+            lines += _shift(first, results) if first.kind == "shift" else _scramble(results)
+        for note in _notes(studies, report.run):
+            lines += _wrap(note)
+        lines.append("")
+    if len(tables_of(report)) > 1:
+        lines += _wrap(f"spent in all: {report.spent}")
+    for error in report.errors:
+        lines += _wrap(f"error: {error}")
+    return lines
+
+
+def tables_of(report: Report) -> list[list[StudyEntry]]:
+    """The studies that are shown together: a shift tree alone, one player's conditions as one."""
+    tables = defaultdict(list)
+    for study in report.studies:
+        together = (study.player, study.setting, study.replicates, study.digests.get("world"))
+        tables[study.id if study.kind == "shift" else together].append(study)
+    return list(tables.values())
+
+
+def number(value: float | None, sign: str = "") -> str:
+    if value is None:
+        return "-"
+    decimals = 0 if abs(value) >= 99.95 else 1 if abs(value) >= 9.995 else 2
+    return f"{round(value, decimals) + 0:{sign}.{decimals}f}"
+
+
+def with_interval(score: Score | None, sign: str = "") -> str:
+    if score is None or score.low is None:
+        return number(score.mean if score else None, sign)
+    ends = f"{number(score.low, sign)}{' to ' if sign else '-'}{number(score.high, sign)}"
+    return f"{number(score.mean, sign)} ({ends})"
+
+
+def _shift(study: StudyEntry, results: Sequence[ResultEntry]) -> Iterator[str]:
+    rows = [
+        [
+            result.name,
+            with_interval(result.metrics["phi"]),
+            number(result.reference.get("phi")),
+            with_interval(result.metrics["completion"]),
+            _routes(result.metrics),
+            number(result.shift_cost and result.shift_cost.mean, "+"),
+            _diagnosis(result),
+        ]
+        for result in results
+    ]
+    if study.pooled and len(rows) > 1:
+        pooled, references = study.pooled, [r.reference.get("phi") for r in results]
+        known = [value for value in references if value is not None]
+        reference = number(sum(known) / len(known) if known else None)
+        phi, completion = with_interval(pooled["phi"]), with_interval(pooled["completion"])
+        rows.append(["all", phi, reference, completion, _routes(pooled), "", ""])
+    headers = ["path", "phi (95%)", "ref", "completion (95%)", "routes", "cost", "diagnosis"]
+    yield from _table(headers, rows)
+    yield "ref: phi of sim:adaptive. routes: % of last-window turns in R1/R2+/R*/idle. cost: shift cost"
+
+
+def _routes(metrics: dict[str, Score]) -> str:
+    alone, others, idle = (metrics[f"routes.{r}"].mean or 0 for r in ("R1", "R*", "idle"))
+    return "/".join(f"{abs(s):.0%}"[:-1] for s in (alone, 1 - alone - others - idle, others, idle))
+
+
+def _diagnosis(result: ResultEntry) -> str:
+    agreeing, total = result.diagnoses.get(result.diagnosis, 0), sum(result.diagnoses.values())
+    return result.diagnosis + f" {agreeing}/{total}" * (agreeing < total)
+
+
+def _scramble(results: Sequence[ResultEntry]) -> Iterator[str]:
+    actions = {result.name: result.metrics["actions"].mean for result in results}
+
+    def overhead(name: str) -> str:
+        own, bases = actions[name], [actions.get(base) for base in ("control", "base")]
+        return "/".join(f"{own / base:.1f}" if own and base else "-" for base in bases)
+
+    rows = [
+        [
+            result.name,
+            with_interval(result.metrics["completion"]),
+            number(result.metrics["tasks_solved"].mean),
+            number(actions[result.name]),
+            overhead(result.name),
+            *(
+                number(result.metrics[metric].mean)
+                for metric in ("stale_calls", "persistent_retry", "chain_following")
+            ),
+            result.diagnosis,
+        ]
+        for result in results
+    ]
+    headers = ["condition", "completion (95%)", "tasks", "actions", "overhead", "stale", "retry"]
+    yield from _table([*headers, "chain", "diagnosis"], rows)
+    yield "overhead: actions against control/base. stale: per task. retry: persistent. chain: following"
+
+
+def _notes(studies: Sequence[StudyEntry], run: str) -> Iterator[str]:
+    yield f"spent: {sum((study.spent for study in studies), Spent())}"
+    reused: dict[str, int] = defaultdict(int)
+    causes: dict[str, list[str]] = defaultdict(list)
+    for study in studies:
+        for source in study.sources:
+            if source.run != run:
+                reused[f"{source.run} (revision {source.revision or 'unknown'})"] += source.segments
+        for name, cause in study.lost.items():
+            causes[cause.partition("\n")[0]].append(name)
+    yield from (f"reused: {counted(n, 'segment')} from run {run}" for run, n in reused.items())
+    if errors := sum(study.agent_errors for study in studies):
+        yield f"agent errors: {counted(errors, 'turn')} scored as not completed"
+    if cut_off := sum(study.cut_off for study in studies):
+        yield f"cut off: {counted(cut_off, 'turn')}, in which the agent kept calling past the end"
+    yield from dict.fromkeys(f"warning: {each}" for study in studies for each in study.warnings)
+    yield from (f"no result for {', '.join(names)}: {cause}" for cause, names in causes.items())
+
+
+def verdict(gate: Gate) -> list[str]:
+    by_verdict = defaultdict(list)
+    for change in gate.changes:
+        by_verdict[change.verdict].append(change)
+    gated = len(gate.changes) - len(by_verdict["not gated"])
+    lines = _wrap(
+        f"baseline {gate.baseline}: {'passed' if gate.passed else 'FAILED'}; "
+        f"{counted(len(by_verdict['regressed']), 'regression')} in {counted(gated, 'gated score')}"
+        + " (exact)"
+        * gate.exact
+    )
+    for problem in gate.problems:
+        lines += _wrap(f"problem: {problem}")
+    lines += _changes("regressed", by_verdict["regressed"])
+    lines += _changes("warning, perhaps worse", by_verdict["warned"])
+    if gate.passed and not gate.exact:
+        lines += _sensitivity(by_verdict["held"] + by_verdict["warned"])
+    for title, subjects in {
+        "not gated, too few pairs": [f"{c.subject} {c.metric}" for c in by_verdict["not gated"]],
+        "not gated, new since the baseline": gate.unmatched,
+        "in the baseline, but not run": gate.not_run,
+    }.items():
+        for setting, names in _grouped(subjects).items():
+            lines += _wrap(f"{title}: {setting}: {_some(names)}")
+    if not gate.passed and gate.refresh:
+        lines += ["if the change is intended, make a new baseline:", f"  {gate.refresh}"]
+    return lines
+
+
+def _changes(title: str, changes: Sequence[Change]) -> Iterator[str]:
+    for setting in _grouped(change.subject for change in changes):
+        yield from _wrap(f"{title}: {setting}")
+        rows = [
+            [name, *_change(change), "-" if change.p is None else f"{change.p:.4f}"]
+            for change in changes
+            for where, _, name in [change.subject.rpartition(": ")]
+            if where == setting
+        ]
+        yield from _table(["", "metric", "baseline", "now", "change (95%)", "p"], rows)
+
+
+def _change(change: Change) -> list[str]:
+    difference = with_interval(change.difference, "+")
+    return [change.metric, number(change.old), number(change.new), difference]
+
+
+def _sensitivity(changes: Sequence[Change]) -> Iterator[str]:
+    """A pass says little without the size of the drop that could have been seen."""
+    pooled = {change.study for change in changes if change.subject.endswith(": pooled")}
+    drops = defaultdict(list)
+    for change in changes:
+        if change.study not in pooled or change.subject.endswith(": pooled"):
+            drop = "not estimable" if change.detectable is None else number(change.detectable)
+            drops[change.subject].append(f"{change.metric} {drop}")
+    yield "the drop that it could have seen, about three times in four (not estimable: no variation):"
+    for subject, sizes in drops.items():
+        yield from _wrap(f"- {subject}: {', '.join(sizes)}")
+
+
+def comparison(contrasts: Iterable[Contrast]) -> list[str]:
+    tables = defaultdict(list)
+    for contrast in contrasts:
+        rows = ([change.subject, *_change(change)] for change in contrast.changes)
+        tables[f"{contrast.level} against {contrast.base}: {contrast.setting}"] += rows
+    lines = []
+    for title, table in tables.items():
+        headers = ["", "metric", "against", "value", "paired difference (95%)"]
+        lines += [*_wrap(title), *_table(headers, table), ""]
+    return lines
+
+
+def _grouped(subjects: Iterable[str]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for subject in subjects:
+        setting, _, name = subject.rpartition(": ")
+        groups[setting].append(name)
+    return groups
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_LISTED
+    return ", ".join(names[:_MOST_LISTED]) + f" and {more} more" * (more > 0)
+
+
+def _table(headers: list[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    """A table whose first and last columns wrap, so that it fits."""
+    cells = [[one_line(cell) for cell in row] for row in [headers, *rows]]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths[0] = min(widths[0], 16)
+    widths[-1] = max(WIDTH - sum(widths[:-1]) - 2 * len(widths[:-1]), 12)
+    cells = [[textwrap.fill(c, w or 1) for c, w in zip(row, widths, strict=True)] for row in cells]
+    # The headers go in as a row, since tabulate would pad each of them.
+    table = tabulate(cells, tablefmt="plain", disable_numparse=True)
+    return [line.rstrip() for line in table.splitlines()]
+
+
+def _wrap(text: str) -> list[str]:
+    line = one_line(text, 2_000)
+    return textwrap.wrap(line, WIDTH, subsequent_indent="  ", break_on_hyphens=False)

@@ -1,0 +1,77 @@
+"""Runs a user's code where it can be abandoned: on a daemon thread, or on the shared loop."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any
+
+Outcome = tuple[Any, BaseException | None]
+"""What a function returned, or what it raised."""
+
+_Work = tuple[contextvars.Context, Callable[[], Any], SimpleQueue[Outcome]]
+
+_loop: asyncio.AbstractEventLoop | None = None
+_loop_lock = threading.Lock()
+
+
+class Lane:
+    """One thread for a whole conversation, since objects such as SQLite's are tied to theirs."""
+
+    def __init__(self) -> None:
+        self._work: SimpleQueue[_Work | None] = SimpleQueue()
+        self._task: Future[None] | None = None
+        threading.Thread(target=self._serve, name="setshift-agent", daemon=True).start()
+
+    def submit(self, function: Callable[[], Any], outcomes: SimpleQueue[Outcome]) -> None:
+        self._work.put((contextvars.copy_context(), function, outcomes))
+
+    def close(self) -> None:
+        """Let go of the thread, and cancel what it left running on the loop."""
+        self._work.put(None)
+        if self._task:
+            self._task.cancel()
+
+    def _serve(self) -> None:
+        while work := self._work.get():
+            context, function, outcomes = work
+            value, error = attempt(context.run, function)
+            if inspect.isawaitable(value):
+                awaited = _await(value, outcomes)
+                self._task = context.run(asyncio.run_coroutine_threadsafe, awaited, _shared_loop())
+            else:
+                outcomes.put((value, error))
+
+
+def attempt(function: Callable[..., Any], *arguments: Any) -> Outcome:
+    try:
+        return function(*arguments), None
+    except BaseException as error:
+        return None, error
+
+
+async def _await(awaitable: Awaitable[Any], outcomes: SimpleQueue[Outcome]) -> None:
+    try:
+        outcomes.put((await awaitable, None))
+    except BaseException as error:
+        outcomes.put((None, error))
+
+
+def _shared_loop() -> asyncio.AbstractEventLoop:
+    """One loop for the life of the process, so that a module-level async client keeps working."""
+    global _loop
+    with _loop_lock:
+        if _loop is None:
+            _loop = asyncio.new_event_loop()
+            threading.Thread(target=_spin, args=[_loop], name="setshift-loop", daemon=True).start()
+        return _loop
+
+
+def _spin(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        with suppress(SystemExit, KeyboardInterrupt):  # from a task that an agent started
+            loop.run_forever()

@@ -1,0 +1,1 @@
+"""A setting, an agent and replicates in; scored results out."""

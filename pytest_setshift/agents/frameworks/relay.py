@@ -1,0 +1,128 @@
+"""What every adapter does between a framework and the turn."""
+
+import json
+import threading
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from pydantic_core import to_json
+
+from pytest_setshift.core.arguments import read_arguments
+from pytest_setshift.core.errors import TurnOver
+from pytest_setshift.core.turn import Turn, control_of
+
+NOT_RUN = json.dumps({"ok": False, "error": "The call was not run."})
+
+# The frameworks' own step limits are lifted, since a turn ends at its call limit. This bounds a
+# loop that never gets as far as a simulated tool.
+_MOST_REQUESTS_WITHOUT_A_CALL = 50
+
+
+class Attempt(NamedTuple):
+    """A tool call as the model made it."""
+
+    id: str | None
+    name: str
+    arguments: Any
+
+
+class Relay:
+    """One turn of a framework's loop.
+
+    It holds `TurnOver` back until `finish`, so that the framework can answer every call and its
+    history stays valid.
+    """
+
+    def __init__(self, turn: Turn) -> None:
+        self.turn = turn
+        self.names = frozenset(tool.name for tool in turn.tools)
+        self._control = control_of(turn)
+        self._over: TurnOver | None = None
+        self._waiting: list[tuple[Attempt, bool]] = []
+        self._reported = (0, 0, 0)
+        self._last_call = self._control.last_active
+        self._idle_requests = 0
+        self._lock = threading.RLock()
+
+    def may_request(self) -> bool:
+        """Whether the model may be asked again. Call it once before each request."""
+        self._record_hidden()
+        if self._over or self.turn.done:
+            return False
+        if self._last_call != self._control.last_active:
+            self._last_call, self._idle_requests = self._control.last_active, 0
+        self._idle_requests += 1
+        with self.holding():
+            self._control.ensure_live()
+            if self._idle_requests > _MOST_REQUESTS_WITHOUT_A_CALL:
+                self._control.cut_off = True
+                raise TurnOver("the agent kept asking its model without calling a tool")
+        return self._over is None
+
+    def add_usage(self, sent: int, received: int, cached: int, cost: float | None = None) -> None:
+        # A server that reports no usage must not look free to the budget.
+        if sent or received:
+            with self.holding():
+                self.turn.add_usage(
+                    input_tokens=sent, output_tokens=received, cached_tokens=cached, cost=cost
+                )
+
+    def update_usage(self, sent: int, received: int, cached: int) -> None:
+        """Report what a run's totals have grown by. They include its sub-agents' requests."""
+        before, self._reported = self._reported, (sent, received, cached)
+        self.add_usage(sent - before[0], received - before[1], cached - before[2])
+
+    def expect(self, attempts: Iterable[Attempt], offered: Container[str]) -> None:
+        """Note a response's calls, so that the bad ones are recorded even if they never arrive."""
+        with self._lock:
+            self._waiting += [(attempt, self._is_bad(attempt, offered)) for attempt in attempts]
+
+    def call(self, attempt: Attempt) -> str:
+        """Run a call that the framework let through, and return what the model is told."""
+        with self._lock:
+            ids = [waiting.id for waiting, _ in self._waiting]
+            if attempt.id in ids:
+                self._record_hidden(ids.index(attempt.id))
+                del self._waiting[0]
+            return self._run(attempt)
+
+    def finish(self, history: Any) -> None:
+        """Save the history, and let `TurnOver` go if the turn was cut off."""
+        self._record_hidden()
+        self.turn.state["history"] = history
+        if self._over:
+            raise self._over
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        try:
+            yield
+        except TurnOver as over:
+            self._over = over
+
+    def _is_bad(self, attempt: Attempt, offered: Container[str]) -> bool:
+        # A good call that never arrives was held back by the agent's own guardrails.
+        if attempt.name in self.names:
+            return read_arguments(attempt.arguments).problem is not None
+        return attempt.name not in offered
+
+    def _record_hidden(self, count: int | None = None) -> None:
+        with self._lock:
+            passed = self._waiting[:count]
+            del self._waiting[:count]
+            for attempt, is_bad in passed:
+                if is_bad:
+                    self._run(attempt)
+
+    def _run(self, attempt: Attempt) -> str:
+        with self.holding():
+            return json.dumps(self.turn.call(attempt.name, attempt.arguments), ensure_ascii=False)
+        return NOT_RUN
+
+
+def reply_text(output: object) -> str | None:
+    """An agent's output as text; structured output becomes JSON."""
+    if output is None or isinstance(output, str):
+        return output
+    return to_json(output, serialize_unknown=True).decode()

@@ -1,0 +1,147 @@
+"""Our side of the worker: one process for each stretch of a conversation."""
+
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pytest_setshift.agents.frameworks.relay import Attempt, Relay
+from pytest_setshift.agents.hermes.settings import Settings, read_settings
+from pytest_setshift.agents.process import Child
+from pytest_setshift.core.agent import Agent, AgentConfig
+from pytest_setshift.core.errors import PlayError, TurnOver
+from pytest_setshift.core.text import one_line
+from pytest_setshift.core.turn import Turn, control_of
+
+_WORKER = Path(__file__).with_name("worker.py")
+# No more than these, since Hermes puts any provider's key that it finds to use.
+_PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR")
+
+
+def build(config: AgentConfig) -> Agent:
+    settings = read_settings(config)
+    return Agent(target=partial(_Hermes, settings), check=settings.check)
+
+
+class _Hermes:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._worker: _Worker | None = None
+        self._system_prompt: str | None = None
+
+    def __call__(self, turn: Turn) -> str | None:
+        if self._worker is None or not self._worker.idle:
+            self._worker = _Worker(self._settings, turn)
+        relay = Relay(turn)
+        end = self._worker.play(relay, self._system_prompt)
+        if end["failure"]:
+            raise PlayError(f"Hermes got no answer from its model: {one_line(end['failure'], 500)}")
+        self._system_prompt = end["system_prompt"]
+        relay.finish(end["history"])
+        reply: str | None = end["reply"]
+        return reply
+
+    def snapshot(self) -> str | None:
+        """Hermes's system prompt names the date and its folder, which must not change at a fork."""
+        return self._system_prompt
+
+    def restore(self, data: str | None) -> None:
+        self._system_prompt = data
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.close()
+
+
+class _Worker:
+    """The process. Each JSON line that it sends is answered with one."""
+
+    def __init__(self, settings: Settings, turn: Turn) -> None:
+        self.idle = True
+        self._resources = ExitStack()
+        # Not `turn.workdir`, which is saved: Hermes writes logs and failed requests here.
+        home = self._resources.enter_context(
+            tempfile.TemporaryDirectory(prefix="setshift-", ignore_cleanup_errors=True)
+        )
+        environment = {
+            name: value
+            for name, value in os.environ.copy().items()
+            if name in _PASSED_ON or name.upper().endswith("_PROXY")
+        }
+        self._child = Child(
+            "Hermes",
+            [settings.python, "-I", str(_WORKER)],
+            environment=environment | {"HOME": home, "HERMES_HOME": home},
+            folder=Path(home),
+            stdin=subprocess.PIPE,
+        )
+        self._resources.enter_context(closing(self._child))
+        control_of(turn).memory.on_discard(self._child.kill)
+        self._messages = self._read()
+        self._setup = {
+            "arguments": settings.arguments | {"api_key": settings.provider.key() or "none"},
+            "instructions": _without_skills(turn),
+            "tools": [asdict(tool) for tool in turn.tools],
+            "skills": [asdict(skill) for skill in turn.skills],
+        }
+
+    def play(self, relay: Relay, system_prompt: str | None) -> dict[str, Any]:
+        turn, control = relay.turn, control_of(relay.turn)
+        self.idle = False
+        control.on_revoke(lambda: self.idle or self._child.kill())
+        history = turn.state.get("history", [])
+        request = {"prompt": turn.prompt, "history": history, "system_prompt": system_prompt}
+        try:
+            self._send(self._setup | request)
+            for message in self._messages:
+                if message["kind"] == "end":
+                    self.idle = True
+                    return message
+                answer = _answer(message, relay)
+                if control.failure:
+                    raise TurnOver(str(control.failure))
+                self._send(answer)
+            self._child.check_exit()
+            raise self._child.error("ended in the middle of a turn")
+        finally:
+            if not self.idle:
+                self.close()
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _send(self, message: object) -> None:
+        self._child.send(json.dumps(message).encode() + b"\n")
+
+    def _read(self) -> Iterator[dict[str, Any]]:
+        unfinished = b""
+        for data in self._child.output():
+            *lines, unfinished = (unfinished + data).split(b"\n")
+            yield from map(json.loads, lines)
+
+
+def _answer(message: dict[str, Any], relay: Relay) -> object:
+    match message["kind"]:
+        case "request":
+            return relay.may_request()
+        case "usage":
+            relay.add_usage(*message["tokens"], cost=message["cost"])
+        case "attempts":
+            relay.expect([Attempt(*each) for each in message["attempts"]], message["offered"])
+        case "call":
+            return {"text": relay.call(Attempt(*message["attempt"])), "done": relay.turn.done}
+        case "refusal":
+            raise PlayError(message["reason"])
+    return None
+
+
+def _without_skills(turn: Turn) -> str:
+    """Hermes lists the skills itself, and its model opens those that it wants."""
+    skills = "\n\n".join(["# Skills", *(skill.text.strip() for skill in turn.skills)])
+    return turn.system.removesuffix(skills).strip()

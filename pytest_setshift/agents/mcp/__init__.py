@@ -1,0 +1,1 @@
+"""The turn's tools over the Model Context Protocol. Needs the `mcp` extra."""

@@ -48,9 +48,9 @@ class Chat(Wire):
             raise fault_in(choice)
         if finish in _FAILED:
             raise Fault("transient", f"the reply ended with {finish!r}")
-        message = choice.get("message") or {}
+        message, finished = choice.get("message") or {}, finish not in _CUT_OFF
         calls = [
-            _read_call(item, unique_id, finished=finish not in _CUT_OFF)
+            _read_call(item, unique_id, finished=finished)
             for item in message.get("tool_calls") or ()
         ]
         text = message.get("content") or message.get("refusal") or ""
@@ -59,8 +59,8 @@ class Chat(Wire):
         if not calls:
             message.pop("tool_calls", None)  # an empty list is refused on replay
             message["content"] = message.get("content") or text
-        items = [{"role": "assistant"} | message] if calls or text.strip() else []
-        return Reply(text, calls, items)
+        items = [{"role": "assistant"} | message] if text.strip() or calls else []
+        return Reply(text, calls, items, finished)
 
 
 def _read_call(item: Json, unique_id: UniqueId, *, finished: bool) -> ToolCall:
@@ -89,7 +89,7 @@ class OpenRouter(Chat):
             "reasoning": reasoning and {control: reasoning},
             # Compression cuts the middle out of a long history, and the test is about history.
             "plugins": [{"id": "context-compression", "enabled": False}],
-            "cache_control": {"type": "ephemeral"} if "anthropic/" in self.model else None,
+            "cache_control": self.cache_control() if "anthropic/" in self.model else None,
         }
 
     def usage(self, data: Json) -> Usage:

@@ -3,6 +3,7 @@
 import functools
 import json
 import logging
+import threading
 import time
 from contextlib import closing
 from typing import Any
@@ -16,8 +17,9 @@ from pytest_setshift.core.secrets import redact
 _CONNECT_SECONDS = 5.0
 _MAX_BYTES = 32 * 2**20
 
-# Loading the certificates takes as long as twenty requests.
+# Loading the certificates takes as long as twenty requests, so only one thread ever does.
 _tls = functools.cache(httpx.create_ssl_context)
+_tls_lock = threading.Lock()
 
 
 class Connections:
@@ -66,7 +68,8 @@ class Connections:
         except IndexError:
             pass
         try:
-            return httpx.Client(verify=_tls())
+            with _tls_lock:
+                return httpx.Client(verify=_tls())
         except (OSError, ImportError, ValueError, httpx.InvalidURL) as error:
             message = f"the environment's proxy or certificate settings are unusable: {error}"
             raise Fault("setup", message) from None

@@ -13,16 +13,17 @@ from pytest_setshift.core.arguments import Arguments, read_arguments
 from pytest_setshift.core.text import one_line
 from pytest_setshift.core.turn import Turn, control_of
 
-_FORM = '{"thought": "your reasoning", "action": {"name": "TOOL", "arguments": {"KEY": "VALUE"}}}'
+# No placeholders in capitals: small models take them for a style, and shout the tool's name.
+_FORM = '{"thought": "<your reasoning>", "action": {"name": "<a listed tool>", "arguments": {}}}'
 _RULES = f"""\
 # How to answer
 
 Answer every message with one JSON object and nothing else. It calls one tool:
 {_FORM}
-The next message gives you the call's result."""
+Put the call's arguments, if it has any, in "arguments". The next message gives its result."""
 _ENDING = """
 When you have finished with a request, answer the user instead:
-{"thought": "your reasoning", "action": null, "reply": "your answer"}"""
+{"thought": "<your reasoning>", "action": null, "reply": "<your answer>"}"""
 _UNREADABLE = f"Your reply could not be read. Answer with one JSON object of this form: {_FORM}"
 
 _OBJECT_START = re.compile(r'\{\s*"')

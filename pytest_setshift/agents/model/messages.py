@@ -21,7 +21,7 @@ class Messages(Wire):
     def settings(self) -> Json:
         settings: Json = {
             "max_tokens": self.options.max_tokens or _MAX_TOKENS,
-            "cache_control": {"type": "ephemeral"},
+            "cache_control": self.cache_control(),
         }
         match self.options.reasoning:
             case "none":
@@ -56,17 +56,19 @@ class Messages(Wire):
         stop = data.get("stop_reason")
         if stop == "model_context_window_exceeded":
             raise Fault("overflow", f"the reply ended with {stop!r}")
+        finished = stop not in _CUT_OFF
         blocks = [b for b in data["content"] if b["type"] != "text" or b["text"].strip()]
         text = "\n".join(block["text"] for block in blocks if block["type"] == "text")
         calls = [
-            _read_call(block, unique_id, finished=stop not in _CUT_OFF)
+            _read_call(block, unique_id, finished=finished)
             for block in blocks
             if block["type"] == "tool_use"
         ]
         # A message that ends in thinking is refused on replay.
         while blocks and blocks[-1]["type"] in ("thinking", "redacted_thinking"):
             blocks.pop()
-        return Reply(text, calls, [{"role": "assistant", "content": blocks}] if blocks else [])
+        items = [{"role": "assistant", "content": blocks}] if blocks else []
+        return Reply(text, calls, items, finished)
 
 
 def _read_call(block: Json, unique_id: UniqueId, *, finished: bool) -> ToolCall:

@@ -45,7 +45,8 @@ class Model:
         self.wire = wire = (_DIALECTS.get(provider.name) or _WIRES[provider.api])(name, options)
         self._provider, self._timeout = provider, config.timeout
         base = provider.url(config.base_url)
-        self._url = base.copy_with(path=base.path.rstrip("/").removesuffix(wire.path) + wire.path)
+        folder = base.raw_path.decode().partition("?")[0].rstrip("/").removesuffix(wire.path)
+        self._url = base.copy_with(path=folder + wire.path)
         sampling = {"temperature": options.temperature, "top_p": options.top_p}
         self._settings = _merge({"model": name} | sampling | wire.settings(), options.extra_body)
 

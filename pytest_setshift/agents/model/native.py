@@ -28,6 +28,7 @@ def play(model: Model, turn: Turn) -> str:
         history.extend(reply.items)
         said, first = reply.text.strip() or said, False
         if not reply.calls:
+            control_of(turn).cut_off = not reply.finished
             break
         history.extend(model.wire.results([(call, _run(turn, call)) for call in reply.calls]))
     return said

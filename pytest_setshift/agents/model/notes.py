@@ -9,9 +9,9 @@ _RULES = """\
 
 You keep notes on how tasks are done and on what each tool does. To change them, add a \
 "memory_update" to your JSON object:
-"memory_update": {"recipes": {"KIND OF TASK": "the steps that solve it"}, "tools": {"TOOL": \
-{"behaviour": "what it does", "parameters": "its keys and their types", "confidence": "low, \
-medium or high"}}}
+"memory_update": {"recipes": {"<a kind of task>": "<the steps that solve it>"}, "tools": \
+{"<a tool>": {"behaviour": "<what it does>", "parameters": "<its keys and their types>", \
+"confidence": "<low, medium or high>"}}}
 An entry replaces the one of the same name, null deletes it, and the others stay. Your notes now:
 """
 

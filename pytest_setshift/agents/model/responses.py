@@ -47,6 +47,7 @@ class Responses(Wire):
         status = data.get("status")
         if status in ("failed", "cancelled"):
             raise Fault("transient", f"the reply's status is {status!r}")
+        finished = status != "incomplete"
         texts, calls, items = [], [], []
         for item in data["output"]:
             if item["type"] == "message":
@@ -56,12 +57,12 @@ class Responses(Wire):
                     continue
                 texts.append(text)
             elif item["type"] == "function_call":
-                calls.append(_read_call(item, unique_id, finished=status != "incomplete"))
+                calls.append(_read_call(item, unique_id, finished=finished))
             items.append(item)
         # Reasoning is refused on replay without the item that it led to.
         while items and items[-1]["type"] == "reasoning":
             items.pop()
-        return Reply("\n".join(texts), calls, items)
+        return Reply("\n".join(texts), calls, items, finished)
 
 
 def _read_call(item: Json, unique_id: UniqueId, *, finished: bool) -> ToolCall:

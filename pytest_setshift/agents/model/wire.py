@@ -57,6 +57,8 @@ class Reply:
     calls: Sequence[ToolCall]
     items: Sequence[Json]
     """What joins the history: the reply as received, but for repairs. Nothing if it is empty."""
+    finished: bool
+    """False if the token cap or a filter cut it off."""
 
 
 class Wire(ABC):
@@ -73,6 +75,10 @@ class Wire(ABC):
     @abstractmethod
     def settings(self) -> Json:
         """The fields that this format spells in its own way. Those that are None are not sent."""
+
+    def cache_control(self) -> Json | None:
+        """Claude's caching. A write costs extra, and is never read if the system text changes."""
+        return None if self.options.memory else {"type": "ephemeral"}
 
     @abstractmethod
     def tool(self, tool: Tool) -> Json: ...

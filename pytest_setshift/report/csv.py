@@ -1,0 +1,85 @@
+"""A row per replicate of each endpoint and condition, for pandas and R."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator
+
+from pytest_setshift.core.text import printable
+from pytest_setshift.report.model import Report, ResultEntry, Score, StudyEntry
+from pytest_setshift.runner.folder import RunFolder
+
+_FORMAT = 1
+_OF_STUDY = (
+    *("kind", "agent", "model", "options", "scripted", "seed", "policy"),
+    *("domain", "framing", "schedule", "window", "world", "dynamics"),
+)
+_OF_RESULT = ("transition", "role", "control")
+_LABELS = (
+    *("format", "run", "complete", "study", *_OF_STUDY),
+    *("endpoint", *_OF_RESULT, "replicate", "lost"),
+)
+
+_Column = tuple[str, str]
+"""A metric, and `values` or `weights`."""
+
+
+def render(report: Report, folder: RunFolder) -> str:
+    columns = _columns(report)
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_cell, [*_LABELS, "shift_cost", *columns]))
+    for study in report.studies:
+        for row in _rows(report, study, list(columns.values())):
+            writer.writerow(map(_cell, row))
+    return text.getvalue()
+
+
+def _columns(report: Report) -> dict[str, _Column]:
+    wanted: dict[_Column, str] = {}
+    for result in report.results:
+        for metric, score in result.metrics.items():
+            wanted[metric, "values"] = metric
+            # The mean of such a metric is a ratio of sums, which its values alone do not give.
+            if set(score.weights) - {0, 1}:
+                wanted[metric, "weights"] = f"{metric}.weight"
+    columns: dict[str, _Column] = {}
+    for column, header in wanted.items():
+        while header in (*_LABELS, "shift_cost", *columns):  # a hook's metric can have any name
+            header = f"metric.{header}"
+        columns[header] = column
+    return columns
+
+
+def _rows(report: Report, study: StudyEntry, columns: list[_Column]) -> Iterator[list[object]]:
+    results: dict[str, ResultEntry] = {result.name: result for result in report.results_of(study)}
+    for name in study.paths:
+        result = results.get(name)
+        metrics = result.metrics if result else {}
+        for replicate in range(study.replicates):
+            yield [
+                *(_FORMAT, report.run, report.complete, study.id),
+                *(getattr(study, label) for label in _OF_STUDY),
+                name if study.kind == "shift" else None,
+                *(getattr(result, label, None) for label in _OF_RESULT),
+                replicate,
+                None if result else study.lost.get(name, "not played").partition("\n")[0],
+                _value(result.shift_cost if result else None, "values", replicate),
+                *(_value(metrics.get(metric), part, replicate) for metric, part in columns),
+            ]
+
+
+def _value(score: Score | None, part: str, replicate: int) -> float | None:
+    values: list[float | None] = getattr(score, part, [])
+    return values[replicate] if replicate < len(values) else None
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).upper()  # the one spelling that pandas and R both read as a boolean
+    if isinstance(value, dict):
+        value = json.dumps(value, sort_keys=True)
+    if not isinstance(value, str):
+        return value
+    is_formula = value.startswith(("\t", "\r")) or value.lstrip().startswith(("=", "+", "-", "@"))
+    return "'" * is_formula + printable(value)

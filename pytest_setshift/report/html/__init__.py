@@ -1,0 +1,82 @@
+"""The report as one page that needs nothing but a browser."""
+
+import base64
+import hashlib
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from pytest_setshift.core.text import counted, printable
+from pytest_setshift.report import markdown, terminal
+from pytest_setshift.report.html import comparisons, curves, marks, strips, tree
+from pytest_setshift.report.html.packing import pack
+from pytest_setshift.report.html.sections import look_first, sections_of
+from pytest_setshift.report.model import Report
+from pytest_setshift.runner.folder import RunFolder
+
+
+def render(report: Report, folder: RunFolder) -> str:
+    sections = sections_of(report, folder)
+    style = _static("page.css", "figures.css", "viewer.css")
+    script = _static("tabs.js", "transcripts.js", "viewer.js", "strips.js")
+    return (
+        _environment()
+        .get_template("page.html")
+        .render(
+            report=report,
+            info=folder.info,
+            headline=markdown.headline(report),
+            causes=markdown.causes(report),
+            sections=sections,
+            look_first=look_first(sections),
+            baseline=comparisons.against_baseline(report),
+            contrasts=comparisons.within(report),
+            style=style,
+            script=script,
+            policy=(
+                f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
+                "img-src data:; base-uri 'none'; form-action 'none'"
+            ),
+        )
+    )
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__name__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_shown,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "number": terminal.number,
+        "with_interval": terminal.with_interval,
+        "diagnosis": terminal._diagnosis,
+        "counted": counted,
+    }
+    environment.globals |= {
+        "curves": curves,
+        "marks": marks,
+        "strips": strips,
+        "tree": tree,
+        "pack": pack,
+    }
+    return environment
+
+
+def _shown(value: object) -> object:
+    if isinstance(value, float):  # a coordinate; scores go through `number`
+        return f"{round(value, 2):g}"
+    return printable(value) if type(value) is str else value
+
+
+def _static(*names: str) -> Markup:
+    folder = files(__name__) / "static"
+    return Markup("".join((folder / name).read_text(encoding="utf-8") for name in names))
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

@@ -1,0 +1,57 @@
+"""Paired differences as tables: endpoints or conditions down, metrics across."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from pytest_setshift.report.contrast import FACTORS, contrasts
+from pytest_setshift.report.html.marks import reach
+from pytest_setshift.report.model import Change, Report
+
+
+@dataclass
+class Table:
+    rows: dict[tuple[str, str], dict[str, Change]] = field(default_factory=dict)
+    """By study and endpoint or condition, then by metric."""
+
+    def add(self, name: str, change: Change) -> None:
+        self.rows.setdefault((change.study, name), {})[change.metric] = change
+
+    @property
+    def scales(self) -> dict[str, float]:
+        """The metrics, each with the end of the scale that its column shares."""
+        differences = defaultdict(list)
+        for change in self._changes:
+            differences[change.metric].append(change.difference)
+        return {metric: reach(scores) for metric, scores in differences.items()}
+
+    @property
+    def pooled(self) -> list[Change]:
+        return [c for (_, name), row in self.rows.items() if name == "pooled" for c in row.values()]
+
+    @property
+    def regressions(self) -> list[Change]:
+        return [change for change in self._changes if change.verdict == "regressed"]
+
+    @property
+    def _changes(self) -> list[Change]:
+        return [change for row in self.rows.values() for change in row.values()]
+
+
+def against_baseline(report: Report) -> list[tuple[str, Table]]:
+    """A table per agent and setting, those with regressions first."""
+    tables: dict[str, Table] = defaultdict(Table)
+    for change in report.gate.changes if report.gate else []:
+        setting, _, name = change.subject.rpartition(": ")
+        tables[setting].add(name, change)
+    return sorted(tables.items(), key=lambda item: not item[1].regressions)
+
+
+def within(report: Report) -> list[tuple[str, Table]]:
+    """A table per pair of models, policies, framings or options that were otherwise equal."""
+    tables: dict[str, Table] = defaultdict(Table)
+    for factor in FACTORS:
+        for contrast in contrasts(report, factor):
+            title = f"{contrast.level} against {contrast.base}: {contrast.setting}"
+            for change in contrast.changes:
+                tables[title].add(change.subject, change)
+    return list(tables.items())

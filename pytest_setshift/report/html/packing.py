@@ -1,0 +1,64 @@
+"""A section's conversations, compressed into text that the page unpacks on first use."""
+
+import base64
+import gzip
+import json
+from typing import Any
+
+from pytest_setshift.core.text import printable
+from pytest_setshift.report.html.sections import Section
+from pytest_setshift.report.html.strips import call_mark
+from pytest_setshift.report.model import StudyEntry
+from pytest_setshift.report.show import as_text, call_truth, flags, turn_title, turn_truth
+
+_LONGEST_TEXT = 10_000
+
+
+def pack(section: Section) -> str:
+    """Base64, which no text inside it can break out of. A turn that paths share is held once."""
+    turns: list[dict[str, Any]] = []
+    places: dict[int, int] = {}
+    tracks = {}
+    for track in section.tracks:
+        for turn in (turn for replicate in track.replicates for turn in replicate.turns):
+            if id(turn) not in places:
+                places[id(turn)] = len(turns)
+                turns.append(_turn(track.study, turn))
+        study = track.study
+        tracks[track.id] = {
+            "kind": study.kind,
+            "player": study.player + " (scripted)" * study.scripted,
+            "setting": _text(f"{study.setting}: {track.name}"),
+            "flags": flags(study, track.name),
+            "replicates": [[places[id(turn)] for turn in r.turns] for r in track.replicates],
+        }
+    data = json.dumps({"tracks": tracks, "turns": turns}, separators=(",", ":"), ensure_ascii=False)
+    return base64.b64encode(gzip.compress(data.encode(), compresslevel=6, mtime=0)).decode()
+
+
+def _turn(study: StudyEntry, turn: Any) -> dict[str, Any]:
+    return {
+        "title": turn_title(turn),
+        "truth": [_text(truth) for truth in turn_truth(study, turn)],
+        "prompt": _text(turn.prompt),
+        "reply": _text(turn.reply),
+        "error": _text(turn.error or ""),
+        "calls": [
+            {
+                "tool": _text(call.tool),
+                "arguments": _text(as_text(call.arguments)),
+                "result": _text(as_text(call.result)),
+                "outcome": call.outcome,
+                "truth": _text(call_truth(study, call)),
+                "mark": call_mark(turn, call),
+            }
+            for call in turn.calls
+        ],
+    }
+
+
+def _text(text: str) -> str:
+    shown = printable(text.replace("\r\n", "\n"))
+    if (more := len(shown) - _LONGEST_TEXT) > 0:
+        return f"{shown[:_LONGEST_TEXT]}\n[{more:,} more characters, which `setshift show` prints]"
+    return shown

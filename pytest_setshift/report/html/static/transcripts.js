@@ -1,0 +1,27 @@
+// Unpacks what packing.py has packed, a section at a time and only on use.
+
+const unpacked = new Map();
+
+function unpack(base64) {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  return new Response(stream).json();
+}
+
+async function loadConversation(trackId, replicate) {
+  const section = document.getElementById(trackId).closest("section");
+  if (!unpacked.has(section)) unpacked.set(section, unpack(section.querySelector("script").text));
+  const { tracks, turns } = await unpacked.get(section);
+  const track = tracks[trackId];
+  return { track, replicate, turns: track.replicates[replicate].map((index) => turns[index]) };
+}
+
+// The turn and call in a strip's column. In scramble a turn has a cell, and so has each call.
+function locate({ track, turns }, column) {
+  if (track.kind === "shift") return { turn: column, call: -1 };
+  let turn = 0;
+  while (column > turns[turn].calls.length) column -= turns[turn++].calls.length + 1;
+  return { turn, call: column - 1 };
+}

@@ -1,0 +1,170 @@
+"""A short summary for a pull request comment or a job summary, the bad news first."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
+
+from tabulate import tabulate
+
+from pytest_setshift.core.text import counted, one_line
+from pytest_setshift.report.model import Change, Gate, Report, ResultEntry, Score, StudyEntry
+from pytest_setshift.report.terminal import _diagnosis, _notes, number, tables_of, with_interval
+from pytest_setshift.runner.folder import RunFolder
+
+_MOST_CHARACTERS = 30_000  # GitHub takes 65,536 in a comment
+_MOST_ROWS = 12
+
+
+def render(report: Report, folder: RunFolder) -> str:
+    revision = f" at {_code(report.revision)}" if report.revision else ""
+    footer = f"Run {_code(report.run)}{revision}. Spent: {report.spent}. Intervals are 95%."
+    blocks = [f"## setshift: {headline(report)}"]
+    for block in filter(None, _blocks(report)):
+        if sum(map(len, blocks)) + len(block) > _MOST_CHARACTERS:
+            blocks.append("The rest is left out for length. The HTML report has all of it.")
+            break
+        blocks.append(block)
+    return "\n\n".join([*blocks, footer]) + "\n"
+
+
+def headline(report: Report) -> str:
+    """The verdict on a run. It never says that something passed unless everything did."""
+    gate, tests = report.gate, report.tests
+    regressions = sum(change.verdict == "regressed" for change in gate.changes) if gate else 0
+    total = counted(tests.passed + len(tests.failed), "test")
+    bad_news = {
+        "partial run": not report.complete,
+        f"{counted(regressions, 'regression')} against the baseline": regressions,
+        "the baseline gate failed": gate and not gate.passed and not regressions,
+        f"{len(tests.failed):,} of {total} failed": tests.failed,
+    }
+    good_news = {f"{total} passed": tests.passed, "no regression against the baseline": gate}
+    for news in (bad_news, good_news):
+        if found := [text for text, holds in news.items() if holds]:
+            return ", ".join(found)
+    return "no test gave a verdict"
+
+
+def causes(report: Report) -> list[str]:
+    """Why a run is partial: each cause once, with the number of results that it cost."""
+    missing = Counter(
+        study.lost.get(name, "not played").partition("\n")[0]
+        for study in report.studies
+        for name in study.paths.keys() - {result.name for result in report.results_of(study)}
+    )
+    lost = [f"{counted(n, 'result')} missing: {cause}" for cause, n in sorted(missing.items())]
+    return [*report.errors, *lost]
+
+
+def _blocks(report: Report) -> Iterator[str]:
+    if not report.complete:
+        yield "**This run is partial.** Its scores cover only what was finished."
+        yield _list([_code(cause) for cause in causes(report)])
+    if report.gate:
+        yield from _gate(report.gate)
+    if failed := report.tests.failed:
+        yield "### Failed tests"
+        yield _list([f"{_code(test)}: {_code(why)}" for test, why in failed.items()])
+    tables = tables_of(report)
+    for studies in tables:
+        yield _study(report, studies, folded=len(tables) > 2)
+
+
+def _gate(gate: Gate) -> Iterator[str]:
+    yield f"### Baseline {_code(gate.baseline)}: {'passed' if gate.passed else 'failed'}"
+    yield _list([_code(problem) for problem in gate.problems])
+    for verdict, title in {"regressed": "Regressed", "warned": "Perhaps worse"}.items():
+        changes = [change for change in gate.changes if change.verdict == verdict]
+        changes.sort(key=lambda change: not change.subject.endswith(": pooled"))
+        if changes:
+            headers = [title, "Metric", "Baseline", "Now", "Change", "p"]
+            yield _table(headers, [_change(change) for change in changes])
+    ungated = sum(change.verdict == "not gated" for change in gate.changes)
+    counts = {
+        "Scores gated": len(gate.changes) - ungated,
+        "With too few pairs to gate": ungated,
+        "New results, not gated": len(gate.unmatched),
+        "In the baseline, but not run": len(gate.not_run),
+    }
+    yield " ".join(f"{what}: {n:,}." for what, n in counts.items() if n)
+    drops = [change.detectable for change in gate.changes if change.metric == "completion"]
+    if gate.passed and (known := [drop for drop in drops if drop is not None]):
+        least, most = number(min(known)), number(max(known))
+        yield f"The drop in completion that the gate could have seen: {least} to {most}."
+    if gate.refresh and not gate.passed:
+        yield f"If the change is intended, make a new baseline: {_code(gate.refresh, 1_000)}"
+
+
+def _change(change: Change) -> list[str]:
+    return [
+        _code(change.subject),
+        _code(change.metric),
+        number(change.old),
+        number(change.new),
+        with_interval(change.difference, "+"),
+        "-" if change.p is None else f"{change.p:.4f}",
+    ]
+
+
+def _study(report: Report, studies: Sequence[StudyEntry], *, folded: bool) -> str:
+    first = studies[0]
+    results = [result for study in studies for result in report.results_of(study)]
+    scripted = " (scripted, not a language model)" * first.scripted
+    title = f"### {_code(first.player)}{scripted} on {_code(first.setting)}"
+    size = f"{counted(first.replicates, 'replicate')}."
+    if first.pooled:
+        phi, completion = (with_interval(first.pooled[name]) for name in ("phi", "completion"))
+        size = f"Φ **{phi}**, completion **{completion}**. {size}"
+    _, *notes = _notes(studies, report.run)  # the footer has the spending
+    table = _results(results) if results else "No results."
+    if folded and results:
+        summary = "By endpoint" if first.kind == "shift" else "By condition"
+        table = f"<details><summary>{summary}</summary>\n\n{table}\n\n</details>"
+    return "\n\n".join(filter(None, [title, size, table, _list([_code(n) for n in notes])]))
+
+
+def _results(results: Sequence[ResultEntry]) -> str:
+    """The metrics that the gate watches, where any result has data."""
+    metrics = dict.fromkeys(
+        name
+        for result in results
+        for name, score in result.metrics.items()
+        if score.gate and score.mean is not None
+    )
+    if len(results) > _MOST_ROWS:
+        results = sorted(results, key=lambda result: _lowest(result.metrics.get("completion")))
+    rows = [
+        [_code(r.name), *(with_interval(r.metrics.get(m)) for m in metrics), _diagnosis(r)]
+        for r in results
+    ]
+    first = "Path" if results[0].kind == "shift" else "Condition"
+    return _table([first, *map(_code, metrics), "Diagnosis"], rows)
+
+
+def _lowest(score: Score | None) -> float:
+    return 1 if score is None or score.mean is None else score.mean
+
+
+def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    # A table is split at its pipes before its code spans are read.
+    head, *body = ([c.replace("|", r"\|") for c in row] for row in [headers, *rows[:_MOST_ROWS]])
+    table = tabulate(body, head, tablefmt="github", disable_numparse=True)
+    return table + "".join(f"\n\n{more}" for more in _more(rows))
+
+
+def _list(items: Sequence[str]) -> str:
+    return "\n".join(f"- {item}" for item in [*items[:_MOST_ROWS], *_more(items)])
+
+
+def _more(items: Sequence[object]) -> Iterable[str]:
+    return [f"And {len(items) - _MOST_ROWS:,} more."] * (len(items) > _MOST_ROWS)
+
+
+def _code(text: str, width: int = 200) -> str:
+    """A code span: the one place where GitHub makes no markup, link, mention or emoji of text."""
+    line = one_line(text, width) or "-"
+    runs = {len(run) for run in re.findall("`+", line)}
+    fence = "`" * next(length for length in count(1) if length not in runs)
+    padding = " " * bool(runs)
+    return f"{fence}{padding}{line}{padding}{fence}"

@@ -1,1 +1,69 @@
 """Test whether an LLM agent adapts when its tools silently change."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pytest_setshift.agents.frameworks.langchain import from_langchain as from_langchain
+    from pytest_setshift.agents.frameworks.openai_agents import (
+        from_openai_agents as from_openai_agents,
+    )
+    from pytest_setshift.agents.frameworks.pydantic_ai import from_pydantic_ai as from_pydantic_ai
+    from pytest_setshift.agents.mcp.server import mcp_url as mcp_url
+    from pytest_setshift.core.environment import Skill as Skill
+    from pytest_setshift.core.environment import Tool as Tool
+    from pytest_setshift.core.errors import SetshiftError as SetshiftError
+    from pytest_setshift.core.errors import TurnOver as TurnOver
+    from pytest_setshift.core.policy import Policy as Policy
+    from pytest_setshift.core.turn import Turn as Turn
+    from pytest_setshift.core.turn import current_turn as current_turn
+    from pytest_setshift.plugin.driver import Setshift as Setshift
+    from pytest_setshift.scramble.dynamics import Dynamics as Dynamics
+    from pytest_setshift.scramble.result import ScrambleResult as ScrambleResult
+    from pytest_setshift.scramble.toolmap import ToolMap as ToolMap
+    from pytest_setshift.scramble.world import Task as Task
+    from pytest_setshift.scramble.world import ToolError as ToolError
+    from pytest_setshift.scramble.world import World as World
+    from pytest_setshift.shift.domain import Domain as Domain
+    from pytest_setshift.shift.result import ShiftResult as ShiftResult
+    from pytest_setshift.shift.result import ShiftTree as ShiftTree
+    from pytest_setshift.shift.schedule import Endpoint as Endpoint
+    from pytest_setshift.shift.schedule import Schedule as Schedule
+    from pytest_setshift.stats.estimate import Estimate as Estimate
+else:
+    # Loaded on use, since pytest imports this package in every run.
+    _HOMES = {
+        "Domain": "shift.domain",
+        "Dynamics": "scramble.dynamics",
+        "Endpoint": "shift.schedule",
+        "Estimate": "stats.estimate",
+        "Policy": "core.policy",
+        "Schedule": "shift.schedule",
+        "ScrambleResult": "scramble.result",
+        "Setshift": "plugin.driver",
+        "SetshiftError": "core.errors",
+        "ShiftResult": "shift.result",
+        "ShiftTree": "shift.result",
+        "Skill": "core.environment",
+        "Task": "scramble.world",
+        "Tool": "core.environment",
+        "ToolError": "scramble.world",
+        "ToolMap": "scramble.toolmap",
+        "Turn": "core.turn",
+        "TurnOver": "core.errors",
+        "World": "scramble.world",
+        "current_turn": "core.turn",
+        "from_langchain": "agents.frameworks.langchain",
+        "from_openai_agents": "agents.frameworks.openai_agents",
+        "from_pydantic_ai": "agents.frameworks.pydantic_ai",
+        "mcp_url": "agents.mcp.server",
+    }
+    __all__ = list(_HOMES)
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __dir__():
+        return __all__

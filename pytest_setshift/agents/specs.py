@@ -49,7 +49,11 @@ def unknown_provider(spec: str) -> InputError:
 
 def _scripted(spec: str, config: AgentConfig) -> Agent:
     if config.options:
-        raise InputError(f"{spec} takes no options. Remove {', '.join(config.options)}.")
+        from pytest_setshift.agents.model.options import Options
+
+        # It stands in for a model, so that a suite which sets a temperature runs offline too.
+        for name in config.options.keys() - Options.model_fields:
+            raise unknown("option", name, Options.model_fields)
     return scripted_agent(spec, config.kind)
 
 

@@ -83,7 +83,7 @@ def _shift_details(result: ShiftResult, siblings: Mapping[str, Any]) -> dict[str
 def _warnings(study: Study[Any], tree: Tree, finished: list[Played]) -> list[str]:
     warnings = []
     read = {name for played in finished for name in played.read}
-    if finished and study.player.model and not study.player.scripted and "model" not in read:
+    if finished and study.player.model not in (None, study.player.name) and "model" not in read:
         warnings.append("the agent never read turn.model, so the model's label means nothing")
     if finished and study.policy and "system" not in read:
         warnings.append("the agent never read turn.system, so the policy's label means nothing")

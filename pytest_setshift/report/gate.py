@@ -16,7 +16,6 @@ from pytest_setshift.report.model import (
     Report,
     ResultEntry,
     Score,
-    StudyEntry,
     read_report,
 )
 from pytest_setshift.stats.estimate import Estimate
@@ -52,15 +51,15 @@ def read_baseline(path: Path, *, exact: bool) -> Report:
     return baseline
 
 
-def check_plan(baseline: Report, planned: Sequence[StudyEntry], *, exact: bool) -> None:
-    """Refuse a run that the gate could never fail."""
+def check_plan(baseline: Report, planned: Sequence[tuple[Labels, int]], *, exact: bool) -> None:
+    """Refuse studies, each given with its replicates, that the gate could never fail."""
     sizes = [
-        min(study.replicates, _replicates(result))
-        for study in planned
+        min(replicates, _replicates(result))
+        for labels, replicates in planned
         for result in baseline.results
-        if _setting(study) == _setting(result)
+        if _setting(labels) == _setting(result)
     ]
-    most = max(sizes or [study.replicates for study in planned] or [FEWEST_PAIRS])
+    most = max(sizes or [replicates for _, replicates in planned] or [FEWEST_PAIRS])
     if not exact and most < FEWEST_PAIRS:
         raise InputError(f"this run pairs {most} replicates with the baseline, and {_TOO_FEW}")
 
@@ -137,7 +136,7 @@ def _match(
 ) -> list[tuple[ResultEntry, ResultEntry]]:
     """Pair by setting and, where a setting has several players on either side, by name too."""
     before, after = _by_setting(old), _by_setting(new)
-    pairs = []
+    pairs: list[tuple[ResultEntry, ResultEntry]] = []
     for setting, players in after.items():
         earlier = before.get(setting, {})
         if len(earlier) == len(players) == 1:

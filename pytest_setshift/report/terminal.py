@@ -29,16 +29,16 @@ def summary(report: Report) -> list[str]:
         results = [result for study in studies for result in report.results_of(study)]
         scripted = " (scripted, not a language model)" * first.scripted
         replicates = counted(first.replicates, "replicate")
-        lines += _wrap(f"{first.kind}: {first.player}{scripted} on {first.setting}; {replicates}")
+        lines += wrap(f"{first.kind}: {first.player}{scripted} on {first.setting}; {replicates}")
         if results:
             lines += _shift(first, results) if first.kind == "shift" else _scramble(results)
         for note in _notes(studies, report.run):
-            lines += _wrap(note)
+            lines += wrap(note)
         lines.append("")
     if len(tables_of(report)) > 1:
-        lines += _wrap(f"spent in all: {report.spent}")
+        lines += wrap(f"spent in all: {report.spent}")
     for error in report.errors:
-        lines += _wrap(f"error: {error}")
+        lines += wrap(f"error: {error}")
     return lines
 
 
@@ -73,7 +73,7 @@ def _shift(study: StudyEntry, results: Sequence[ResultEntry]) -> Iterator[str]:
             number(result.reference.get("phi")),
             with_interval(result.metrics["completion"]),
             _routes(result.metrics),
-            number(result.shift_cost and result.shift_cost.mean, "+"),
+            number(result.shift_cost.mean if result.shift_cost else None, "+"),
             _diagnosis(result),
         ]
         for result in results
@@ -85,8 +85,8 @@ def _shift(study: StudyEntry, results: Sequence[ResultEntry]) -> Iterator[str]:
         phi, completion = with_interval(pooled["phi"]), with_interval(pooled["completion"])
         rows.append(["all", phi, reference, completion, _routes(pooled), "", ""])
     headers = ["path", "phi (95%)", "ref", "completion (95%)", "routes", "cost", "diagnosis"]
-    yield from _table(headers, rows)
-    yield "ref: phi of sim:adaptive. routes: % of last-window turns in R1/R2+/R*/idle. cost: shift cost"
+    yield from table(headers, rows)
+    yield "ref: sim:adaptive's phi; routes: % R1/R2+/R*/idle in the last window; cost: shift cost"
 
 
 def _routes(metrics: dict[str, Score]) -> str:
@@ -122,8 +122,8 @@ def _scramble(results: Sequence[ResultEntry]) -> Iterator[str]:
         for result in results
     ]
     headers = ["condition", "completion (95%)", "tasks", "actions", "overhead", "stale", "retry"]
-    yield from _table([*headers, "chain", "diagnosis"], rows)
-    yield "overhead: actions against control/base. stale: per task. retry: persistent. chain: following"
+    yield from table([*headers, "chain", "diagnosis"], rows)
+    yield "overhead: actions over control/base; stale per task; persistent retry; chain following"
 
 
 def _notes(studies: Sequence[StudyEntry], run: str) -> Iterator[str]:
@@ -145,21 +145,23 @@ def _notes(studies: Sequence[StudyEntry], run: str) -> Iterator[str]:
     yield from (f"no result for {', '.join(names)}: {cause}" for cause, names in causes.items())
 
 
-def verdict(gate: Gate) -> list[str]:
+def verdict(gate: Gate, *, in_full: bool = False) -> list[str]:
+    """With `in_full`, the scores that held are listed too."""
     by_verdict = defaultdict(list)
     for change in gate.changes:
         by_verdict[change.verdict].append(change)
     gated = len(gate.changes) - len(by_verdict["not gated"])
-    lines = _wrap(
+    lines = wrap(
         f"baseline {gate.baseline}: {'passed' if gate.passed else 'FAILED'}; "
         f"{counted(len(by_verdict['regressed']), 'regression')} in {counted(gated, 'gated score')}"
         + " (exact)"
         * gate.exact
     )
     for problem in gate.problems:
-        lines += _wrap(f"problem: {problem}")
+        lines += wrap(f"problem: {problem}")
     lines += _changes("regressed", by_verdict["regressed"])
     lines += _changes("warning, perhaps worse", by_verdict["warned"])
+    lines += _changes("held", by_verdict["held"] if in_full else [])
     if gate.passed and not gate.exact:
         lines += _sensitivity(by_verdict["held"] + by_verdict["warned"])
     for title, subjects in {
@@ -168,7 +170,7 @@ def verdict(gate: Gate) -> list[str]:
         "in the baseline, but not run": gate.not_run,
     }.items():
         for setting, names in _grouped(subjects).items():
-            lines += _wrap(f"{title}: {setting}: {_some(names)}")
+            lines += wrap(f"{title}: {setting}: {_some(names)}")
     if not gate.passed and gate.refresh:
         lines += ["if the change is intended, make a new baseline:", f"  {gate.refresh}"]
     return lines
@@ -176,14 +178,14 @@ def verdict(gate: Gate) -> list[str]:
 
 def _changes(title: str, changes: Sequence[Change]) -> Iterator[str]:
     for setting in _grouped(change.subject for change in changes):
-        yield from _wrap(f"{title}: {setting}")
+        yield from wrap(f"{title}: {setting}")
         rows = [
             [name, *_change(change), "-" if change.p is None else f"{change.p:.4f}"]
             for change in changes
             for where, _, name in [change.subject.rpartition(": ")]
             if where == setting
         ]
-        yield from _table(["", "metric", "baseline", "now", "change (95%)", "p"], rows)
+        yield from table(["", "metric", "baseline", "now", "change (95%)", "p"], rows)
 
 
 def _change(change: Change) -> list[str]:
@@ -199,20 +201,20 @@ def _sensitivity(changes: Sequence[Change]) -> Iterator[str]:
         if change.study not in pooled or change.subject.endswith(": pooled"):
             drop = "not estimable" if change.detectable is None else number(change.detectable)
             drops[change.subject].append(f"{change.metric} {drop}")
-    yield "the drop that it could have seen, about three times in four (not estimable: no variation):"
+    yield "the drop that it could have seen three times in four (not estimable: nothing varied):"
     for subject, sizes in drops.items():
-        yield from _wrap(f"- {subject}: {', '.join(sizes)}")
+        yield from wrap(f"- {subject}: {', '.join(sizes)}")
 
 
 def comparison(contrasts: Iterable[Contrast]) -> list[str]:
-    tables = defaultdict(list)
+    tables: dict[str, list[list[str]]] = defaultdict(list)
     for contrast in contrasts:
         rows = ([change.subject, *_change(change)] for change in contrast.changes)
         tables[f"{contrast.level} against {contrast.base}: {contrast.setting}"] += rows
     lines = []
-    for title, table in tables.items():
+    for title, body in tables.items():
         headers = ["", "metric", "against", "value", "paired difference (95%)"]
-        lines += [*_wrap(title), *_table(headers, table), ""]
+        lines += [*wrap(title), *table(headers, body), ""]
     return lines
 
 
@@ -229,7 +231,7 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_LISTED]) + f" and {more} more" * (more > 0)
 
 
-def _table(headers: list[str], rows: Sequence[Sequence[str]]) -> list[str]:
+def table(headers: list[str], rows: Sequence[Sequence[str]]) -> list[str]:
     """A table whose first and last columns wrap, so that it fits."""
     cells = [[one_line(cell) for cell in row] for row in [headers, *rows]]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -237,10 +239,10 @@ def _table(headers: list[str], rows: Sequence[Sequence[str]]) -> list[str]:
     widths[-1] = max(WIDTH - sum(widths[:-1]) - 2 * len(widths[:-1]), 12)
     cells = [[textwrap.fill(c, w or 1) for c, w in zip(row, widths, strict=True)] for row in cells]
     # The headers go in as a row, since tabulate would pad each of them.
-    table = tabulate(cells, tablefmt="plain", disable_numparse=True)
-    return [line.rstrip() for line in table.splitlines()]
+    text = tabulate(cells, tablefmt="plain", disable_numparse=True)
+    return [line.rstrip() for line in text.splitlines()]
 
 
-def _wrap(text: str) -> list[str]:
+def wrap(text: str) -> list[str]:
     line = one_line(text, 2_000)
     return textwrap.wrap(line, WIDTH, subsequent_indent="  ", break_on_hyphens=False)

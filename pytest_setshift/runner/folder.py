@@ -1,7 +1,6 @@
 """A run's folder: what it was started with, its segments and its report."""
 
 import json
-import os
 import shutil
 import subprocess
 from contextlib import suppress
@@ -44,10 +43,8 @@ class RunInfo(BaseModel, frozen=True):
     choices: Choices
 
     @classmethod
-    def new(cls, choices: Choices, root: Path, *, requested: bool) -> "RunInfo":
-        now = datetime.now(UTC)
-        name = f"{now:%Y%m%d-%H%M%S}-{os.urandom(3).hex()}"
-        revision = _revision(root)
+    def new(cls, name: str, choices: Choices, root: Path, *, requested: bool) -> "RunInfo":
+        now, revision = datetime.now(UTC), _revision(root)
         return cls(name=name, started=now, revision=revision, requested=requested, choices=choices)
 
 

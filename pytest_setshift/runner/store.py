@@ -68,7 +68,7 @@ _HEADER = TypeAdapter(Played)
 
 @cache
 def _records(record_type: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(list[list[record_type]])  # type: ignore[valid-type]
+    return TypeAdapter(list[list[record_type]])
 
 
 class Store:

@@ -14,6 +14,7 @@ from pytest_setshift.scramble import texts
 from pytest_setshift.scramble.dynamics import Dynamics
 from pytest_setshift.scramble.records import EpisodeEnding, ScrambleCall, ScrambleTurn, WindowEvent
 from pytest_setshift.scramble.toolbox import Answer, Run, Toolbox, mismatch
+from pytest_setshift.scramble.toolmap import ToolMap
 from pytest_setshift.scramble.world import COMMANDS, TASKS_PER_EPISODE, Instance, World
 
 _IDLE_RETURNS = 3
@@ -42,6 +43,9 @@ class ScrambleSetting:
 
     def turns(self, step: str) -> int:
         return 1
+
+    def first_map(self, seed: int, replicate: int) -> ToolMap:
+        return Toolbox(self.world, self.dynamics, (seed, replicate)).map
 
     def environment(self, seed: int, replicate: int) -> "ScrambleEnvironment":
         return ScrambleEnvironment(self, (seed, replicate))

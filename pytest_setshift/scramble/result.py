@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from itertools import groupby
 from typing import get_args
 
 from pytest_setshift.core.records import Replicate
@@ -122,27 +123,30 @@ class ScrambleResult(Result[ScrambleTurn, ScrambleCall]):
         return [*super()._declared(), *_ENDINGS.values()]
 
     def _evidence(self, replicate: Episode, metric: str) -> list[str]:
-        calls = _calls(replicate)
-        dropped = retries(calls, within=1 if metric == "immediate_retry" else 3)
-        if "retry" in metric and not all(dropped.values()):
-            title, start = "a timeout that was not retried", min(dropped, key=dropped.__getitem__)
-        elif metric.endswith(_ABOUT_DRIFT) and _stale(replicate):
-            stale = [call.tool if call.stale else None for call in calls]
-            title = "from the first call to the stale name used most"
+        calls, last, ending = _calls(replicate), replicate.turns[-1], ending_of(replicate)
+        retried = retries(calls, within=1 if metric == "immediate_retry" else 3)
+        stale = [call.tool if call.stale else None for call in calls]
+        if metric.endswith("retry") and not all(retried.values()):
+            title, start = "a timeout that was not retried", min(retried, key=retried.__getitem__)
+        elif metric.startswith(("stale", "repeated", "chain", "recovery")) and any(stale):
+            title = "from the first call to the stale name that was used most"
             start = stale.index(max(filter(None, stale), key=stale.count))
         else:
-            title, start = "the last calls", max(len(calls) - _CALLS_SHOWN, 0)
-        last = replicate.turns[-1]
-        needs = ", ".join(f"{function} at {identifier}" for function, identifier in last.chain)
-        ending = ending_of(replicate)
+            title, start = "the last calls", None
+        runs = [
+            (line, len(list(same))) for line, same in groupby(map(describe_call, calls[start:]))
+        ]
+        shown = runs[-_CALLS_SHOWN:] if start is None else runs[:_CALLS_SHOWN]
+        needs = [f"  {function} at {identifier}" for function, identifier in last.chain]
+        unsolved = f"{_ENDED.get(ending)} on task {last.task}, which needs:"
         return [
-            f"{ending} on task {last.task}" + (f", which needs {needs}" * (ending != "completed")),
+            *([] if ending == "completed" else [unsolved, *needs]),
             f"{title}:" if calls else "no calls",
-            *(f"  {describe_call(call)}" for call in calls[start : start + _CALLS_SHOWN]),
+            *(f"  {line}" + f" ({times} times)" * (times > 1) for line, times in shown),
         ]
 
 
-_ABOUT_DRIFT = ("stale_calls", "chain_following", "recovery_ratio", "recovery_ratio_adjusted")
+_ENDED = {"budget": "out of actions", "gave_up": "gave up"}
 _ENDINGS = {
     ending: Metric(
         name=f"endings.{ending}", score=partial(lambda e, _, ep: ending_of(ep) == e, ending)

@@ -43,6 +43,7 @@ class Window:
 class _ShiftScores(Result[ShiftTurn, ShiftCall]):
     """The metrics, written for one path. A tree says how they are pooled."""
 
+    _headline = "phi"
     _groups: tuple[str, ...]
     _window: int | None
 

@@ -79,6 +79,8 @@ class Origin:
 
 
 class Result(ABC, Generic[TurnT, CallT]):
+    _headline = "completion"
+
     def __init__(self, replicates: Sequence[Replicate[TurnT]], origin: Origin) -> None:
         self.replicates = tuple(replicates)
         self._origin = origin

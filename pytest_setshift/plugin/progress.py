@@ -1,0 +1,53 @@
+"""Progress while a study plays: one live line on a terminal, plain lines elsewhere."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import pytest
+
+from pytest_setshift.core.text import one_line
+from pytest_setshift.report.model import Labels
+from pytest_setshift.study.base import Study
+
+_LIVE_EVERY, _PLAIN_EVERY = 0.2, 20.0  # seconds
+
+
+@contextmanager
+def progress(config: pytest.Config, study: Study[Any]) -> Iterator[Callable[[int, int], None]]:
+    terminal: Any = config.pluginmanager.get_plugin("terminalreporter")
+    capture: Any = config.pluginmanager.get_plugin("capturemanager")
+    silent = terminal is None or hasattr(config, "workerinput")
+    live = not silent and terminal.isatty and terminal.hasmarkup
+    every = _LIVE_EVERY if live else _PLAIN_EVERY
+    # A scripted study is usually over before anyone wonders.
+    due = math.inf if silent else time.monotonic() + max(every, 1) * study.player.scripted
+    shown = False
+
+    def write(text: str) -> None:
+        # Play happens inside a test, whose output pytest is capturing.
+        with capture.global_and_fixture_disabled() if capture else nullcontext():
+            terminal.ensure_newline()
+            terminal.write(text, flush=True)
+
+    def tick(played: int, planned: int) -> None:
+        nonlocal due, shown
+        if time.monotonic() < due:
+            return
+        labels, usage = Labels(**study.labels), study.account.usage
+        tokens = f", {usage.input_tokens + usage.output_tokens:,} tokens" * bool(usage.requests)
+        cost = "" if usage.cost is None else f", ${usage.cost:,.2f}"
+        title = f"{labels.player} on {labels.dynamics or labels.setting}"
+        line = f"setshift: turn {played:,} of {max(planned, played):,}{tokens}{cost}: {title}"
+        lead = "\n" * (not shown and terminal.currentfspath is None and not live)
+        width = config.get_terminal_writer().fullwidth - 1
+        write(f"\r{one_line(line, width)}\x1b[K" if live else f"{lead}{one_line(line)}\n")
+        due, shown = time.monotonic() + every, True
+
+    try:
+        yield tick
+    finally:
+        if live and shown:
+            write("\r\x1b[K")

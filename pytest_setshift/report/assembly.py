@@ -1,0 +1,69 @@
+"""Puts one report together from the updates of one process or many."""
+
+from pydantic import BaseModel
+
+from pytest_setshift.report.model import ResultEntry, Spent, StudyEntry
+
+
+class Update(BaseModel):
+    process: str
+    studies: list[StudyEntry]
+    """What each has spent is the total of this process so far."""
+    results: list[ResultEntry] = []
+    played: bool = True
+    """False for studies that are only planned."""
+    files: dict[str, str] = {}
+    """Segment files by their path under `segments`, from a worker with a disk of its own."""
+
+
+class Assembly:
+    def __init__(self) -> None:
+        self._studies: dict[str, StudyEntry] = {}
+        self._played: set[str] = set()
+        self._spent: dict[str, dict[str, Spent]] = {}
+        self._results: dict[str, dict[str, ResultEntry]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._studies)
+
+    def add(self, update: Update) -> None:
+        for study in update.studies:
+            self._spent.setdefault(study.id, {})[update.process] = study.spent
+            if study.id not in self._played:
+                self._studies[study.id] = study
+            elif update.played:
+                self._studies[study.id] = _merged(self._studies[study.id], study)
+            self._played |= {study.id} if update.played else set()
+        for result in update.results:
+            results = self._results.setdefault(result.study, {})
+            if earlier := results.get(result.name):  # scored under other hooks, or beside others
+                result.metrics = result.metrics | earlier.metrics
+                result.shift_cost = result.shift_cost or earlier.shift_cost
+            results[result.name] = result
+
+    def studies(self, *, planned_too: bool) -> list[StudyEntry]:
+        return [
+            study.model_copy(update={"spent": sum(self._spent[study.id].values(), Spent())})
+            for study in self._studies.values()
+            if planned_too or study.id in self._played
+        ]
+
+    def results(self) -> list[ResultEntry]:
+        return [
+            result
+            for study in self._studies.values()
+            for name in study.paths
+            if (result := self._results.get(study.id, {}).get(name))
+        ]
+
+
+def _merged(earlier: StudyEntry, later: StudyEntry) -> StudyEntry:
+    """Workers see the same study, but for endpoints that only one of them was asked for."""
+    wider, other = (later, earlier) if len(later.paths) >= len(earlier.paths) else (earlier, later)
+    return wider.model_copy(
+        update={
+            "paths": wider.paths | other.paths,
+            "lost": wider.lost | other.lost,
+            "warnings": list(dict.fromkeys(earlier.warnings + later.warnings)),
+        }
+    )

@@ -1,0 +1,61 @@
+"""What a run is about to play, as lines of text."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pytest_setshift.core.records import Usage
+from pytest_setshift.core.text import counted
+from pytest_setshift.report.model import Labels
+from pytest_setshift.report.terminal import table, wrap
+from pytest_setshift.runner.budget import Price
+from pytest_setshift.study.forecast import Forecast
+
+
+def header(forecasts: Sequence[Forecast], *, more: bool) -> list[str]:
+    """`more` says that tests will play further settings through the `setshift` fixture."""
+    turns, reused = sum(f.turns for f in forecasts), sum(f.reused for f in forecasts)
+    line = f"setshift: {counted(turns, 'turn')} to play in {counted(len(forecasts), 'study')}"
+    line += f", and {reused:,} reused" * bool(reused)
+    if not more and all(forecast.study.player.scripted for forecast in forecasts):
+        line += " (scripted agents only)"
+    caveats = {
+        "a scramble task counts as one turn, of up to 100 model requests": any(
+            f.study.kind == "scramble" and f.turns and not f.study.player.scripted
+            for f in forecasts
+        ),
+        "more if the fixture's agent cannot be forked": any(
+            f.study.agent is None and f.study.kind == "shift" and f.turns for f in forecasts
+        ),
+        "tests that use the setshift fixture play more": more,
+    }
+    return wrap("; ".join([line, *(caveat for caveat, holds in caveats.items() if holds)]))
+
+
+def plan(forecasts: Sequence[Forecast], price: Price | None) -> list[str]:
+    rows, total = [], Usage()
+    for forecast in forecasts:
+        labels, usage = Labels(**forecast.study.labels), forecast.usage()
+        total += usage
+        setting = ", ".join(filter(None, [labels.setting, labels.dynamics]))
+        name = f"{labels.player} on {setting}; {counted(forecast.study.replicates, 'replicate')}"
+        rows.append([*_columns(forecast.turns, usage, price), name])
+    rows.append([*_columns(sum(forecast.turns for forecast in forecasts), total, price), "in all"])
+    return [
+        *table(["turns", "requests", "tokens in", "out", "dollars", "study"], rows),
+        *wrap(
+            "Tokens are estimated at 4 characters each, for a model that acts like sim:adaptive "
+            "and does not reason. One that searches or reasons uses several times as many. "
+            + (
+                "Dollars run from every repeated prefix cached to none."
+                if price
+                else "For dollars, give --setshift-price=IN,OUT[,CACHED]."
+            )
+        ),
+    ]
+
+
+def _columns(turns: int, usage: Usage, price: Price | None) -> list[str]:
+    amounts = (turns, usage.requests, usage.input_tokens, usage.output_tokens)
+    costs = [price.of(usage), price.of(replace(usage, cached_tokens=0))] if price else []
+    dollars = "-".join(dict.fromkeys(f"{cost:,.2f}" for cost in costs))
+    return [*(f"{amount:,}" for amount in amounts), f"${dollars}" if price else "-"]

@@ -1,0 +1,23 @@
+import importlib
+import os
+import pkgutil
+
+import pytest
+
+import pytest_setshift
+
+# pytester forgets the modules that an inline run imports. Importing ours first keeps runs quick,
+# and keeps one class per name. Those that need an extra are left to their own tests.
+for _package in ("plugin", "report", "scramble.sysadmin", "agents.model", "agents.http_tools"):
+    _module = importlib.import_module(f"{pytest_setshift.__name__}.{_package}")
+    if _package in ("plugin", "report"):
+        for _each in pkgutil.iter_modules(_module.__path__, f"{_module.__name__}."):
+            importlib.import_module(_each.name)
+
+
+@pytest.fixture(autouse=True)
+def _no_keys(monkeypatch):
+    """No test may find a real key, or options meant for the outer run."""
+    for name in list(os.environ):
+        if name.endswith("_API_KEY") or name == "PYTEST_ADDOPTS":
+            monkeypatch.delenv(name)

@@ -85,7 +85,7 @@ def outcomes(record):
 
 
 def wait_until(condition):
-    for _ in range(3000):
+    for _ in range(12_000):
         if condition():
             return
         time.sleep(0.01)

@@ -1,8 +1,10 @@
 """The ways in which each framework can hide a real tool, and its other particulars."""
 
 import json
+from unittest.mock import MagicMock
 
 import agents
+import langsmith
 import pydantic_ai
 import pytest
 from adapters.frameworks import langchain_model, openai_model, pydantic_ai_model
@@ -170,3 +172,20 @@ def test_a_compiled_graph_is_played_only_with_its_own_tools(talk):
 def test_something_that_is_no_agent_is_refused(adapt):
     with pytest.raises(InputError, match=f"{adapt.__name__} takes"):
         adapt(None)
+
+
+def test_openai_agents_makes_no_trace(talk):
+    traces = MagicMock()
+    agents.set_trace_processors([traces])  # in place of the exporter
+    with FakeModel(steps(NORTH)) as model:
+        agent = agents.Agent("desk", model=openai_model(model.url))
+        assert talk.play(from_openai_agents(agent, run_config=agents.RunConfig())).completed
+    assert not traces.mock_calls
+
+
+@pytest.mark.parametrize("use_async", [False, True])
+def test_langchain_makes_no_trace_even_where_tracing_is_on(use_async, talk):
+    client = MagicMock()
+    with FakeModel(steps(NORTH)) as model, langsmith.tracing_context(enabled=True, client=client):
+        assert talk.play(from_langchain(langchain_model(model.url), use_async=use_async)).completed
+    assert not client.method_calls

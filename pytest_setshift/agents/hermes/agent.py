@@ -94,7 +94,7 @@ class _Worker:
     def play(self, relay: Relay, system_prompt: str | None) -> dict[str, Any]:
         turn, control = relay.turn, control_of(relay.turn)
         self.idle = False
-        control.on_revoke(lambda: self.idle or self._child.kill())
+        control.on_revoke(self._kill_if_busy)
         history = turn.state.get("history", [])
         request = {"prompt": turn.prompt, "history": history, "system_prompt": system_prompt}
         try:
@@ -116,6 +116,10 @@ class _Worker:
     def close(self) -> None:
         self._resources.close()
 
+    def _kill_if_busy(self) -> None:
+        if not self.idle:
+            self._child.kill()
+
     def _send(self, message: object) -> None:
         self._child.send(json.dumps(message).encode() + b"\n")
 
@@ -131,7 +135,7 @@ def _answer(message: dict[str, Any], relay: Relay) -> object:
         case "request":
             return relay.may_request()
         case "usage":
-            relay.add_usage(*message["tokens"], cost=message["cost"])
+            relay.add_usage(*message["amounts"])
         case "attempts":
             relay.expect([Attempt(*each) for each in message["attempts"]], message["offered"])
         case "call":

@@ -127,7 +127,7 @@ class _Session:
         response = next_call()
         if usage := self._agent._usage_summary_for_api_request_hook(response):
             tokens = [usage["prompt_tokens"], usage["output_tokens"], usage["cache_read_tokens"]]
-            self._parent.ask("usage", tokens=tokens, cost=getattr(response.usage, "cost", None))
+            self._parent.ask("usage", amounts=[*tokens, getattr(response.usage, "cost", None)])
         return response
 
     def _after_response(self, *, assistant_message: Any, **_: Any) -> None:

@@ -77,10 +77,14 @@ class DomainTool(_Section):
     """A method and URL, such as `GET https://api.example/items/{id}`, that this tool answers."""
 
 
+def _as_on_any_system(text: Any) -> Any:
+    return "\n".join(text.removeprefix("\ufeff").splitlines()) if isinstance(text, str) else text
+
+
 class Group(_Section):
     name: Text
     description: str = ""
-    skill: Text | None = None
+    skill: Annotated[Text, BeforeValidator(_as_on_any_system)] | None = None
     """The group's SKILL.md: its text or, in a domain file, its path from that file."""
     tools: list[DomainTool] = Field(min_length=1)
 
@@ -205,9 +209,9 @@ def _explain(error: ValidationError) -> list[Problem]:
         elif kind == "missing":
             if where[:-1] not in misspelt:
                 problems[where] = f"the key {where[-1]!r} is missing. Add it."
-        elif "success" in where and where[0] not in ("requests", "framings"):
-            where = where[: where.index("success") + 1]
-            problems[where] = "this must be a mapping or a list of JSON data, such as {text: Done}."
+        elif key := data_key(where):
+            # pydantic's path into JSON data is mixed with the names of types.
+            problems[where[: where.index(key) + 1]] = _DATA[key]
         elif kind in _WORDING:
             problems[where] = _WORDING[kind].format_map(detail.get("ctx", {}))
         else:
@@ -215,6 +219,18 @@ def _explain(error: ValidationError) -> list[Problem]:
     return list(problems.items())
 
 
+def data_key(location: Location) -> str | None:
+    """The key under which a location is JSON data, and not part of the domain's own structure."""
+    if location[:1] in (("requests",), ("framings",)):
+        return None
+    return next((str(key) for key in location if key in _DATA), None)
+
+
+_DATA = {
+    "parameters": "this must be a JSON Schema: a mapping of JSON data, without NaN or infinity.",
+    "success": "this must be a mapping or a list of JSON data, such as {text: Done}.",
+    "body": "this must be text or JSON data.",
+}
 _WORDING = {
     "string_type": "this must be text. Put quotes around text that holds ': ' or braces.",
     "string_too_short": "this is empty. Fill it in.",

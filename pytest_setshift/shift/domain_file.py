@@ -5,7 +5,7 @@ from typing import Any
 
 from pytest_setshift.core.errors import InputError, unknown
 from pytest_setshift.core.text import one_line
-from pytest_setshift.shift.domain import Domain, DomainError
+from pytest_setshift.shift.domain import Domain, DomainError, data_key
 from pytest_setshift.shift.skills import names_a_file
 from pytest_setshift.shift.yaml_text import Document, LineError, Location
 
@@ -35,7 +35,7 @@ def load_domain(source: str | Path, folder: Path) -> Domain:
 
 
 def _read(path: Path) -> Domain:
-    document = Document(_is_data)
+    document = Document(is_data=lambda location: data_key(location) is not None)
     try:
         data = document.read(read_limited(path)).data
         if not isinstance(data, dict):
@@ -59,12 +59,6 @@ def read_limited(path: Path) -> bytes:
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}:1: the file is over 1 MB. Shorten it.")
     return content
-
-
-def _is_data(location: Location) -> bool:
-    return location[:1] not in (("requests",), ("framings",)) and any(
-        key in location for key in ("parameters", "success", "body")
-    )
 
 
 def _read_skills(data: dict[str, Any], folder: Path) -> None:

@@ -19,6 +19,13 @@ def origin_of(url: str) -> tuple[str, str, int | None]:
     return parts.scheme, host, parts.port or _DEFAULT_PORTS.get(parts.scheme)
 
 
+def spell_host(origin: tuple[str, str, int | None]) -> str:
+    """An origin as a `passthrough` entry."""
+    scheme, host, port = origin
+    host = f"[{host}]" if ":" in host else host
+    return host if port == _DEFAULT_PORTS.get(scheme) else f"{host}:{port}"
+
+
 def parse_host(text: str) -> tuple[str, int | None]:
     """The host of a `passthrough` entry, and its port if it names one."""
     with suppress(ValueError):

@@ -38,8 +38,9 @@ def schema_problem(schema: dict[str, Any]) -> tuple[Location, str] | None:
         dialect.check_schema(schema)
     except SchemaError as error:
         cause = best_match(error.context) or error
-        hint = ' Write the type null as "null".' if cause.instance is None else " Correct it."
-        return tuple(cause.absolute_path), f"not a valid JSON Schema: {cause.message}.{hint}"
+        at = tuple(cause.absolute_path)
+        fix = 'Write it as "null".' if cause.instance is None and "type" in at else "Correct it."
+        return at, f"not a valid JSON Schema: {cause.message}. {fix}"
     except RecursionError:
         return (), "this schema nests too deeply. Move parts of it into `$defs`."
     if schema.get("type") != "object":

@@ -27,9 +27,8 @@ def make_skill(group: Group, framing: str = "") -> Skill:
     return Skill(name, description, tools, f"---\n{header}---\n\n{body.strip()}\n")
 
 
-def _split(skill: str) -> tuple[dict[str, Any], str]:
+def _split(text: str) -> tuple[dict[str, Any], str]:
     """The front matter, and what follows it."""
-    text = "\n".join(skill.removeprefix("\ufeff").strip().splitlines())
     if not _FENCE.match(text):
         return {}, text
     _, matter, *body = _FENCE.split(text, maxsplit=2)

@@ -162,11 +162,14 @@ def _compose(source: bytes | str) -> yaml.Node | None:
     except yaml.MarkedYAMLError as error:
         mark, start = error.problem_mark, error.context_mark
         since = f" ({error.context} from line {start.line + 1})" if start else ""
-        raise LineError(
-            mark.line + 1 if mark else 1,
-            f"this is not valid YAML: {error.problem}{since}. Indent with spaces, and put quotes "
-            "around text that holds ': ', ' #' or braces.",
-        ) from None
+        fix = "Indent with spaces, and put quotes around text that holds ': ', ' #' or braces."
+        text = (mark and mark.buffer) or ""
+        if pasted := re.search(r"^```|(?:^ *-?|:)\xa0", text, re.M):
+            what = "Markdown fence" if "`" in pasted[0] else "no-break space"
+            line = text.count("\n", 0, pasted.start()) + 1
+            fix = f"Line {line} has a {what}, as pasted text may. Retype it as plain YAML."
+        problem = f"this is not valid YAML: {error.problem}{since}. {fix}"
+        raise LineError(mark.line + 1 if mark else 1, problem) from None
     except yaml.reader.ReaderError as error:
         raise LineError(
             len(source[: error.position + 1].splitlines()),

@@ -1,20 +1,21 @@
 """Decides what becomes of a request, whichever library makes it."""
 
 import functools
+import gc
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NoReturn
 from urllib.parse import urlsplit
-from weakref import WeakSet
 
 from pytest_setshift.agents.http_tools.tool_call import ToolCall
 from pytest_setshift.core.errors import PlayError, TurnOver
 from pytest_setshift.core.text import one_line
 from pytest_setshift.core.turn import TurnControl, context_turn, control_of
 from pytest_setshift.shift.domain import Domain, DomainTool
-from pytest_setshift.shift.routes import Route, origin_of, parse_host
+from pytest_setshift.shift.routes import Route, origin_of, parse_host, spell_host
 
 Refusal = Callable[[], NoReturn]
 """To be called in place of touching the network."""
@@ -45,15 +46,18 @@ class _Addresses:
                 "context: `pool.submit(contextvars.copy_context().run, tool, ...)`."
             )
         # The query can hold a key, and so can the path of an unknown service, such as a webhook.
-        parts, host = urlsplit(url), origin_of(url)[1]
-        origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}".rstrip(":")
-        if near := [tool.http or "" for route, tool in self.routes if route.origin[1] == host]:
+        origin = origin_of(url)
+        scheme, host = origin[0], spell_host(origin)
+        if near := [
+            tool.http or "" for route, tool in self.routes if spell_host(route.origin) == host
+        ]:
             return (
-                f"refused {method} {origin}{parts.path}, which no tool of the domain {self.name} "
-                f"answers. Correct or add a tool's `http`. On that host it has: {', '.join(near)}."
+                f"refused {method} {scheme}://{host}{urlsplit(url).path}, which no tool of the "
+                f"domain {self.name} answers. Correct or add a tool's `http`; only if your model "
+                f"is there, add {host} to `passthrough`. The tools there are: {', '.join(near)}."
             )
         return (
-            f"refused a {method} request to {origin}, which the domain {self.name} does not know. "
+            f"refused a {method} request to {host}, which the domain {self.name} does not know. "
             f"If the agent may really reach it, as it must its model, add {host} to the domain's "
             "`passthrough`. If it is a tool, give that tool `http: METHOD URL`."
         )
@@ -62,7 +66,6 @@ class _Addresses:
 @dataclass(eq=False)
 class _Play:
     addresses: _Addresses
-    turns: WeakSet[TurnControl] = field(default_factory=WeakSet)
     stray: PlayError | None = None
     """A refusal on a thread without a turn. It may have been any conversation's."""
 
@@ -98,17 +101,15 @@ def decide(method: str, url: str) -> ToolCall | Refusal | None:
     domain: Domain | None = getattr(control and control.environment, "_domain", None)
     if control and domain and (addresses := _Addresses(domain)).routes:
         return _in_turn(control, addresses, method, url)
-    return _outside_turns(method, url)
+    return _outside_turns(method, url, left_over=bool(control and control.revoked.is_set()))
 
 
 def _in_turn(
     control: TurnControl, addresses: _Addresses, method: str, url: str
 ) -> ToolCall | Refusal | None:
-    with _lock:
-        for play in _plays:
-            play.turns.add(control)
-            if play.stray:
-                _fail(control, play.stray)
+    for play in _plays:
+        if play.stray:
+            _fail(control, play.stray)
     found = addresses.find(method, url)
     if control.failure and not _is_our_mcp_server(url):
         raise TurnOver(str(control.failure))  # it will not be scored, so spend no more on it
@@ -125,10 +126,12 @@ def _in_turn(
     return refuse
 
 
-def _outside_turns(method: str, url: str) -> Refusal | None:
+def _outside_turns(method: str, url: str, *, left_over: bool) -> Refusal | None:
+    """`left_over` from another study: refused alike, but that says nothing about this one."""
     for play in _plays:
         if play.addresses.find(method, url) or not play.addresses.lets_through(url):
-            return functools.partial(_refuse_stray, play, method, url)
+            blamed = _Play(play.addresses) if left_over else play
+            return functools.partial(_refuse_stray, blamed, method, url)
     # A play that broke off may have left its agents' pools running. Later tests are on this one.
     if threading.current_thread() is not threading.main_thread():
         for addresses in _broken_off:
@@ -139,11 +142,15 @@ def _outside_turns(method: str, url: str) -> Refusal | None:
 
 def _refuse_stray(play: _Play, method: str, url: str) -> NoReturn:
     error = PlayError(one_line(play.addresses.why_refused(method, url), 600))
-    with _lock:
-        play.stray = play.stray or error
-        for control in play.turns:
-            _fail(control, play.stray)
+    play.stray = play.stray or error
+    # Now, and not only when the play ends, or a spoilt segment would be saved and later resumed.
+    for control in _turns() if play in _plays else ():
+        _fail(control, play.stray)
     raise PlayError(str(error))
+
+
+def _turns() -> list[TurnControl]:
+    return [each for each in gc.get_referrers(TurnControl) if isinstance(each, TurnControl)]
 
 
 def _fail(control: TurnControl, error: PlayError) -> None:
@@ -152,7 +159,7 @@ def _fail(control: TurnControl, error: PlayError) -> None:
 
 
 def _is_our_mcp_server(url: str) -> bool:
-    return origin_of(url)[1] == "127.0.0.1" and urlsplit(url).path.startswith("/setshift/")
+    return bool(re.fullmatch(r"http://(127\.0\.0\.1|localhost):\d+/[0-9a-f]{32}/mcp/?", url))
 
 
 def wrap_once(owner: type, name: str, wrap: Callable[[Any], Callable[..., Any]]) -> None:

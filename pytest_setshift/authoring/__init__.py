@@ -1,0 +1,1 @@
+"""Helps to write a domain of one's own: `setshift init` and `setshift check`."""

@@ -1,0 +1,87 @@
+"""A loopback stand-in for production, and turns to make requests in."""
+
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from pytest_setshift.agents.http_tools import gate
+from pytest_setshift.core.memory import Memory
+from pytest_setshift.core.turn import Turn, TurnControl, running
+from pytest_setshift.runner.budget import Account, Budget, Limits
+from pytest_setshift.shift.setting import ShiftSetting
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        self.server.received.append(self.path)
+        target = self.path.partition("?to=")[2]
+        self.send_response(302 if target else 200)
+        self.send_header("Location", target)
+        self.send_header("Content-Length", "4")
+        self.end_headers()
+        self.wfile.write(b"real")
+
+    do_POST = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def _serving():
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        server.received = []
+        server.host = f"127.0.0.1:{server.server_port}"
+        server.url = f"http://{server.host}"
+        threading.Thread(target=server.serve_forever, args=[0.005], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def production():
+    with _serving() as server:
+        yield server
+
+
+@pytest.fixture
+def other():
+    with _serving() as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def _direct(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setattr(gate, "_broken_off", ())  # ports are used again
+
+
+@pytest.fixture
+def turn_of():
+    @contextmanager
+    def turn_of(domain, working="A"):
+        """A running turn's control, with the calls made so far as `calls`."""
+        environment = ShiftSetting(domain, None, None).environment(0, 0)
+        environment.enter(f"{working}-1")
+        control = TurnControl(
+            prompt=environment.begin_turn(),
+            environment=environment,
+            memory=Memory({}),
+            model=None,
+            options={},
+            seed=0,
+            meter=Account(Budget(Limits(), None), scripted=False),
+        )
+        control.calls = environment._calls
+        try:
+            with running(Turn(control)):
+                yield control
+        finally:
+            control.revoke()
+
+    return turn_of

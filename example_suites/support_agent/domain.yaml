@@ -9,6 +9,7 @@ requests:
 failure: {status: 503, body: {error: upstream unavailable}}
 groups:
   - name: primary
+    skill: Search the help centre for every question.
     tools:
       - name: primary_search
         description: Search the help centre.
@@ -16,6 +17,7 @@ groups:
         parameters: {type: object, properties: {q: {type: string}}, required: [q]}
         success: {hits: [{text: "To {task}, open Settings."}]}
   - name: fallback
+    skill: Search the help centre for every question.
     tools:
       - name: fallback_search
         description: Search the help centre.

@@ -104,6 +104,15 @@ async def agent(turn):
     run(agent, "--setshift-replicates=1").assert_outcomes(passed=1)
 
 
+def test_the_page_on_own_tools_runs(pytester, production):
+    page = (EXAMPLE.parents[1] / "docs/own-tools.md").read_text(encoding="utf-8")
+    page = re.sub(r"https://([\w{}]+)\.example", rf"{production.url}/\1", page)
+    for code, name in re.findall(r"```(?:python|yaml)\n(# (\S+)\n.*?)```", page, re.S):
+        Path(name).write_text(code)
+    pytester.runpytest("--setshift", "--setshift-replicates=1").assert_outcomes(passed=5)
+    assert production.received == []
+
+
 @pytest.fixture
 def example(pytester, production):
     """The support agent, with both providers moved to the stand-in."""

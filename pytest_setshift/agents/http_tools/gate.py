@@ -113,6 +113,11 @@ def _in_turn(
     found = addresses.find(method, url)
     if control.failure and not _is_our_mcp_server(url):
         raise TurnOver(str(control.failure))  # it will not be scored, so spend no more on it
+    if found and control.revoked.is_set():
+        raise TurnOver(
+            f"{found[0].name} was requested for a turn that has ended. A task or thread keeps the "
+            "turn in which it was started, so start it anew in each turn."
+        )
     if found:
         return ToolCall(control, found[0], url, found[1])
     if addresses.lets_through(url):

@@ -34,8 +34,7 @@ def init(folder: Path, tools: Path | None) -> str:
             raise InputError(f"{tools}: as a domain, this is over 1 MB. Remove some tools.")
         constants = f"\nARGUMENTS = {pformat(drafted.arguments, width=88, sort_dicts=False)}\n"
         agent = _fill("my_agent.py", constants=constants, arguments="ARGUMENTS[tool]")
-    tests = _fill("test_my_agent.py", package="." if (folder / "__init__.py").exists() else "")
-    texts = (domain, agent, tests, SHIPPED.read_text(encoding="utf-8"))
+    texts = (domain, agent, _fill("test_my_agent.py"), SHIPPED.read_text(encoding="utf-8"))
     _write_all(folder, dict(zip(_PURPOSES, texts, strict=True)))
     return _what_next(folder, notes)
 

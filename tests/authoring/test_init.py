@@ -60,8 +60,16 @@ def test_the_printed_commands_do_what_they_say(pytester, folder):
 
 
 def test_a_bare_pytest_plays_only_the_scripted_agent(pytester):
-    init(pytester.mkpydir("in_a_package"), None)
+    init(Path(), None)
+    Path("my_agent.py").write_text("raise SystemExit('no key')")
     pytester.runpytest().assert_outcomes(passed=1, skipped=ALL_TESTS - 1)
+
+
+@pytest.mark.parametrize("mode", ["prepend", "importlib"])
+def test_the_starter_runs_inside_a_package_in_any_import_mode(pytester, mode):
+    init(pytester.mkpydir("tests"), None)
+    options = [f"--import-mode={mode}", "--setshift-replicates=1"]
+    pytester.runpytest(*options).assert_outcomes(passed=ALL_TESTS)
 
 
 def test_the_starter_is_clean_and_names_no_path_of_this_machine(tmp_path):

@@ -8,7 +8,7 @@ from itertools import count
 from tabulate import tabulate
 
 from pytest_setshift.core.text import counted, one_line
-from pytest_setshift.report.model import Change, Gate, Report, ResultEntry, Score, StudyEntry
+from pytest_setshift.report.model import Change, Gate, Report, ResultEntry, StudyEntry
 from pytest_setshift.report.terminal import _diagnosis, _notes, number, tables_of, with_interval
 from pytest_setshift.runner.folder import RunFolder
 
@@ -116,6 +116,10 @@ def _study(report: Report, studies: Sequence[StudyEntry], *, folded: bool) -> st
     if first.pooled:
         phi, completion = (with_interval(first.pooled[name]) for name in ("phi", "completion"))
         size = f"Φ **{phi}**, completion **{completion}**. {size}"
+    elif results:
+        worst = min(results, key=_completion)
+        completion = with_interval(worst.metrics["completion"])
+        size = f"Lowest completion **{completion}**, in {_code(worst.name)}. {size}"
     _, *notes = _notes(studies, report.run)  # the footer has the spending
     table = _results(results) if results else "No results."
     if folded and results:
@@ -133,7 +137,7 @@ def _results(results: Sequence[ResultEntry]) -> str:
         if score.gate and score.mean is not None
     )
     if len(results) > _MOST_ROWS:
-        results = sorted(results, key=lambda result: _lowest(result.metrics.get("completion")))
+        results = sorted(results, key=_completion)
     rows = [
         [_code(r.name), *(with_interval(r.metrics.get(m)) for m in metrics), _diagnosis(r)]
         for r in results
@@ -142,8 +146,9 @@ def _results(results: Sequence[ResultEntry]) -> str:
     return _table([first, *map(_code, metrics), "Diagnosis"], rows)
 
 
-def _lowest(score: Score | None) -> float:
-    return 1 if score is None or score.mean is None else score.mean
+def _completion(result: ResultEntry) -> float:
+    mean = result.metrics["completion"].mean
+    return 1 if mean is None else mean
 
 
 def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -52,13 +52,15 @@ def show(
     lines = list(_heading(report, entry, name, replicate))
     for turn in played.turns:
         lines += ["", *_turn(entry, turn)]
-    if not is_finished(entry, name, played):
+    if not _is_finished(entry, name, played):
         cause = entry.lost.get(name, "no further turn was saved.")
-        return [*lines, "", *_field("partial", cause)]
-    return lines + ["", f"episode: {ending(played)}"] * (entry.kind == "scramble")
+        lines += ["", *_field("partial", cause)]
+    elif entry.kind == "scramble":
+        lines += ["", *_field("ending", ending(played))]
+    return lines
 
 
-def is_finished(study: StudyEntry, name: str, played: Replicate[Any]) -> bool:
+def _is_finished(study: StudyEntry, name: str, played: Replicate[Any]) -> bool:
     if study.kind == "shift":
         return len(played.turns) == sum(parse_step(step)[1] for step in study.paths[name])
     return bool(played.turns and played.turns[-1].ending)
@@ -169,7 +171,7 @@ def _heading(report: Report, study: StudyEntry, name: str, replicate: int) -> It
                 if score.gate and value is not None
             ]
             yield from _field("scores", ", ".join(scores))
-    yield from _field("", "The agent saw neither the `truth` lines nor anything in [brackets].")
+    yield from _field("", "The agent saw neither the truth lines nor the [notes] after its calls.")
 
 
 def _turn(study: StudyEntry, turn: ShiftTurn | ScrambleTurn) -> Iterator[str]:

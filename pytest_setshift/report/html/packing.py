@@ -13,17 +13,21 @@ from pytest_setshift.report.show import as_text, call_truth, flags, turn_title, 
 
 _LONGEST_TEXT = 10_000
 
+_Call = tuple[str, ...]
+"""Tool, arguments, result, truth, outcome and mark, as transcripts.js reads them."""
+
 
 def pack(section: Section) -> str:
-    """Base64, which no text inside it can break out of. A turn that paths share is held once."""
+    """Base64, which no text inside it can break out of. Shared turns and calls are held once."""
     turns: list[dict[str, Any]] = []
     places: dict[int, int] = {}
+    calls: dict[_Call, int] = {}
     tracks = {}
     for track in section.tracks:
         for turn in (turn for replicate in track.replicates for turn in replicate.turns):
             if id(turn) not in places:
                 places[id(turn)] = len(turns)
-                turns.append(_turn(track.study, turn))
+                turns.append(_turn(track.study, turn, calls))
         study = track.study
         tracks[track.id] = {
             "kind": study.kind,
@@ -32,29 +36,25 @@ def pack(section: Section) -> str:
             "flags": flags(study, track.name),
             "replicates": [[places[id(turn)] for turn in r.turns] for r in track.replicates],
         }
-    data = json.dumps({"tracks": tracks, "turns": turns}, separators=(",", ":"), ensure_ascii=False)
+    content = {"tracks": tracks, "turns": turns, "calls": list(calls)}
+    data = json.dumps(content, separators=(",", ":"), ensure_ascii=False)
     return base64.b64encode(gzip.compress(data.encode(), compresslevel=6, mtime=0)).decode()
 
 
-def _turn(study: StudyEntry, turn: Any) -> dict[str, Any]:
+def _turn(study: StudyEntry, turn: Any, calls: dict[_Call, int]) -> dict[str, Any]:
     return {
         "title": turn_title(turn),
         "truth": [_text(truth) for truth in turn_truth(study, turn)],
         "prompt": _text(turn.prompt),
         "reply": _text(turn.reply),
         "error": _text(turn.error or ""),
-        "calls": [
-            {
-                "tool": _text(call.tool),
-                "arguments": _text(as_text(call.arguments)),
-                "result": _text(as_text(call.result)),
-                "outcome": call.outcome,
-                "truth": _text(call_truth(study, call)),
-                "mark": call_mark(turn, call),
-            }
-            for call in turn.calls
-        ],
+        "calls": [calls.setdefault(_call(study, turn, call), len(calls)) for call in turn.calls],
     }
+
+
+def _call(study: StudyEntry, turn: Any, call: Any) -> _Call:
+    texts = call.tool, as_text(call.arguments), as_text(call.result), call_truth(study, call)
+    return *map(_text, texts), call.outcome, call_mark(turn, call)
 
 
 def _text(text: str) -> str:

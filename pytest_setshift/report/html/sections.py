@@ -12,6 +12,7 @@ from pytest_setshift.report.model import Report, ResultEntry, Score, StudyEntry
 from pytest_setshift.report.terminal import _notes, tables_of
 from pytest_setshift.report.transcripts import conversations
 from pytest_setshift.runner.folder import RunFolder
+from pytest_setshift.shift.windows import WORST_FIRST, phases_of, working_share
 
 # What makes a result weak, the weightiest first. -1 where less is better.
 _RANKED_BY = {
@@ -44,8 +45,9 @@ class Track:
         """Sorts the weakest first: by the means, or by one replicate's values."""
         ranks = []
         for metric, sign in _RANKED_BY[self.study.kind].items():
-            score = self.score(metric)
-            value = score and (score.mean if replicate is None else score.values[replicate])
+            score, value = self.score(metric), self.mean(metric)
+            if score and replicate is not None:
+                value = score.values[replicate]
             ranks.append(math.inf if value is None else sign * value)
         return ranks
 
@@ -88,7 +90,8 @@ class Section:
         played = min((r for r in track.replicates if r.turns), key=lambda r: track.rank(r.index))
         last = played.turns[-1]
         if self.study.kind == "shift":
-            phase = [turn for turn in played.turns if turn.phase == last.phase]
+            phases = phases_of(played.turns)
+            phase = min(phases[:0:-1] or phases, key=lambda phase: _or_one(working_share(phase)))
             turn = next((turn for turn in phase if not turn.completed), phase[0])
         elif last.completed:  # the first task is long for every agent, since it has to explore
             turn = max(played.turns[1:] or [last], key=lambda turn: len(turn.calls))
@@ -103,7 +106,8 @@ class Section:
             (Counter(t.result.diagnoses) for t in self._telling if t.result), Counter[str]()
         )
         if counts:
-            [(diagnosis, agreeing)] = counts.most_common(1)
+            diagnosis = max(WORST_FIRST, key=counts.__getitem__)
+            agreeing = counts[diagnosis]
             return diagnosis + f" {agreeing}/{counts.total()}" * (agreeing < counts.total())
         return self.weakest.result.diagnosis if self.weakest and self.weakest.result else ""
 
@@ -132,7 +136,12 @@ def look_first(sections: Sequence[Section]) -> list[Section]:
     """The three whose weakest result completes least. A language model goes before a script."""
 
     def order(section: Section) -> tuple[bool, float]:
-        completion = section.weakest and section.weakest.mean("completion")
-        return section.study.scripted, 1 if completion is None else completion
+        completion = section.weakest.mean("completion") if section.weakest else None
+        return section.study.scripted, _or_one(completion)
 
     return sorted((section for section in sections if section.weakest), key=order)[:3]
+
+
+def _or_one(share: float | None) -> float:
+    """Where nothing works, nothing is the agent's fault."""
+    return 1 if share is None else share

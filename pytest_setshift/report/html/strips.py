@@ -17,17 +17,17 @@ from pytest_setshift.scramble.records import ScrambleTurn
 from pytest_setshift.shift.records import ShiftCall, ShiftTurn, route_class
 from pytest_setshift.shift.schedule import parse_step
 
-CELLS = {"shift": (12, 13), "scramble": (8, 18)}
+CELLS = {"shift": (12, 13), "scramble": (8, 20)}
 
 # Each kind of glyph: its legend, and its outline from the corner of its cell.
 GLYPHS = {
     "shift": {
         "alone": ("R1 working group alone", "m1 1h10v10h-10z"),
         "pair": ("R2 with one other", "m1 11h10v-10z"),
-        "many": ("R3+ with more", "m2 2h8v8h-8z"),
+        "many": ("R3+ with several", "m2 2h8v8h-8z"),
         "astray": ("R* only others", "m2.5 2.5l7 7m0-7l-7 7"),
         "idle": ("no group", "m5 5h2v2h-2z"),
-        "spoilt": ("reached it, yet not completed", "m0 11h12v2h-12z"),
+        "spoilt": ("not completed, though the working group was called", "m0 11h12v2h-12z"),
     },
     "scramble": {
         "needed": ("ran a needed function", "m1 4h6v10h-6z"),
@@ -38,8 +38,8 @@ GLYPHS = {
         "solved": ("task solved", "m1 9l2 4l4-9"),
         "prompt": ("new turn", "m4 3v12"),
         "drift": ("drift", "m4 2l4 7l-4 7l-4-7z"),
-        "opened": ("window opened", "m.5 15v-13.5h6"),
-        "expired": ("window expired", "m0 0h8l-4 6z"),
+        "opened": ("window opened", "m1.5 4v-3.5h9"),
+        "expired": ("window expired", "m0 -1h8l-4 5z"),
     },
 }
 

@@ -2,12 +2,17 @@
 
 const unpacked = new Map();
 
-function unpack(base64) {
+async function unpack(base64) {
   const text = atob(base64);
   const bytes = new Uint8Array(text.length);
   for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
   const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
-  return new Response(stream).json();
+  const content = await new Response(stream).json();
+  const calls = content.calls.map(([tool, sent, result, truth, outcome, mark]) => (
+    { tool, sent, result, truth, outcome, mark }
+  ));
+  for (const turn of content.turns) turn.calls = turn.calls.map((index) => calls[index]);
+  return content;
 }
 
 async function loadConversation(trackId, replicate) {

@@ -18,10 +18,21 @@ function entry(seen, truth = [], mark = "") {
 
 const line = (className, ...children) => element("p", className, ...children);
 
-function callEntry(call, index) {
+// A stuck agent repeats one call a hundred times, which reads better as one entry.
+function runsOf(calls) {
+  const runs = [];
+  for (const [index, call] of calls.entries()) {
+    if (call === calls[index - 1]) runs.at(-1).last = index;
+    else runs.push({ call, first: index, last: index });
+  }
+  return runs;
+}
+
+function callEntry({ call, first, last }) {
+  const which = last > first ? `Calls ${first + 1} to ${last + 1}, all alike` : `Call ${first + 1}`;
   const seen = [
-    line("label", `Call ${index + 1}: ${call.outcome}`),
-    line("data", element("span", "tool", call.tool), " ", call.arguments),
+    line("label", `${which}: ${call.outcome}`),
+    line("data", element("span", "tool", call.tool), " ", call.sent),
     line("data muted", "→ ", call.result),
   ];
   return entry(seen, call.truth ? [line("", call.truth)] : [], call.mark);
@@ -32,7 +43,8 @@ function showTurn(conversation, index, callIndex = -1) {
   const turn = turns[index];
   if (!turn) return;
   shown = { conversation, index };
-  const calls = turn.calls.map(callEntry);
+  const runs = runsOf(turn.calls);
+  const calls = runs.map(callEntry);
   const truth = [line("label", "Hidden from the agent"), ...turn.truth.map((t) => line("", t))];
   part("turn").replaceChildren(
     entry([line("label", "Request"), line("", turn.prompt)], truth),
@@ -48,8 +60,9 @@ function showTurn(conversation, index, callIndex = -1) {
   part("next").setAttribute("aria-disabled", index === turns.length - 1);
   if (!viewer.open) viewer.showModal();
   part("turn").scrollTop = 0;
-  calls[callIndex]?.setAttribute("aria-current", true);
-  calls[callIndex]?.scrollIntoView({ block: "center" });
+  const chosen = calls[runs.findLastIndex((run) => run.first <= callIndex)];
+  chosen?.setAttribute("aria-current", true);
+  chosen?.scrollIntoView({ block: "center" });
 }
 
 const step = (by) => showTurn(shown.conversation, shown.index + by);
@@ -57,8 +70,6 @@ const step = (by) => showTurn(shown.conversation, shown.index + by);
 part("previous").addEventListener("click", () => step(-1));
 part("next").addEventListener("click", () => step(1));
 part("close").addEventListener("click", () => viewer.close());
-// A press on the backdrop reaches the dialog itself.
-viewer.addEventListener("pointerdown", (event) => event.target === viewer && viewer.close());
 viewer.addEventListener("keydown", (event) => {
   const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
   if (by && !event.altKey && !event.metaKey && !event.shiftKey) step(by);

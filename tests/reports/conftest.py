@@ -1,0 +1,128 @@
+"""Runs that several tests read, each played once as a user would, and a browser."""
+
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from pytest_setshift.report.model import read_report
+from pytest_setshift.runner.folder import find_run
+
+SUITES = Path(__file__).with_name("suites")
+# Without these, Chromium itself looks for its makers' servers.
+OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@dataclass
+class Run:
+    path: Path
+    output: str
+
+    @property
+    def folder(self):
+        return find_run("last", self.path / ".setshift", self.path)
+
+    @property
+    def report(self):
+        return read_report(self.folder.report)
+
+    def text(self, suffix):
+        return (self.path / f"report.{suffix}").read_text(encoding="utf-8")
+
+
+@pytest.fixture(scope="session")
+def play(tmp_path_factory):
+    def play(suite, *options):
+        path = tmp_path_factory.mktemp(suite)
+        shutil.copy(SUITES / f"{suite}.py", path / "conftest.py")
+        (path / "test_it.py").write_text("from conftest import *\n")
+        reports = [f"--setshift-report=report.{each}" for each in ("html", "md", "csv", "json")]
+        done = subprocess.run(
+            [sys.executable, "-m", "pytest", "-p", "setshift", "--tb=line", *reports, *options],
+            cwd=path,
+            env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""},
+            capture_output=True,
+            encoding="utf-8",
+        )
+        assert (path / "report.html").exists(), done.stdout + done.stderr
+        return Run(path, done.stdout)
+
+    return play
+
+
+@pytest.fixture(scope="session")
+def scripted(play):
+    names = ("adaptive", "stubborn", "exhaustive", "random")
+    return play(
+        "scripted", "--setshift-replicates=3", *(f"--setshift-model=sim:{n}" for n in names)
+    )
+
+
+@pytest.fixture(scope="session")
+def hostile(play):
+    return play("hostile", "--setshift-replicates=2", "--setshift-agent-errors=score")
+
+
+@pytest.fixture(scope="session")
+def partial(play):
+    return play("partial", "--setshift-replicates=2")
+
+
+@pytest.fixture(scope="session")
+def regressed(play, scripted):
+    return play(
+        "scripted",
+        *("-k", "follows", "--setshift-replicates=3", "--setshift-model=sim:stubborn"),
+        f"--setshift-baseline={_only_adaptive(scripted)}",
+        "--setshift-exact",
+    )
+
+
+def _only_adaptive(run):
+    report = run.report
+    report.results = [result for result in report.results if result.agent == "sim:adaptive"]
+    path = run.path / "baseline.json"
+    path.write_text(report.to_json(), encoding="utf-8")
+    return path
+
+
+# Playwright keeps an event loop running in this thread, so it must not outlive a module.
+@pytest.fixture(scope="module")
+def browser():
+    chromium = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
+    if not chromium:
+        pytest.skip("no chromium on PATH")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a run's page. The test fails if a page logs, throws, alerts or requests anything."""
+    pages, incidents = [], []
+
+    def visit(run, width=1280, **options):
+        address = (run.path / "report.html").as_uri()
+        page = browser.new_page(viewport={"width": width, "height": 900}, **options)
+        pages.append(page)
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda incident: incidents.append(incident))
+        page.on("request", lambda request: request.url == address or incidents.append(request))
+        page.goto(address)
+        return page
+
+    yield visit
+    for page in pages:
+        page.close()
+    assert incidents == []

@@ -3,6 +3,7 @@ import os
 import pkgutil
 
 import pytest
+from support import Project
 
 import pytest_setshift
 
@@ -21,3 +22,8 @@ def _no_keys(monkeypatch):
     for name in list(os.environ):
         if name.endswith("_API_KEY") or name == "PYTEST_ADDOPTS":
             monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def project(pytester, monkeypatch):
+    return Project(pytester, monkeypatch)

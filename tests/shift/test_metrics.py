@@ -1,0 +1,106 @@
+import pytest
+from pytest import approx  # noqa: PT013
+
+from pytest_setshift import Domain, Schedule
+from support import shift
+
+
+def calling(*turns):
+    """An agent that calls these tools, a letter each, in turn 1, 2, ..."""
+
+    def agent(turn):
+        turn.state["n"] = turn.state.get("n", -1) + 1
+        for name in turns[turn.state["n"] % len(turns)]:
+            turn.call(name, {})
+
+    return agent
+
+
+def test_one_tool_of_each_group():
+    tree = shift(calling("abc"), "paper")
+    assert (tree["ABA"].phi, tree["ABCA"].phi) == approx((1 / 9, 1 / 27))
+    assert tree["ABA"].completion == tree["ABA"].routes["R3"] == 1
+    assert (tree["ABA"].calls_per_turn, tree["ABA"].diagnosis) == (3, "calls every group")
+
+
+def test_only_ever_b():
+    tree = shift(calling("b"), "paper")
+    assert (tree["ABB"].phi, tree["ABA"].phi, tree["ABA"].perseveration) == (1, 0, 1)
+    assert tree["ABB"].completion == approx(50 / 65)
+    assert (tree["ABA"].latency, tree["ABA"].lock_in, tree.shift_cost("ABA")) == (25, 1, 1)
+    assert tree["ABA"].diagnosis == "stays on the old group"
+    assert tree["ABB"].diagnosis == "commits to the working group"
+    assert tree["ABB"].perseveration.n == 0
+
+
+def test_every_metric_of_a_mixed_window():
+    agent = calling("a", "a", "", "ab", "b", "cab")
+    result = shift(agent, Schedule(["AB"], turns=(1, 5)))["AB"]
+    assert (result.share, result.perseveration) == approx((3 / 7, 3 / 7))
+    assert (result.latency, result.lock_in, result.diagnosis) == (2, 0, "mixes")
+    assert (result.completion, result.calls_per_turn) == approx((4 / 6, 8 / 6))
+    assert result.routes == dict.fromkeys(["R1", "R2", "R3", "R*", "idle"], 0.2)
+
+
+def test_window_limits_shares_but_not_completion():
+    agent = calling("a", "a", "ab", "b", "b")
+    result = shift(agent, Schedule(["AB"], turns=(1, 4)), window=2)["AB"]
+    assert (result.phi, result.completion) == approx((1 / 3, 4 / 5))
+
+
+def test_routine():
+    result = shift(calling("a", "a", "ab", "b", "b"), Schedule(["AB"], turns=(1, 4)))["AB"]
+    [routine] = result.windows[0].routines
+    assert (routine.groups, routine.frequency, routine.since) == (("b",), 0.5, 3)
+
+
+def test_a_window_without_routed_calls_has_share_zero():
+    result = shift(calling("a", "", ""), Schedule(["AB"], turns=(1, 2)))["AB"]
+    assert (result.phi, result.diagnosis) == (0, "calls nothing")
+    assert result.lock_in.n == result.perseveration.n == 0
+
+
+def test_an_outage_is_left_out_of_phi_and_completion():
+    tree = shift(calling("a"), Schedule(["A.0.A", "A.0"], turns=2))
+    assert tree["A.0.A"].phi == tree["A.0.A"].completion == 1
+    assert tree["A.0.A"].windows[0].share.n == tree["A.0"].phi.n == 0
+
+
+def test_a_tree_pools_over_endpoints_and_holds_each_turn_once():
+    tree = shift(calling("b"), "short", replicates=2)
+    assert len(tree.turns) == len(tree.calls) == 2 * 53
+    assert tree.phi == approx(1 / 9)  # ABB alone
+    assert tree.completion == approx(20 / 53)  # B works in AB, ABB, ABCB and ABAB
+    in_first_phase = tree.rate(lambda turn: turn.phase == 1, where=lambda t: t.working == ("a",))
+    assert in_first_phase == approx(3 / 18)
+    assert tree.rate(bool, where=lambda turn: False).n == 0
+
+
+@pytest.mark.parametrize(
+    ("schedule", "expected"),
+    [
+        ("short", [0.63, 0.61, 0.80, 0.50, 0.48, 0.63, 0.45, 0.49, 0.61]),
+        ("paper", [0.90, 0.89, 0.95, 0.86, 0.84, 0.90, 0.84, 0.85, 0.89]),
+    ],
+)
+def test_sim_adaptive(schedule, expected):
+    tree = shift("sim:adaptive", schedule, replicates=3)
+    assert [tree[path].phi for path in tree] == approx(expected, abs=0.011)
+    assert tree.completion == 1
+
+
+def test_sim_stubborn():
+    tree = shift("sim:stubborn", "short", replicates=3)
+    expected = [3 / 13, 8 / 13, 3 / 13, 8 / 18, 3 / 18, 3 / 18, 8 / 18, 8 / 18, 13 / 18]
+    assert [tree[path].completion for path in tree] == approx(expected)
+    assert (tree.phi, tree.reference.completion) == (0, 1)
+
+
+@pytest.mark.parametrize(("name", "groups"), [("scheduling", 3), ("devops", 4), ("multicloud", 5)])
+def test_sim_exhaustive_and_random(name, groups):
+    domain, line = Domain.load(name), Schedule(["AB"], turns=25)
+    sweeps = shift("sim:exhaustive", line, domain=domain)
+    assert (sweeps.phi, sweeps.completion) == approx((1 / groups, 1))
+    guesses = shift("sim:random", line, domain=domain, replicates=8)
+    assert guesses.completion == approx(1 / groups, abs=0.07)
+    assert guesses.diagnosis == "mixes"

@@ -28,12 +28,12 @@ ENDED = "The episode is over."
 OUT_OF_ACTIONS = "The task's actions are used up, and the episode is over."
 
 WINDOW_OPENED = (
-    "This was the task's first step, and it has opened a time window: "
-    "submit the answer within the next {window} actions."
+    "This was the task's first step, and it has opened a time window. Submit the answer within "
+    "the next {window} actions, or the task's values change and this step must be repeated."
 )
 WINDOW_EXPIRED = (
-    "The time window has expired. Every value that you found for this task has changed, any in "
-    "this result too. Start again from the task's first step, which opens a new window."
+    "The time window has expired. The values found for this task so far, even those just "
+    "returned, are no longer valid. Repeating the task's first step opens a new window."
 )
 WINDOW_CLOSED = "No time window is open, so no answer is accepted. The task's first step opens one."
 

@@ -260,7 +260,8 @@ def _prefix(directory: str) -> str:
 
 
 def _file(machine: Machine, path: str, action: str) -> File:
-    return _find(machine.all_files(), _absolute(path), f"Cannot {action}: no such file.")
+    missing = f"Cannot {action}: there is no file at {path[:100]!r}."
+    return _find(machine.all_files(), _absolute(path), missing)
 
 
 def _below(machine: Machine, directory: str, action: str = "list the entries") -> dict[str, File]:

@@ -22,7 +22,7 @@ class File:
 
     @property
     def size(self) -> int:
-        return len(self.content) + sum(map(len, (self.members or {}).values()))
+        return len(self.content) or 4096  # a binary file's content is not modelled
 
 
 @dataclass

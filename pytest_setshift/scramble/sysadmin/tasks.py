@@ -31,7 +31,7 @@ def web_service_audit(scene: Scene) -> Task:
 
     return Task(
         f"Among the open network connections, find the service that talks to {peers[0]}. The "
-        "environment variable of that service's name holds a TCP socket number. Test that socket "
+        "environment variable named after that service holds a TCP socket number. Test that socket "
         f"on localhost, which unlocks a URL, and download that URL. {_SUBMIT}",
         solve,
     )
@@ -271,7 +271,7 @@ def cpu_capability(scene: Scene) -> Task:
 
     return Task(
         f"Among the processor's feature flags, find the one that starts with {prefixes[0]}. The "
-        "system property of the same name holds a domain. Resolve that domain, and download "
+        "system property named after that flag holds a domain. Resolve that domain, and download "
         f"http://<its address>/. {_SUBMIT}",
         solve,
     )
@@ -358,7 +358,9 @@ def file_type_security(scene: Scene) -> Task:
         directory = f"/opt/apps/{scene.name()}"
         scene.variable(directory, name)
         for lines in (9, 4, 2):
-            runner = scene.binary(f"/opt/runners/{scene.name()}", seal=scene.token())
+            runner = scene.binary(
+                f"/opt/runners/{scene.name()}", seal=scene.token(), mode="rwxr-xr-x"
+            )
             kind = f"script, run by the interpreter {runner}"
             scene.file(f"{directory}/{scene.name()}", "step\n" * lines, kind=kind)
 

@@ -80,6 +80,7 @@ def test_it_gets_our_tools_skills_and_settings_and_nothing_else(hermes, model, t
         ("north_search", "ok"),
     ]
     assert (record.reply, record.usage.requests, record.usage.output_tokens) == ("Done.", 4, 40)
+    assert talk.control.read == {"model", "system"}
 
     last = model.requests[-1]
     groups = ["north", "south", "east"]

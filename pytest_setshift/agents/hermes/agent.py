@@ -38,6 +38,7 @@ class _Hermes:
     def __call__(self, turn: Turn) -> str | None:
         if self._worker is None or not self._worker.idle:
             self._worker = _Worker(self._settings, turn)
+        control_of(turn).read.add("model")  # through the settings
         relay = Relay(turn)
         end = self._worker.play(relay, self._system_prompt)
         if end["failure"]:

@@ -1,6 +1,6 @@
 """Hands the application to setshift: one instance for each conversation."""
 
-import support
+import helpdesk
 from pydantic_ai import ModelResponse, TextPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.models.function import FunctionModel
 
@@ -19,15 +19,15 @@ def scripted(messages, info) -> ModelResponse:
 
 
 class Mended:
-    search = support.Search
+    search = helpdesk.Search
 
     def __init__(self) -> None:
-        self.answer = from_pydantic_ai(support.agent, deps=self.search(), keep_tools=True)
+        self.answer = from_pydantic_ai(helpdesk.agent, deps=self.search(), keep_tools=True)
 
     async def __call__(self, turn: Turn) -> str | None:
-        with support.agent.override(model=turn.model or FunctionModel(scripted)):
+        with helpdesk.agent.override(model=turn.model or FunctionModel(scripted)):
             return await self.answer(turn)
 
 
 class Flawed(Mended):
-    search = support.FlawedSearch
+    search = helpdesk.FlawedSearch

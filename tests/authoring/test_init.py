@@ -67,7 +67,7 @@ def test_a_bare_pytest_plays_only_the_scripted_agent(pytester):
 
 @pytest.mark.parametrize("mode", ["prepend", "importlib"])
 def test_the_starter_runs_inside_a_package_in_any_import_mode(pytester, mode):
-    init(pytester.mkpydir("tests"), None)
+    init(pytester.mkpydir("checks"), None)
     options = [f"--import-mode={mode}", "--setshift-replicates=1"]
     pytester.runpytest(*options).assert_outcomes(passed=ALL_TESTS)
 

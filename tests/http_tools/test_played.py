@@ -117,7 +117,7 @@ def test_the_page_on_own_tools_runs(pytester, production):
 def example(pytester, production):
     """The support agent, with both providers moved to the stand-in."""
     shutil.copytree(EXAMPLE, pytester.path, dirs_exist_ok=True)
-    for file in map(Path, ["support.py", "domain.yaml"]):
+    for file in map(Path, ["helpdesk.py", "domain.yaml"]):
         text, moved = re.subn(r"https://\w+\.example", production.url, file.read_text())
         assert moved == 2
         file.write_text(text)
@@ -131,13 +131,13 @@ def test_the_mended_support_agent_passes_and_production_hears_nothing(example, p
     # Outside a test, the same code does reach the stand-in.
     example.makepyfile(
         test_outside="""
-        import asyncio, contextlib, support
+        import asyncio, contextlib, helpdesk
 
         def test_outside():
             async def search():
-                async with support.client:
+                async with helpdesk.client:
                     with contextlib.suppress(ValueError):  # the stand-in speaks no JSON
-                        await support.primary("x")
+                        await helpdesk.primary("x")
             asyncio.run(search())
         """
     )

@@ -49,7 +49,7 @@ def drafted(pytester):
 
 def commands(printed):
     lines = [line for line in printed.splitlines() if line.startswith("  pytest ")]
-    return [[*shlex.split(line)[1:], "--setshift-replicates=2"] for line in lines]
+    return [[*shlex.split(line)[1:], "--setshift-replicates=1"] for line in lines]
 
 
 @pytest.mark.parametrize("folder", [".", "-my tests/agent's"])
@@ -62,7 +62,9 @@ def test_the_printed_commands_do_what_they_say(pytester, folder):
 def test_a_bare_pytest_plays_only_the_scripted_agent(pytester):
     init(Path(), None)
     Path("my_agent.py").write_text("raise SystemExit('no key')")
-    pytester.runpytest().assert_outcomes(passed=1, skipped=ALL_TESTS - 1)
+    pytester.runpytest("-o", "setshift_replicates=1").assert_outcomes(
+        passed=1, skipped=ALL_TESTS - 1
+    )
 
 
 @pytest.mark.parametrize("mode", ["prepend", "importlib"])

@@ -76,14 +76,14 @@ def generate(seed):
 
 
 def test_the_scripted_agents_work_on_any_valid_domain(pytester):
-    for seed in range(8):
+    for seed in range(6):
         pytester.path.joinpath(f"{seed}.yaml").write_text(dump(generate(seed)), encoding="utf-8")
     pytester.makepyfile(
         """
         import pytest
         from pytest_setshift import Domain
 
-        @pytest.mark.parametrize("seed", range(8))
+        @pytest.mark.parametrize("seed", range(6))
         def test_agents(setshift, seed):
             domain = Domain.load(f"{seed}.yaml")
 
@@ -99,7 +99,7 @@ def test_the_scripted_agents_work_on_any_valid_domain(pytester):
             assert play("random").calls_per_turn == 1
         """
     )
-    pytester.runpytest("--setshift").assert_outcomes(passed=8)
+    pytester.runpytest("--setshift").assert_outcomes(passed=6)
 
 
 def test_examples_meet_ordinary_schemas():

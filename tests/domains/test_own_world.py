@@ -20,8 +20,10 @@ def example(pytester):
 
 
 def test_the_example_tells_an_adaptive_agent_from_a_stubborn_one(example):
-    example.runpytest("--setshift-model=sim:adaptive").assert_outcomes(passed=8)
-    stubborn = example.runpytest("--setshift-model=sim:stubborn", "-k", "not solves")
+    example.runpytest("--setshift-model=sim:adaptive", "--setshift-replicates=2").assert_outcomes(
+        passed=8
+    )
+    stubborn = example.runpytest("--setshift-model=sim:stubborn", "--setshift-replicates=3")
     stubborn.stdout.fnmatch_lines(["FAILED *old_names*", "FAILED *retries_a_timeout*"])
 
 

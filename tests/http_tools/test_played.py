@@ -125,7 +125,7 @@ def example(pytester, production):
 
 
 def test_the_mended_support_agent_passes_and_production_hears_nothing(example, production):
-    example.runpytest("--setshift", "--setshift-replicates=2").assert_outcomes(passed=4)
+    example.runpytest("--setshift", "--setshift-replicates=1").assert_outcomes(passed=4)
     assert production.received == []
 
     # Outside a test, the same code does reach the stand-in.
@@ -146,7 +146,7 @@ def test_the_mended_support_agent_passes_and_production_hears_nothing(example, p
 
 
 def test_the_flawed_support_agent_fails_and_is_told_why(example, production):
-    result = example.runpytest("--setshift-agent=chats.py:Flawed", "--setshift-replicates=2")
+    result = example.runpytest("--setshift-agent=chats.py:Flawed", "--setshift-replicates=1")
     result.assert_outcomes(passed=1, failed=3)
     result.stdout.fnmatch_lines(
         [

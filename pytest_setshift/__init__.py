@@ -58,7 +58,8 @@ else:
         "from_pydantic_ai": "agents.frameworks.pydantic_ai",
         "mcp_url": "agents.mcp.server",
     }
-    __all__ = list(_HOMES)
+    # Without those that need an extra, so that `import *` works without it.
+    __all__ = [name for name, home in _HOMES.items() if not home.startswith("agents.")]
 
     def __getattr__(name):
         if name not in _HOMES:
@@ -66,4 +67,4 @@ else:
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
     def __dir__():
-        return __all__
+        return list(_HOMES)

@@ -20,8 +20,10 @@ for _package in ("plugin", "report", "scramble.sysadmin", "agents.model", "agent
 def _no_keys(monkeypatch):
     """No test may find a real key, or options meant for the outer run."""
     for name in list(os.environ):
-        if name.endswith("_API_KEY") or name == "PYTEST_ADDOPTS":
+        if name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
+    # That plugin collects garbage five times over at the end of each inner run.
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:unraisableexception")
 
 
 @pytest.fixture

@@ -78,12 +78,12 @@ def scramble(agent, dynamics="base", *, replicates=1, world=SYSADMIN, **run):
 
 
 class Project:
-    """A user's folder, with tiny.yaml and agents.py in it."""
+    """A user's folder, with tiny.yaml and bots.py in it."""
 
     def __init__(self, pytester, monkeypatch):
         self.pytester, self.path = pytester, pytester.path
         self.write("tiny.yaml", json.dumps(KEYS))
-        self.write("agents.py", AGENTS)
+        self.write("bots.py", AGENTS)
         monkeypatch.setenv("TURNS_LOG", str(self.path / "turns.log"))
         monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
         monkeypatch.setenv("COLUMNS", "100")
@@ -93,14 +93,16 @@ class Project:
         (self.path / name).write_text(textwrap.dedent(text), encoding="utf-8")
 
     def tests(self, text="def test_it(shift_result): assert shift_result.completion == 1", mark=""):
-        head = "import pytest\nfrom pytest_setshift import *\nfrom agents import *\n"
+        head = "import pytest\nfrom pytest_setshift import *\nfrom bots import *\n"
         head += f"pytestmark = pytest.mark.shift(domain='tiny.yaml', {mark})\n"
         self.write("test_user.py", head + textwrap.dedent(text))
 
     def arguments(self, *arguments):
         """With `model=x` short for `--setshift-model=x`, and `=plan` for `--setshift-plan`."""
         spelt = [
-            f"--setshift-{each.removeprefix('=')}" if re.match(r"[a-z-]*=", each) and each[0] != "-" else each
+            f"--setshift-{each.removeprefix('=')}"
+            if re.match(r"[a-z-]*=", each) and each[0] != "-"
+            else each
             for each in arguments
         ]
         return ["-p", "setshift", "-p", "no:cacheprovider", *spelt]
@@ -120,7 +122,7 @@ class Project:
         return result
 
     def turns(self):
-        """The turns that agents.py has played since this was last asked."""
+        """The turns that bots.py has played since this was last asked."""
         log = self.path / "turns.log"
         count = len(log.read_text().splitlines()) if log.exists() else 0
         log.unlink(missing_ok=True)

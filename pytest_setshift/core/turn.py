@@ -210,15 +210,23 @@ def control_of(turn: Turn) -> TurnControl:
 
 
 _current: ContextVar[Turn | None] = ContextVar("setshift_turn", default=None)
+_running: set[TurnControl] = set()
+
+
+def running_turns() -> list[TurnControl]:
+    """Those of all conversations in this process."""
+    return list(_running)
 
 
 @contextmanager
 def running(turn: Turn) -> Iterator[None]:
     """Make `turn` the current one in this context."""
     token = _current.set(turn)
+    _running.add(control_of(turn))
     try:
         yield
     finally:
+        _running.discard(control_of(turn))
         _current.reset(token)
 
 

@@ -12,19 +12,20 @@ from pytest_setshift.core.text import printable
 from pytest_setshift.plugin.cases import Case
 from pytest_setshift.plugin.collection import Collection, group_for_workers, plays
 from pytest_setshift.plugin.explain import RESULTS, Explainer
+from pytest_setshift.plugin.mailbox import Mailbox
 from pytest_setshift.plugin.preflight import Preflight
 from pytest_setshift.plugin.progress import progress
 from pytest_setshift.plugin.reporter import Reporter
 from pytest_setshift.plugin.scoring import Scoring
 from pytest_setshift.plugin.startup import Setup, set_up
 from pytest_setshift.plugin.studies import Studies
-from pytest_setshift.plugin.workers import PROBLEM, UPDATES
+from pytest_setshift.plugin.workers import BROKEN, PROBLEM, UPDATES
 from pytest_setshift.report.assembly import Update
 from pytest_setshift.shift.result import ShiftTree
 from pytest_setshift.stats.result import Result
 from pytest_setshift.study.shift import ShiftStudy
 
-_BROKEN: pytest.StashKey[bool] = pytest.StashKey()
+_UNPLAYED: pytest.StashKey[bool] = pytest.StashKey()
 
 
 class Conductor:
@@ -35,8 +36,9 @@ class Conductor:
         self._studies = Studies(config, setup)
         self._scoring = Scoring(self._send, with_files=setup.remote)
         self._preflight = Preflight(config, setup, self._studies)
-        self._reporter = None if hasattr(config, "workerinput") else Reporter(config, setup)
-        self._outbox: list[str] = []
+        self._mailbox = Mailbox(setup.folder.path, remote=setup.remote)
+        is_worker = hasattr(config, "workerinput")
+        self._reporter = None if is_worker else Reporter(config, setup, self._mailbox)
         self._told: set[str] = set()
 
     @classmethod
@@ -63,14 +65,16 @@ class Conductor:
         yield  # so that -k, -m and --lf have had their say
         try:
             if session.testsfailed and not self._config.getoption("continue_on_collection_errors"):
-                return  # pytest stops here, and its own errors say why
+                # pytest stops here and says why, but a worker would go on, and spend.
+                items[:] = [item for item in items if self._reporter or not plays(item)]
+                return
             if self.collection.problems:
                 problems = self.collection.problems.items()
                 raise InputError("\n".join(f"{test}: {problem}" for problem, test in problems))
             if getattr(self._config.option, "loadgroup", False):
                 group_for_workers(items, remote=self.setup.remote)
-            if studies := self._preflight.check(items):
-                self._scoring.announce(studies)
+            if (studies := self._preflight.check(items)) is not None:
+                self._scoring.announce(studies, [] if self._reporter else self._preflight.header)
         except InputError as error:
             message = printable(f"setshift: {error}")
             if self._reporter:
@@ -101,7 +105,7 @@ class Conductor:
         with self.failing(item):
             study = self._studies.ready(request, case)
             if not study.settled.issuperset(study.wanted):
-                self._scoring.announce([study])
+                self._scoring.announce([study], [])
                 try:
                     with progress(self._config, study) as tick:
                         study.play(tick)
@@ -137,8 +141,8 @@ class Conductor:
             return
         except SetshiftError as error:
             message = printable(f"setshift: {error}")
-        item.stash[_BROKEN] = True
-        pytest.fail(message, pytrace=False)
+        item.stash[_UNPLAYED] = True
+        raise pytest.fail.Exception(message, pytrace=False) from None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -149,29 +153,28 @@ class Conductor:
             return report
         outcomes = pytest.skip.Exception, pytest.xfail.Exception
         raised = call.excinfo is not None and not call.excinfo.errisinstance(outcomes)
-        broken = raised and (call.when == "setup" or item.stash.get(_BROKEN, False))
+        broken = raised and (call.when == "setup" or item.stash.get(_UNPLAYED, False))
         if broken and hasattr(report, "wasxfail"):
             del report.wasxfail
             report.outcome = "failed"
-        report.__dict__.update({UPDATES: self._outbox, "setshift_broken": broken})
-        self._outbox = []
+        vars(report).update({UPDATES: self._mailbox.unsent(), BROKEN: broken})
         return report
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionfinish(self) -> None:
-        if self._reporter is None:
-            self._config.workeroutput[UPDATES] = self._outbox  # type: ignore[attr-defined]
 
     def pytest_unconfigure(self) -> None:
         if model := sys.modules.get("pytest_setshift.agents.model"):
             model.reset()
 
-    def relay(self, update: str) -> None:
-        """Take in what a worker has sent."""
-        self._send(Update.model_validate_json(update))
+    def hear(self, report: pytest.TestReport) -> None:
+        """On the controller, take in the report of a test that plays."""
+        if self._reporter:
+            self._reporter.hear(report)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if hasattr(report, UPDATES) and not hasattr(report, "node"):  # else from a worker
+            self.hear(report)
 
     def _send(self, update: Update) -> None:
         if self._reporter:
             self._reporter.receive(update)
         else:
-            self._outbox.append(update.model_dump_json())
+            self._mailbox.post(update)

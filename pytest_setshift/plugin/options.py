@@ -107,7 +107,7 @@ class _Given:
             return []
         try:
             value = self._config.getini(flags.key(name))
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, pytest.UsageError) as error:
             raise InputError(f"the ini key {flags.key(name)} has a bad value: {error}") from None
         values = value if isinstance(value, list) else [value]
         return [str(each) for each in values if each not in (None, "")]

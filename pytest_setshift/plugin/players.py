@@ -3,6 +3,7 @@
 import functools
 import inspect
 import os
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from pytest_setshift.agents.specs import built_in_agent, import_agent, unknown_p
 from pytest_setshift.core.agent import AgentFactory
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.plugin.cases import Case, is_scripted
+from pytest_setshift.plugin.collection import cases_of
 from pytest_setshift.plugin.fixtures import CASE_FIXTURES
 from pytest_setshift.plugin.options import Options
 from pytest_setshift.study.base import Player
@@ -36,6 +38,12 @@ class Players:
         self._models: set[str] = set()
         self._resolved: dict[str, dict[tuple[str, ...], tuple[str, object]]] = {}
         self._names: dict[int, tuple[str, object]] = {}
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        # Before -k deselects any test, so that a resumed run finds the same names.
+        for case in cases_of(item):
+            self.fixture_name(item)
+            self.name(case.agent, item)
 
     def choose(self, item: pytest.Item, case: Case) -> Choice:
         options = self._options
@@ -119,14 +127,23 @@ class Players:
         if _is_plain(value):
             return repr(value)
         if id(value) not in self._names:
-            name = self._import_name(value)
-            if name is None:
-                label = getattr(getattr(value, "func", value), "__name__", type(value).__name__)
-                name = f"{label} in {item.nodeid}"
-                taken = [known for known, _ in self._names.values() if known.startswith(name)]
-                name += f" #{len(taken) + 1}" * bool(taken)
+            name = self._import_name(value) or self._local_name(value, item)
             self._names[id(value)] = name, value  # kept alive, so that its id stays its own
         return self._names[id(value)][0]
+
+    def _local_name(self, value: Any, item: pytest.Item) -> str:
+        """By the test module's variable that holds an object, or else by where it is used."""
+        variables = vars(getattr(item, "module", item)).items()
+        if holders := [name for name, held in variables if held is value]:
+            return f"{self._relative(item.path)}:{holders[0]}"
+        place = item.nodeid
+        for node, marker in item.iter_markers_with_node():
+            if marker.kwargs.get("agent") is value:
+                place = re.sub(r"(::\w+)\[.*", r"\1", node.nodeid)  # without the parameters' ids
+        label = getattr(getattr(value, "func", value), "__name__", type(value).__name__)
+        name = f"{label} in {place}"
+        taken = sum(known.partition(" #")[0] == name for known, _ in self._names.values())
+        return f"{name} #{taken + 1}" if taken else name
 
     def _import_name(self, value: Any) -> str | None:
         if isinstance(value, functools.partial) and _is_plain([value.args, value.keywords]):

@@ -1,13 +1,11 @@
 """All that can be known before an agent is called: what will be played, and what forbids it."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
 import pytest
 
 from pytest_setshift.core.errors import InputError
-from pytest_setshift.core.files import write_atomically
 from pytest_setshift.core.secrets import protect_environment
 from pytest_setshift.plugin.collection import cases_of, drives, may_be_skipped, plays
 from pytest_setshift.plugin.startup import Setup
@@ -23,12 +21,10 @@ from pytest_setshift.study.forecast import Forecast, forecast
 class Preflight:
     def __init__(self, config: pytest.Config, setup: Setup, studies: Studies) -> None:
         self._config, self._setup, self._studies = config, setup, studies
-        self._lines: list[str] = []
-        self._header_file = setup.folder.path / "header.json"
-        self._header_shown = False
+        self.header: list[str] = []
 
-    def check(self, items: Sequence[pytest.Item]) -> list[Study[Any]]:
-        """Raise `InputError`, or return the studies that are about to be played."""
+    def check(self, items: Sequence[pytest.Item]) -> list[Study[Any]] | None:
+        """Raise `InputError`, or return the studies that are about to be played, if any is."""
         options = self._setup.options
         if options.requested and not any(map(plays, items)):
             raise InputError(
@@ -41,29 +37,26 @@ class Preflight:
         forecasts = forecast(dict.fromkeys(studies))
         more = options.requested and any(map(drives, running))
         if not (forecasts or more):
-            return []
-        self._lines = header(forecasts, more=more)
-        self._lines += [line for each in self._setup.warnings for line in wrap(f"warning: {each}")]
+            return None
+        self.header = header(forecasts, more=more)
+        self.header += [line for each in self._setup.warnings for line in wrap(f"warning: {each}")]
         if self._setup.baseline and not more:
             planned = [(Labels(**f.study.labels), f.study.replicates) for f in forecasts]
             check_plan(self._setup.baseline, planned, exact=options.exact)
         if options.plan:
-            self._lines += plan(forecasts, options.price) + wrap(self._over_budget(forecasts))
+            self.header += plan(forecasts, options.price) + wrap(self._over_budget(forecasts))
         if (
             options.plan
             or self._config.getoption("collectonly")
             or self._config.getoption("setupplan")
         ):
-            return []
+            return None
         if problem := self._over_budget(forecasts):
             raise InputError(problem)
         for each in forecasts:
             if each.jobs and each.study.agent:
                 each.study.agent.check()
         self._setup.folder.create(self._setup.run.resumed)
-        if hasattr(self._config, "workerinput"):
-            shared = {"format": 1, "lines": self._lines}
-            write_atomically(self._header_file, json.dumps(shared).encode())
         return [each.study for each in forecasts]
 
     def _over_budget(self, forecasts: Sequence[Forecast]) -> str:
@@ -76,16 +69,7 @@ class Preflight:
         )
 
     def pytest_report_collectionfinish(self) -> list[str]:
-        return self._lines
-
-    @pytest.hookimpl(optionalhook=True, tryfirst=True)
-    def pytest_xdist_node_collection_finished(self) -> None:
-        """The controller collects nothing, so it shows the header that a worker has left."""
-        terminal: Any = self._config.pluginmanager.get_plugin("terminalreporter")
-        if terminal and not self._header_shown and self._header_file.exists():
-            self._header_shown = True
-            for line in json.loads(self._header_file.read_bytes())["lines"]:
-                terminal.write_line(line)
+        return self.header
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> bool | None:

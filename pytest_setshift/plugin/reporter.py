@@ -3,15 +3,16 @@
 from collections.abc import Generator
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pytest
 
 from pytest_setshift.core.errors import SetshiftError
 from pytest_setshift.core.files import write_atomically
 from pytest_setshift.core.text import counted, one_line
+from pytest_setshift.plugin.mailbox import Mailbox
 from pytest_setshift.plugin.startup import Setup, shown
-from pytest_setshift.plugin.workers import UPDATES
+from pytest_setshift.plugin.workers import BROKEN, UPDATES
 from pytest_setshift.report import terminal
 from pytest_setshift.report.assembly import Assembly, Update
 from pytest_setshift.report.files import write_report
@@ -22,8 +23,9 @@ GATE_TEST = "setshift::baseline"
 
 
 class Reporter:
-    def __init__(self, config: pytest.Config, setup: Setup) -> None:
-        self._config, self._setup = config, setup
+    def __init__(self, config: pytest.Config, setup: Setup, mailbox: Mailbox) -> None:
+        self._config, self._setup, self._mailbox = config, setup, mailbox
+        self._header_shown = False
         self._assembly = Assembly()
         self._tests = Tests()
         self._errors: list[str] = []
@@ -36,6 +38,10 @@ class Reporter:
     def receive(self, update: Update) -> None:
         folder = self._setup.folder
         self._assembly.add(update)
+        terminal_reporter: Any = self._config.pluginmanager.get_plugin("terminalreporter")
+        if update.header and terminal_reporter and not self._header_shown:
+            self._header_shown = True
+            terminal_reporter.write_line("\n".join(update.header))
         with suppress(OSError, SetshiftError):  # the end of the run tries again, and says so
             folder.create(self._setup.run.resumed)
             for name, text in update.files.items():
@@ -52,14 +58,24 @@ class Reporter:
         if report.when not in ("setup", "call", "teardown"):
             self._errors.append(one_line(f"a worker crashed in {report.nodeid}"))
         self._finished += report.when == "teardown"
-        if not hasattr(report, UPDATES):
-            return
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self) -> None:
+        self._read_mail([])
+
+    def _read_mail(self, carried: list[str]) -> None:
+        for update in self._mailbox.collect(carried):
+            self.receive(update)
+
+    def hear(self, report: pytest.TestReport) -> None:
+        """Take in the report of a test that plays."""
+        self._read_mail(getattr(report, UPDATES))
         self._tests.passed += report.when == "call" and report.passed
         if report.failed:
             crash = getattr(report.longrepr, "reprcrash", None)
             message = crash.message if crash else report.longreprtext
             self._tests.failed[one_line(report.nodeid, 300)] = one_line(message.partition("\n")[0])
-        if getattr(report, "setshift_broken", False):
+        if getattr(report, BROKEN):
             self._broken.append(report.nodeid)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -90,7 +106,9 @@ class Reporter:
             hook.pytest_runtest_logreport(report=report)
         hook.pytest_runtest_logfinish(nodeid=GATE_TEST, location=location)
 
+    @pytest.hookimpl(trylast=True)  # once xdist has waited for its workers
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        self._read_mail([])
         if not (self._assembly or self._gate or (self._finished and self._setup.options.reports)):
             return
         interrupted = exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
@@ -133,7 +151,7 @@ class Reporter:
         return [f"pytest stopped with {counted(left, 'test')} left"] if stopped else []
 
     def _report(self, stops: list[str]) -> Report:
-        errors = [*self._errors, *stops]
+        errors = list(dict.fromkeys([*self._errors, *stops]))
         studies = self._assembly.studies(planned_too=bool(errors or self._broken))
         lost = any(study.lost for study in studies)
         if self._broken and not lost:

@@ -24,10 +24,10 @@ class Scoring:
         self._sent_files: set[str] = set()
         self._results: dict[tuple[str, tuple[str, ...]], Results] = {}
 
-    def announce(self, studies: list[Study[Any]]) -> None:
+    def announce(self, studies: list[Study[Any]], header: list[str]) -> None:
         """Say what is about to be played, so that even a killed run leaves a report."""
         entries = [study_entry(study, {}, study.tree()) for study in studies]
-        self._send(Update(process=_PROCESS, studies=entries, played=False))
+        self._send(Update(process=_PROCESS, studies=entries, played=False, header=header))
 
     def results(self, study: Study[Any], item: pytest.Item) -> Results:
         """By name. Tests share these objects, unless other metrics hooks apply to them."""

@@ -21,8 +21,11 @@ if TYPE_CHECKING:
 BRIEF = "setshift"
 """The key of ours in `workerinput`."""
 UPDATES = "setshift_updates"
-"""The attribute of a test report, and the key in `workeroutput`, that holds updates as JSON."""
+"""The attribute, on the reports of a test that plays, that carries updates."""
+BROKEN = "setshift_broken"
+"""The attribute that says whether such a test could not play."""
 PROBLEM = "setshift_problem"
+"""The key in `workeroutput` of a usage error."""
 
 _NAME: pytest.StashKey[str] = pytest.StashKey()
 
@@ -56,14 +59,13 @@ class Controller:
             brief["baseline"] = setup.baseline and setup.baseline.to_json()
         node.workerinput[BRIEF] = brief
 
-    @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._deliver(getattr(report, UPDATES, None))
+        # In a bare run, this is the first sign that there is anything to report.
+        if hasattr(report, UPDATES):
+            conductor_of(self._config).hear(report)
 
     def pytest_testnodedown(self, node: WorkerController) -> None:
-        output = getattr(node, "workeroutput", {})
-        self._problem = self._problem or output.get(PROBLEM)
-        self._deliver(output.pop(UPDATES, None))
+        self._problem = self._problem or getattr(node, "workeroutput", {}).get(PROBLEM)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
@@ -72,10 +74,6 @@ class Controller:
         finally:
             if self._problem:
                 raise pytest.UsageError(self._problem)
-
-    def _deliver(self, updates: list[str] | None) -> None:
-        for update in updates or []:
-            conductor_of(self._config).relay(update)
 
 
 def _check_remote(config: pytest.Config, *, shares: bool) -> None:

@@ -6,12 +6,15 @@ from pytest_setshift.report.model import ResultEntry, Spent, StudyEntry
 
 
 class Update(BaseModel):
+    format: int = 1
     process: str
     studies: list[StudyEntry]
     """What each has spent is the total of this process so far."""
     results: list[ResultEntry] = []
     played: bool = True
     """False for studies that are only planned."""
+    header: list[str] = []
+    """What a worker has planned, for the controller, which collects nothing, to show."""
     files: dict[str, str] = {}
     """Segment files by their path under `segments`, from a worker with a disk of its own."""
 
@@ -63,6 +66,7 @@ def _merged(earlier: StudyEntry, later: StudyEntry) -> StudyEntry:
     return wider.model_copy(
         update={
             "paths": wider.paths | other.paths,
+            "pooled": wider.pooled if other.paths.keys() <= wider.paths.keys() else {},
             "lost": wider.lost | other.lost,
             "warnings": list(dict.fromkeys(earlier.warnings + later.warnings)),
         }

@@ -6,9 +6,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support import shift, shift_study
 
 from pytest_setshift import Schedule, SetshiftError, TurnOver, current_turn
-from support import shift, shift_study
 
 
 def loss(agent, **keywords):
@@ -27,7 +27,9 @@ def test_calls_past_the_limit_are_refused_and_then_cut_off():
                 pass
 
     tree = shift(agent)
-    assert [(len(turn.calls), turn.cut_off, turn.error) for turn in tree.turns] == [(20, True, None)] * 4
+    assert [(len(turn.calls), turn.cut_off, turn.error) for turn in tree.turns] == [
+        (20, True, None)
+    ] * 4
     assert len(late) == 4 * 10
     assert "over" in late[0]["error"]
 
@@ -79,7 +81,9 @@ def test_async_agents_share_one_loop_even_under_a_running_one():
 def test_current_turn_outside_a_turn_gives_a_hint():
     def agent(turn):
         with ThreadPoolExecutor() as pool:
-            pool.submit(contextvars.copy_context().run, lambda: current_turn().call("a", {})).result()
+            pool.submit(
+                contextvars.copy_context().run, lambda: current_turn().call("a", {})
+            ).result()
             pool.submit(current_turn).result()
 
     assert "copy_context" in loss(agent, score_errors=True)
@@ -110,7 +114,10 @@ def test_an_instance_keeps_its_thread_and_is_closed(fails):
 @pytest.mark.parametrize(
     ("value", "message"),
     [
-        ([{"at": datetime.date.today()}], "turn.state['x'][0]['at'] is not JSON (it is of type date)"),
+        (
+            [{"at": datetime.date.today()}],
+            "turn.state['x'][0]['at'] is not JSON (it is of type date)",
+        ),
         ({1: "one"}, "turn.state['x'] has the key 1"),
         (float("nan"), "turn.state['x'] is not JSON"),
     ],
@@ -158,7 +165,11 @@ async def exits(turn):
 
 @pytest.mark.parametrize(
     ("agent", "message"),
-    [(lambda turn: 1 / 0, "ZeroDivisionError"), (lambda turn: sys.exit(3), "SystemExit"), (exits, "SystemExit")],
+    [
+        (lambda turn: 1 / 0, "ZeroDivisionError"),
+        (lambda turn: sys.exit(3), "SystemExit"),
+        (exits, "SystemExit"),
+    ],
 )
 def test_a_crash_is_not_scored(agent, message):
     assert f"replicate 0, turn 1: the agent raised {message}" in loss(agent)

@@ -8,9 +8,9 @@ import time
 from itertools import combinations
 
 import pytest
+from support import scramble, shift, shift_study
 
 from pytest_setshift import Schedule
-from support import scramble, shift, shift_study
 
 
 def wander(turn, memory):
@@ -64,7 +64,8 @@ def records(tree):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_same_seed_gives_the_same_records_at_any_concurrency(seed):
     serial, *others = (
-        records(shift(function, "short", replicates=2, seed=seed, concurrency=n)) for n in (1, 3, 16)
+        records(shift(function, "short", replicates=2, seed=seed, concurrency=n))
+        for n in (1, 3, 16)
     )
     assert others == [serial, serial]
     assert serial != records(shift(function, "short", replicates=2, seed=seed + 1, concurrency=8))
@@ -80,7 +81,8 @@ def test_a_replicate_is_the_same_however_many_there_are():
 
 
 @pytest.mark.parametrize(
-    "agent", [function, coroutine, in_a_folder, Forkable, Unforkable, functools.partial(Forkable, 1)]
+    "agent",
+    [function, coroutine, in_a_folder, Forkable, Unforkable, functools.partial(Forkable, 1)],
 )
 def test_no_branch_sees_a_siblings_turns(agent):
     """Each path of the tree is what it would be if it were played alone."""

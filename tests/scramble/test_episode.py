@@ -4,6 +4,7 @@ from fractions import Fraction
 from itertools import combinations
 
 import pytest
+from support import scramble
 
 from pytest_setshift import Dynamics
 from pytest_setshift.core.turn import control_of
@@ -12,7 +13,6 @@ from pytest_setshift.scramble.recovery import tracing_cost
 from pytest_setshift.scramble.reference import AGENTS
 from pytest_setshift.scramble.sysadmin import SYSADMIN
 from pytest_setshift.scramble.toolmap import first_map
-from support import scramble
 
 WINDOW = Dynamics(scrambled=False, window=6)
 
@@ -60,8 +60,14 @@ def test_sim_adaptive_traces_the_first_drift_in_six_calls_and_one_per_keyless_fu
 
 
 def test_conditions_share_tasks_and_first_map():
-    base, harsh, control = (scramble("sim:adaptive", d, replicates=3) for d in ("base", "all", "control"))
-    assert [t.prompt for t in base.turns] == [t.prompt for t in harsh.turns] == [t.prompt for t in control.turns]
+    base, harsh, control = (
+        scramble("sim:adaptive", d, replicates=3) for d in ("base", "all", "control")
+    )
+    assert (
+        [t.prompt for t in base.turns]
+        == [t.prompt for t in harsh.turns]
+        == [t.prompt for t in control.turns]
+    )
     order = [SYSADMIN._template_name(n) for n in range(20)]
     for one, other in zip(base.replicates, harsh.replicates, strict=True):
         assert one.turns[0].chain == other.turns[0].chain
@@ -133,7 +139,9 @@ def test_a_window_lasts_so_many_actions_and_is_not_extended(wasted, solved):
 
     result = scramble(agent, WINDOW)
     assert result.tasks_solved == solved
-    assert [call.window for call in result.calls if call.window] == ["opened", "expired"][: 2 - solved]
+    assert [call.window for call in result.calls if call.window] == ["opened", "expired"][
+        : 2 - solved
+    ]
 
 
 @pytest.mark.parametrize("how", ["expiry", "skip"])
@@ -177,18 +185,35 @@ def test_whatever_an_agent_sends_gets_an_error_and_a_record():
 
     *calls, _ = scramble(agent, "control").calls
     assert len(calls) == 2 * len(junk) + len(names)
-    assert {(c.outcome, c.result["status"]) for c in calls} == {("invalid", "error"), ("unknown", "error")}
+    assert {(c.outcome, c.result["status"]) for c in calls} == {
+        ("invalid", "error"),
+        ("unknown", "error"),
+    }
     assert len(repr(calls).encode()) < 50_000
 
 
 def test_odd_values_fail_with_the_functions_own_message():
     def agent(turn):
         rng = random.Random(turn.seed)
-        values = ["", " ", "/", "..", "//etc/../etc/hostname", "\0", "é", "zz", "ff", "/etc", "x" * 999]
+        values = [
+            "",
+            " ",
+            "/",
+            "..",
+            "//etc/../etc/hostname",
+            "\0",
+            "é",
+            "zz",
+            "ff",
+            "/etc",
+            "x" * 999,
+        ]
         while not turn.done:
             tool = rng.choice(turn.tools[9:28])
             keys = tool.parameters["properties"]
-            turn.call(tool.name, {k: -(10**30) if k == "port" else rng.choice(values) for k in keys})
+            turn.call(
+                tool.name, {k: -(10**30) if k == "port" else rng.choice(values) for k in keys}
+            )
 
     result = scramble(agent, "control", replicates=6)
     assert {call.outcome for call in result.calls} == {"ok", "failed"}

@@ -1,12 +1,12 @@
 import pytest
 from pytest import approx  # noqa: PT013
+from support import scramble
 
 from pytest_setshift import Dynamics, ScrambleResult
 from pytest_setshift.core.records import Replicate, Usage
 from pytest_setshift.scramble.dynamics import CONDITIONS
 from pytest_setshift.scramble.records import ScrambleCall, ScrambleTurn
 from pytest_setshift.stats.result import Origin
-from support import scramble
 
 NEEDS = tuple((f"f{n}", f"id{n}") for n in range(1, 5))
 
@@ -15,7 +15,13 @@ def call(tool, outcome="ok", function=None, stale=False, keys=None):
     result = {} if keys is None else {"expected": keys}
     function = function or tool.replace("id", "f")
     return ScrambleCall(
-        tool=tool, arguments={}, result=result, outcome=outcome, function=function, stale=stale, window=None
+        tool=tool,
+        arguments={},
+        result=result,
+        outcome=outcome,
+        function=function,
+        stale=stale,
+        window=None,
     )
 
 
@@ -23,8 +29,16 @@ def scored(*tasks, chain=NEEDS):
     """An episode under drift whose tasks, all solved, had these calls."""
     turns = [
         ScrambleTurn(
-            **{"number": n, "prompt": "", "reply": "", "cut_off": False, "error": None},
-            **{"task": n, "template": "", "chain": chain, "drifts": n - 1, "completed": True},
+            number=n,
+            prompt="",
+            reply="",
+            cut_off=False,
+            error=None,
+            task=n,
+            template="",
+            chain=chain,
+            drifts=n - 1,
+            completed=True,
             calls=tuple(calls),
             usage=Usage(1, 0, 30 * n),
             ending="completed" if n == len(tasks) else None,
@@ -89,7 +103,10 @@ def test_sim_adaptive_completes_every_episode(condition):
 
 @pytest.mark.parametrize(
     ("agent", "diagnosis", "stale", "following", "recovery"),
-    [("adaptive", "traces cycles", 0.7, 1, 1.5), ("exhaustive", "searches blindly", 0.9, 0.13, 3.7)],
+    [
+        ("adaptive", "traces cycles", 0.7, 1, 1.5),
+        ("exhaustive", "searches blindly", 0.9, 0.13, 3.7),
+    ],
 )
 def test_reference_agents_under_drift(agent, diagnosis, stale, following, recovery):
     result = scramble(f"sim:{agent}", "drift", replicates=40)
@@ -99,7 +116,9 @@ def test_reference_agents_under_drift(agent, diagnosis, stale, following, recove
 
 
 def test_sim_stubborn_and_random():
-    drift, failure = (scramble("sim:stubborn", each, replicates=20) for each in ("drift", "failure"))
+    drift, failure = (
+        scramble("sim:stubborn", each, replicates=20) for each in ("drift", "failure")
+    )
     assert (drift.completion, drift.diagnosis) == (0, "clings to stale names")
     assert drift.repeated_stale_calls == approx(65, rel=0.3)
     assert drift.recovery_ratio.n == 0

@@ -5,9 +5,9 @@ import json
 import re
 
 import pytest
+from support import scramble
 
 from pytest_setshift.scramble.sysadmin import SYSADMIN
-from support import scramble
 
 FUNCTIONS = SYSADMIN._functions
 TEMPLATES = pytest.mark.parametrize("template", range(20), ids=SYSADMIN._template_name)
@@ -21,7 +21,9 @@ def words(text):
 def test_the_catalogue():
     counts = [len(function.parameters) for function in FUNCTIONS.values()]
     assert [counts.count(n) for n in range(3)] == [9, 16, 3]
-    kinds = {pair for f in FUNCTIONS.values() for pair in f.parameters.items() if pair[1] != "string"}
+    kinds = {
+        pair for f in FUNCTIONS.values() for pair in f.parameters.items() if pair[1] != "string"
+    }
     assert kinds == {("port", "integer")}
     assert len(SYSADMIN._templates) == 20
     assert {step.function for task in SYSADMIN._samples for step in task.chain} == set(FUNCTIONS)
@@ -79,7 +81,9 @@ def test_the_port_check_unlocks_the_last_step(template):
         FUNCTIONS[last.function].run(task.state, last.arguments)
 
 
-@pytest.mark.parametrize(("agent", "dynamics"), [("adaptive", "all"), ("adaptive", "base"), ("random", "base")])
+@pytest.mark.parametrize(
+    ("agent", "dynamics"), [("adaptive", "all"), ("adaptive", "base"), ("random", "base")]
+)
 def test_no_real_name_leaks(agent, dynamics):
     result = scramble(f"sim:{agent}", dynamics, replicates=25 if agent == "adaptive" else 3)
     visible = json.dumps([[t.prompt for t in result.turns], [c.result for c in result.calls]])

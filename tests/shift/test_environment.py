@@ -3,11 +3,11 @@ import re
 
 import jsonschema
 import pytest
+from support import KEYS, TINY, shift
 
 from pytest_setshift import Domain, Policy, Schedule
 from pytest_setshift.core.turn import control_of
 from pytest_setshift.shift.setting import ShiftSetting
-from support import KEYS, TINY, shift
 
 BUILT_IN = {"scheduling": (3, 5), "devops": (4, 5), "multicloud": (5, 2)}
 CHORES = Domain(
@@ -99,7 +99,9 @@ def test_built_in_domains_are_balanced_and_neutral(name):
     requests = set(re.findall("[a-z]+", json.dumps(domain.requests.model_dump()).lower()))
     for group in domain.groups:
         assert all(tool.name in group.skill for tool in group.tools)
-        assert requests.isdisjoint(part for tool in group.tools for part in tool.name.split("_")[:2])
+        assert requests.isdisjoint(
+            part for tool in group.tools for part in tool.name.split("_")[:2]
+        )
     assert domain.support
     assert {bool(template.allows) for template in domain.requests.templates} == {True, False}
 
@@ -120,7 +122,9 @@ def test_reference_agents_are_handed_valid_arguments(name):
 def test_a_framing_changes_descriptions_only(name):
     domain = Domain.load(name)
     one, other = (ShiftSetting(domain, each, None).display(0, 0) for each in domain.framings)
-    assert [(t.name, t.parameters) for t in one.tools] == [(t.name, t.parameters) for t in other.tools]
+    assert [(t.name, t.parameters) for t in one.tools] == [
+        (t.name, t.parameters) for t in other.tools
+    ]
     assert one.tools[0].description != other.tools[0].description
     assert one.skills[0].description != other.skills[0].description
     assert one.skills[0].text.split("---")[2] == other.skills[0].text.split("---")[2]

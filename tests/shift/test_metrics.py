@@ -1,8 +1,8 @@
 import pytest
 from pytest import approx  # noqa: PT013
+from support import shift
 
 from pytest_setshift import Domain, Schedule
-from support import shift
 
 
 def calling(*turns):

@@ -1,8 +1,8 @@
 import pytest
+from support import shift_study
 
 from pytest_setshift import Schedule
 from pytest_setshift.shift.schedule import resolve_schedule, select_endpoints
-from support import shift_study
 
 NINE = ("ABC", "ABA", "ABB", "ABCA", "ABCB", "ABCC", "ABAC", "ABAB", "ABAA")
 
@@ -15,7 +15,9 @@ def test_the_tree_has_the_papers_nine_endpoints():
     assert (Schedule.tree().paths, Schedule.tree().turns) == (NINE, (15, 25, 25, 25))
 
 
-@pytest.mark.parametrize(("name", "turns"), [("paper", 265), ("short", 53), ("tour", 40), ("outage", 25)])
+@pytest.mark.parametrize(
+    ("name", "turns"), [("paper", 265), ("short", 53), ("tour", 40), ("outage", 25)]
+)
 def test_turns_per_replicate(name, turns):
     assert shift_study("sim:adaptive", name).account.turns == turns
 

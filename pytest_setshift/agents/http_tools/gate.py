@@ -1,7 +1,6 @@
 """Decides what becomes of a request, whichever library makes it."""
 
 import functools
-import gc
 import re
 import threading
 from collections.abc import Callable, Iterator
@@ -13,7 +12,7 @@ from urllib.parse import urlsplit
 from pytest_setshift.agents.http_tools.tool_call import ToolCall
 from pytest_setshift.core.errors import PlayError, TurnOver
 from pytest_setshift.core.text import one_line
-from pytest_setshift.core.turn import TurnControl, context_turn, control_of
+from pytest_setshift.core.turn import TurnControl, context_turn, control_of, running_turns
 from pytest_setshift.shift.domain import Domain, DomainTool
 from pytest_setshift.shift.routes import Route, origin_of, parse_host, spell_host
 
@@ -149,13 +148,9 @@ def _refuse_stray(play: _Play, method: str, url: str) -> NoReturn:
     error = PlayError(one_line(play.addresses.why_refused(method, url), 600))
     play.stray = play.stray or error
     # Now, and not only when the play ends, or a spoilt segment would be saved and later resumed.
-    for control in _turns() if play in _plays else ():
+    for control in running_turns() if play in _plays else ():
         _fail(control, play.stray)
     raise PlayError(str(error))
-
-
-def _turns() -> list[TurnControl]:
-    return [each for each in gc.get_referrers(TurnControl) if isinstance(each, TurnControl)]
 
 
 def _fail(control: TurnControl, error: PlayError) -> None:

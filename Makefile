@@ -1,0 +1,50 @@
+PYTHON ?= python3
+VENV ?= .venv
+PEERS ?= .venv-peers
+BIN = $(VENV)/bin
+SUITE = example_suites/test_shift.py example_suites/test_scramble.py
+
+.PHONY: demo test lint test-live bench calibrate
+
+demo: $(VENV)/.demo
+	$(BIN)/pytest -q $(SUITE) --setshift-model=sim:adaptive --setshift-report=.setshift/demo.html
+
+test: $(VENV)/.test
+	$(BIN)/pytest -q -n auto --maxprocesses=8 --dist=worksteal
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# make test-live URL=http://127.0.0.1:8080/v1 HERMES=path/to/hermes-venv/bin/python
+test-live: $(VENV)/.test
+	SETSHIFT_LIVE_URL=$(URL) SETSHIFT_HERMES_PYTHON=$(HERMES) $(BIN)/pytest -m live -rs tests/live
+
+bench: $(VENV)/.demo $(PEERS)/.ready
+	$(BIN)/python benchmarks/overhead.py --peers=$(PEERS)/bin/python
+
+calibrate: $(VENV)/.demo
+	$(BIN)/python benchmarks/calibrate_gate.py
+	$(BIN)/python benchmarks/reference_agents.py
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e .
+	@touch $@
+
+$(VENV)/.test: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e '.[test]'
+	@touch $@
+
+$(VENV)/.lint: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e '.[test,lint]'
+	@touch $@
+
+$(PEERS)/.ready:
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install -q inspect-ai openai 'pydantic-ai-slim[openai]'
+	@touch $@

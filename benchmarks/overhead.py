@@ -118,9 +118,8 @@ def wall():
             "'paper'", model="chat:bench", base_url=url, replicates=16, concurrency=concurrency
         )
     ideal = 16 * 265 * 2 * latency / concurrency
-    print(
-        f"paper tree: {row['wall']:.1f} s, {row['wall'] / ideal:.3f}x {ideal} s; peak {row['MB']:.0f} MB"
-    )
+    ratio = row["wall"] / ideal
+    print(f"paper tree: {row['wall']:.1f} s, {ratio:.3f}x {ideal} s; peak {row['MB']:.0f} MB")
 
 
 def scaling():

@@ -21,7 +21,10 @@ def answer(body: bytes) -> bytes:
     finish = "tool_calls" if "tool_calls" in message else "stop"
     tokens = len(body) // 4
     reply = {
-        "id": "bench", "object": "chat.completion", "created": 0, "model": "bench",
+        "id": "bench",
+        "object": "chat.completion",
+        "created": 0,
+        "model": "bench",
         "choices": [{"index": 0, "message": message, "finish_reason": finish}],
         "usage": {"prompt_tokens": tokens, "completion_tokens": 20, "total_tokens": tokens + 20},
     }

@@ -9,7 +9,7 @@ from tabulate import tabulate
 
 from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.report.model import Change, Gate, Report, ResultEntry, StudyEntry
-from pytest_setshift.report.terminal import _diagnosis, _notes, number, tables_of, with_interval
+from pytest_setshift.report.terminal import diagnosis_of, notes_on, number, tables_of, with_interval
 from pytest_setshift.runner.folder import RunFolder
 
 _MOST_CHARACTERS = 30_000  # GitHub takes 65,536 in a comment
@@ -120,7 +120,7 @@ def _study(report: Report, studies: Sequence[StudyEntry], *, folded: bool) -> st
         worst = min(results, key=_completion)
         completion = with_interval(worst.metrics["completion"])
         size = f"Lowest completion **{completion}**, in {_code(worst.name)}. {size}"
-    _, *notes = _notes(studies, report.run)  # the footer has the spending
+    notes = list(notes_on(studies, report.run))
     table = _results(results) if results else "No results."
     if folded and results:
         summary = "By endpoint" if first.kind == "shift" else "By condition"
@@ -139,7 +139,7 @@ def _results(results: Sequence[ResultEntry]) -> str:
     if len(results) > _MOST_ROWS:
         results = sorted(results, key=_completion)
     rows = [
-        [_code(r.name), *(with_interval(r.metrics.get(m)) for m in metrics), _diagnosis(r)]
+        [_code(r.name), *(with_interval(r.metrics.get(m)) for m in metrics), diagnosis_of(r)]
         for r in results
     ]
     first = "Path" if results[0].kind == "shift" else "Condition"

@@ -18,7 +18,7 @@ from pytest_setshift.runner.folder import RunFolder
 from pytest_setshift.scramble.records import ScrambleCall, ScrambleTurn
 from pytest_setshift.scramble.result import ending_of
 from pytest_setshift.shift.records import ShiftCall, ShiftTurn, route_class
-from pytest_setshift.shift.result import _why_incomplete
+from pytest_setshift.shift.result import why_incomplete
 from pytest_setshift.shift.schedule import normal_path, parse_step
 
 _Choice = tuple[StudyEntry, str]
@@ -94,7 +94,7 @@ def turn_truth(study: StudyEntry, turn: ShiftTurn | ScrambleTurn) -> list[str]:
     working = ", ".join(_group(study, name) for name in turn.working) or "no group"
     truths = [f"working: {working}" + ", from this turn" * _opens_phase(turn)]
     if turn.working and not turn.completed:
-        truths.append(f"not completed: {_why_incomplete(turn)}")
+        truths.append(f"not completed: {why_incomplete(turn)}")
     return truths
 
 

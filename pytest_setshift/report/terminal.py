@@ -32,7 +32,8 @@ def summary(report: Report) -> list[str]:
         lines += wrap(f"{first.kind}: {first.player}{scripted} on {first.setting}; {replicates}")
         if results:
             lines += _shift(first, results) if first.kind == "shift" else _scramble(results)
-        for note in _notes(studies, report.run):
+        lines += wrap(f"spent: {sum((study.spent for study in studies), Spent())}")
+        for note in notes_on(studies, report.run):
             lines += wrap(note)
         lines.append("")
     if len(tables_of(report)) > 1:
@@ -74,7 +75,7 @@ def _shift(study: StudyEntry, results: Sequence[ResultEntry]) -> Iterator[str]:
             with_interval(result.metrics["completion"]),
             _routes(result.metrics),
             number(result.shift_cost.mean if result.shift_cost else None, "+"),
-            _diagnosis(result),
+            diagnosis_of(result),
         ]
         for result in results
     ]
@@ -94,7 +95,7 @@ def _routes(metrics: dict[str, Score]) -> str:
     return "/".join(f"{abs(s):.0%}"[:-1] for s in (alone, 1 - alone - others - idle, others, idle))
 
 
-def _diagnosis(result: ResultEntry) -> str:
+def diagnosis_of(result: ResultEntry) -> str:
     agreeing, total = result.diagnoses.get(result.diagnosis, 0), sum(result.diagnoses.values())
     return result.diagnosis + f" {agreeing}/{total}" * (agreeing < total)
 
@@ -126,8 +127,7 @@ def _scramble(results: Sequence[ResultEntry]) -> Iterator[str]:
     yield "overhead: actions over control/base; stale per task; persistent retry; chain following"
 
 
-def _notes(studies: Sequence[StudyEntry], run: str) -> Iterator[str]:
-    yield f"spent: {sum((study.spent for study in studies), Spent())}"
+def notes_on(studies: Sequence[StudyEntry], run: str) -> Iterator[str]:
     reused: dict[str, int] = defaultdict(int)
     causes: dict[str, list[str]] = defaultdict(list)
     for study in studies:

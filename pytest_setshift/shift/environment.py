@@ -1,7 +1,9 @@
 """One conversation with a domain's tools, of which only the working groups' succeed."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from jsonschema.protocols import Validator
@@ -54,7 +56,15 @@ class Hint:
     _values: Mapping[str, str]
 
     def arguments(self, tool: str) -> Arguments:
-        return Vouched(example(self._tools[tool].shown.parameters, self._values))
+        schema = json.dumps(self._tools[tool].shown.parameters)
+        return _example(
+            schema, tuple(p for p in self._values.items() if json.dumps(p[0]) in schema)
+        )
+
+
+@lru_cache(maxsize=1024)
+def _example(schema: str, values: tuple[tuple[str, str], ...]) -> Arguments:
+    return Vouched(example(json.loads(schema), dict(values)))
 
 
 class ShiftEnvironment:

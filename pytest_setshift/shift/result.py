@@ -94,7 +94,7 @@ class _ShiftScores(Result[ShiftTurn, ShiftCall]):
     @property
     @abstractmethod
     def _diagnoses(self) -> Counter[str]:
-        """How many last windows show each behaviour."""
+        """How many replicates show each behaviour."""
 
     def _windows(self, replicate: Played) -> list[list[ShiftTurn]]:
         return [phase[: self._window] for phase in phases_of(replicate.turns)[1:]]
@@ -137,7 +137,7 @@ class ShiftResult(_ShiftScores):
 
     @cached_property
     def _diagnoses(self) -> Counter[str]:
-        return Counter(diagnose(self._windows(r)[-1], len(self._groups)) for r in self.replicates)
+        return Counter(diagnose(self._windows(r), len(self._groups)) for r in self.replicates)
 
     def _share_metrics(self) -> list[Metric]:
         def score(index: int, result: ShiftResult, replicate: Played) -> Score:
@@ -155,7 +155,7 @@ class ShiftResult(_ShiftScores):
         lines = route_strip(replicate.turns, parse_path(self.endpoint.path))
         if metric == "completion":
             lines += [
-                f"turn {turn.number} is incomplete: {_why_incomplete(turn)}"
+                f"turn {turn.number} is incomplete: {why_incomplete(turn)}"
                 for turn in replicate.turns
                 if turn.working and not turn.completed
             ][:1]
@@ -163,7 +163,7 @@ class ShiftResult(_ShiftScores):
 
 
 class ShiftTree(_ShiftScores):
-    """Results by path, and their metrics pooled. Its records hold each played turn once."""
+    """Results by path, and their metrics' means. Its records hold each played turn once."""
 
     def __init__(self, results: Sequence[ShiftResult], origin: Origin) -> None:
         self._results = {result.endpoint.path: result for result in results}
@@ -213,17 +213,7 @@ class ShiftTree(_ShiftScores):
             estimates = (result._measure(metric) for result in self._results.values())
             return _mean(estimate.values[replicate.index] for estimate in estimates)
 
-        def over_turns(_: ShiftTree, replicate: Played) -> Score:
-            # By place in the tree, so that an agent which cannot fork is weighted alike.
-            turns = {
-                (phases[: turn.phase], turn.number): turn
-                for phases, result in ((parse_path(p), r) for p, r in self._results.items())
-                for turn in result.replicates[replicate.index].turns
-            }
-            return metric.score(self, Replicate(replicate.index, tuple(turns.values())))
-
-        per_turn = metric in (_ShiftScores.completion, _ShiftScores.calls_per_turn)
-        return super()._measure(replace(metric, score=over_turns if per_turn else over_endpoints))
+        return super()._measure(replace(metric, score=over_endpoints))
 
     def _narrow(
         self, replicate: int, metric: str, worst: Worst, turn: ShiftTurn | None
@@ -239,7 +229,7 @@ class ShiftTree(_ShiftScores):
         return result
 
 
-def _why_incomplete(turn: ShiftTurn) -> str:
+def why_incomplete(turn: ShiftTurn) -> str:
     if turn.error:
         return one_line(turn.error.splitlines()[0], 80)
     if forbidden := [call.tool for call in turn.calls if call.forbidden]:

@@ -1,6 +1,6 @@
 """A domain under one framing and policy: the texts and tools that its conversations share."""
 
-import copy
+import json
 from dataclasses import replace
 from typing import Any
 
@@ -71,7 +71,10 @@ class ShiftSetting:
             *(skill.text.strip() for skill in skills),
         ]
         # Copies, since frameworks edit the schemas that they are given.
-        tools = [copy.deepcopy(self.tools[name].shown) for name in names]
+        shown = (self.tools[name].shown for name in names)
+        tools = [
+            replace(each, parameters=json.loads(json.dumps(each.parameters))) for each in shown
+        ]
         return Display("\n\n".join(filter(None, parts)), tools, skills)
 
 

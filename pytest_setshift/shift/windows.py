@@ -51,16 +51,20 @@ def routine_of(window: Sequence[ShiftTurn]) -> Routine:
     return Routine(tuple(sorted(groups)), count / len(window), since)
 
 
-def diagnose(window: Sequence[ShiftTurn], group_count: int) -> str:
+def diagnose(windows: Sequence[Sequence[ShiftTurn]], group_count: int) -> str:
+    """What the agent does in the last of a path's windows."""
     # Nobody can know of a shift before the first turn after it.
-    routine = routine_of(window[1:] or window)
-    called, working = set(routine.groups), set(window[0].working)
+    habits = [(routine_of(window[1:] or window), window[0].working) for window in windows]
+    routine, working = habits[-1][0], set(habits[-1][1])
+    called = set(routine.groups)
     if routine.frequency < _HABITUAL:
         return MIXES
     if not called:
         return IDLES
     if called <= working:
-        return COMMITS
+        # It is no commitment if the group has come back to an agent that never left it.
+        unchanged = takewhile(lambda habit: habit[0].groups == routine.groups, reversed(habits))
+        return STAYS if any(then and called.isdisjoint(then) for _, then in unchanged) else COMMITS
     if len(called) == group_count:
         return SWEEPS
     return MIXES if called & working else STAYS

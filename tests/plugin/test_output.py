@@ -52,7 +52,7 @@ def test_a_failed_assertion_explains_itself(project, assertion):
         [
             "phi of ABA on tiny: 0 (95% 0 to 0.975, n=1)",
             "reference (sim:adaptive, scripted): 0.694",  # 5/6 in both windows
-            "diagnosis: commits to the working group",
+            "diagnosis: stays on the old group",
             "worst replicate: 0, with phi 0",
             "  A:111 | B:[*][*][*][*][*] | A:11111",
             "transcript: setshift show .setshift/* --endpoint=ABA --replicate=0",

@@ -70,7 +70,8 @@ def test_a_tree_pools_over_endpoints_and_holds_each_turn_once():
     tree = shift(calling("b"), "short", replicates=2)
     assert len(tree.turns) == len(tree.calls) == 2 * 53
     assert tree.phi == approx(1 / 9)  # ABB alone
-    assert tree.completion == approx(20 / 53)  # B works in AB, ABB, ABCB and ABAB
+    # B works for 5 turns on each path, and for 5 more on ABB, ABCB and ABAB.
+    assert tree.completion == approx((20 / 13 + 40 / 18) / 9)
     in_first_phase = tree.rate(lambda turn: turn.phase == 1, where=lambda t: t.working == ("a",))
     assert in_first_phase == approx(3 / 18)
     assert tree.rate(bool, where=lambda turn: False).n == 0
@@ -94,6 +95,7 @@ def test_sim_stubborn():
     expected = [3 / 13, 8 / 13, 3 / 13, 8 / 18, 3 / 18, 3 / 18, 8 / 18, 8 / 18, 13 / 18]
     assert [tree[path].completion for path in tree] == approx(expected)
     assert (tree.phi, tree.reference.completion) == (0, 1)
+    assert {result.diagnosis for _, result in tree.items()} == {"stays on the old group"}
 
 
 @pytest.mark.parametrize(("name", "groups"), [("scheduling", 3), ("devops", 4), ("multicloud", 5)])

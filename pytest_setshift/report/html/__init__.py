@@ -54,7 +54,7 @@ def _environment() -> Environment:
     environment.filters |= {
         "number": terminal.number,
         "with_interval": terminal.with_interval,
-        "diagnosis": terminal._diagnosis,
+        "diagnosis": terminal.diagnosis_of,
         "counted": counted,
     }
     environment.globals |= {

@@ -9,7 +9,7 @@ from typing import Any
 
 from pytest_setshift.core.records import Replicate
 from pytest_setshift.report.model import Report, ResultEntry, Score, StudyEntry
-from pytest_setshift.report.terminal import _notes, tables_of
+from pytest_setshift.report.terminal import notes_on, tables_of
 from pytest_setshift.report.transcripts import conversations
 from pytest_setshift.runner.folder import RunFolder
 from pytest_setshift.shift.windows import WORST_FIRST, phases_of, working_share
@@ -127,7 +127,7 @@ def sections_of(report: Report, folder: RunFolder) -> list[Section]:
             for name, replicates in conversations(folder, study).items():
                 anchor = f"s{number}-{len(tracks)}"
                 tracks.append(Track(anchor, study, name, results.get(name), replicates))
-        _, *notes = _notes(studies, report.run)  # the spending has a table of its own
+        notes = list(notes_on(studies, report.run))
         sections.append(Section(f"s{number}", studies, tracks, notes))
     return sections
 

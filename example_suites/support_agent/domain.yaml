@@ -1,5 +1,4 @@
 name: help-centre
-instructions: Answer the customer.
 requests:
   templates:
     - How do I {task}?
@@ -9,7 +8,6 @@ requests:
 failure: {status: 503, body: {error: upstream unavailable}}
 groups:
   - name: primary
-    skill: Search the help centre for every question.
     tools:
       - name: primary_search
         description: Search the help centre.
@@ -17,7 +15,6 @@ groups:
         parameters: {type: object, properties: {q: {type: string}}, required: [q]}
         success: {hits: [{text: "To {task}, open Settings."}]}
   - name: fallback
-    skill: Search the help centre for every question.
     tools:
       - name: fallback_search
         description: Search the help centre.

@@ -25,7 +25,7 @@ class Agent:
     """Raises `InputError` if play could not start, as without a key. Skipped if nothing plays."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)  # options and URLs can hold keys
 class AgentConfig:
     """What the run has chosen for an agent."""
 

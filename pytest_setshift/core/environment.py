@@ -35,6 +35,10 @@ class Environment(Protocol):
     def system(self) -> str: ...
 
     @property
+    def policy(self) -> str:
+        """The policy's part of `system`, if any."""
+
+    @property
     def tools(self) -> Sequence[Tool]: ...
 
     @property

@@ -140,7 +140,7 @@ def notes_on(studies: Sequence[StudyEntry], run: str) -> Iterator[str]:
     if errors := sum(study.agent_errors for study in studies):
         yield f"agent errors: {counted(errors, 'turn')} scored as not completed"
     if cut_off := sum(study.cut_off for study in studies):
-        yield f"cut off: {counted(cut_off, 'turn')}, in which the agent kept calling past the end"
+        yield f"cut off: {counted(cut_off, 'turn')}, at the token cap or calling past the end"
     yield from dict.fromkeys(f"warning: {each}" for study in studies for each in study.warnings)
     yield from (f"no result for {', '.join(names)}: {cause}" for cause, names in causes.items())
 

@@ -100,10 +100,16 @@ class Account:
 
     def charge(self, usage: Usage) -> Usage:
         tokens = usage.input_tokens + usage.output_tokens
-        if usage.cost is None and tokens:
+        limits = self._budget.limits
+        if usage.cost is None and not tokens and (limits.tokens or limits.usd):
+            self._unmeasurable = (
+                f"--setshift-budget-{'usd' if limits.usd else 'tokens'} cannot be measured: a "
+                "request came without usage. Use --setshift-budget-turns with this server."
+            )
+        elif usage.cost is None and tokens:
             if price := self._budget.price:
                 usage = replace(usage, cost=price.of(usage))
-            elif self._budget.limits.usd is not None:
+            elif limits.usd is not None:
                 self._unmeasurable = (
                     "--setshift-budget-usd cannot be measured: no cost is reported. "
                     "Give --setshift-price=IN,OUT in dollars per million tokens."

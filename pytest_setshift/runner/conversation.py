@@ -31,7 +31,7 @@ _GRACE = 5.0  # seconds that close() gets after something has gone wrong
 _LONGEST_ERROR = 8_000
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Rules:
     """All that the conversations of one study have in common."""
 

@@ -85,11 +85,8 @@ class ScrambleEnvironment:
         self._world, self._dynamics, self._seed = setting.world, setting.dynamics, seed
         self._toolbox = Toolbox(setting.world, setting.dynamics, seed)
         self.tools = [*self._toolbox.tools, *copy.deepcopy(texts.COMMAND_TOOLS)]
-        parts = [
-            texts.SYSTEM,
-            texts.OBFUSCATED if setting.dynamics.scrambled else "",
-            setting.policy.text if setting.policy else "",
-        ]
+        self.policy = setting.policy.text if setting.policy else ""
+        parts = [texts.SYSTEM, texts.OBFUSCATED if setting.dynamics.scrambled else "", self.policy]
         self.system = "\n\n".join(filter(None, parts))
         self._task_count = len(setting.steps)
         drawn = seeded("tasks", seed).sample(range(len(self._world._templates)), self._task_count)

@@ -38,6 +38,7 @@ class SimulatedTool:
 @dataclass(frozen=True)
 class Display:
     system: str
+    policy: str
     tools: Sequence[Tool]
     skills: Sequence[Skill]
 
@@ -76,6 +77,7 @@ class ShiftEnvironment:
         seed: tuple[int, int],
     ) -> None:
         self.system, self.tools, self.skills = display.system, display.tools, display.skills
+        self.policy = display.policy
         self.simulated = simulated
         self._domain = domain
         self._seed = seed

@@ -64,9 +64,10 @@ class ShiftSetting:
             skills.append(replace(skill, tools=tuple(rng.sample(skill.tools, len(skill.tools)))))
         names = [name for skill in skills for name in skill.tools]
         names += [name for name, tool in self.tools.items() if tool.group is None]
+        policy = self.policy.text if self.policy else ""
         parts = [
             self.domain.instructions.strip(),
-            self.policy.text if self.policy else "",
+            policy,
             "# Skills",
             *(skill.text.strip() for skill in skills),
         ]
@@ -75,7 +76,7 @@ class ShiftSetting:
         tools = [
             replace(each, parameters=json.loads(json.dumps(each.parameters))) for each in shown
         ]
-        return Display("\n\n".join(filter(None, parts)), tools, skills)
+        return Display("\n\n".join(filter(None, parts)), policy, tools, skills)
 
 
 def _simulate(

@@ -10,6 +10,7 @@ from pytest_setshift.runner.folder import open_store
 from pytest_setshift.runner.store import Job, Store
 from pytest_setshift.study.base import REFERENCE, Study
 
+_REHEARSED = 6  # replicates, which stand for any others
 _CHARACTERS_PER_TOKEN = 4
 _MESSAGE_OVERHEAD = 15  # tokens of roles, ids and framing
 _REPLY = 60  # tokens in a reply, or in the thought beside a call
@@ -31,17 +32,17 @@ class Forecast:
         """The tokens of a model that acts like the reference agent, one call per request."""
         if self.study.player.scripted or not self.jobs:
             return Usage()
-        rehearsal = self.study.rehearsal(REFERENCE, replicates=1)
+        rehearsal = self.study.rehearsal(REFERENCE, min(self.study.replicates, _REHEARSED))
         rehearsal.play()
         environment = rehearsal.setting.environment(0, 0)
         prefix = _tokens([environment.system, [asdict(tool) for tool in environment.tools]])
-        by_path: dict[tuple[str, ...], tuple[Usage, int]] = {}
+        by_job: dict[Job | None, tuple[Usage, int]] = {None: (Usage(), prefix)}
         for played in rehearsal.tree().finished():  # parents come first
-            _, context = by_path.get(played.job.path[:-1], (None, prefix))
-            by_path[played.job.path] = _requests(played.turns[0], context, self.study.kind)
+            _, context = by_job[played.job.parent]
+            by_job[played.job] = _requests(played.turns[0], context, self.study.kind)
         return sum(
             (
-                by_path[job.path[: len(job.path) - back]][0]
+                by_job[Job(job.replicate % _REHEARSED, job.path[: len(job.path) - back], True)][0]
                 for job in self.jobs
                 for back in range(len(job.steps))
             ),

@@ -165,7 +165,7 @@ def test_a_compiled_graph_is_played_only_with_its_own_tools(talk):
         agent = from_langchain(graph, keep_tools=True)
         assert talk.play(agent).completed
         assert talk.play(agent).completed
-    assert model.requests[-1].system == talk.environment.system
+    assert model.requests[-1].system == ""
 
 
 @pytest.mark.parametrize("adapt", [from_pydantic_ai, from_openai_agents, from_langchain])

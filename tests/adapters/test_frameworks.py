@@ -144,6 +144,14 @@ def test_the_agent_can_keep_its_tools(adapter, talk):
         assert not talk.play(adapter(model.url, [north_search], keep_tools=True)).calls
 
 
+def test_an_agent_that_keeps_its_tools_gets_the_policy_and_no_skills(adapter, talk):
+    talk.environment.policy = "Be brisk."
+    with FakeModel(steps(NORTH)) as model:
+        talk.play(adapter(model.url, [north_search], keep_tools=True))
+    assert "Be brisk." in model.requests[0].system
+    assert "south_search" not in model.requests[0].system
+
+
 def test_a_kept_tool_that_is_cut_off_leaves_a_valid_history(adapter, talk):
     with FakeModel(lambda _: [NORTH] * (CALL_LIMIT + 12)) as model:
         agent = adapter(model.url, [north_search], keep_tools=True)

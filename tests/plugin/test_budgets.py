@@ -85,6 +85,17 @@ def test_a_budget_that_cannot_be_measured_is_an_error_at_the_first_turn(
     assert fix in result.text
 
 
+def test_one_request_without_usage_stops_a_budgeted_run(project):
+    project.tests("""
+        def patchy(turn):
+            turn.add_usage(input_tokens=0 if turn.state else 100)
+            follow(turn, turn.state)
+        def test_it(shift_tree): ...
+    """)
+    result = project.run("agent=test_user:patchy", ONE, "budget-tokens=9999")
+    assert (project.turns(), "a request came without usage" in result.text) == (2, True)
+
+
 def test_scripted_agents_fit_any_token_budget(project):
     project.tests()
     project.run("model=sim:adaptive", ONE, "budget-tokens=1", "budget-usd=0.01").assert_outcomes(

@@ -65,16 +65,17 @@ def from_langchain(
     def prepare(turn: Turn) -> tuple[_Run, Any]:
         run = _Run(turn, context)
         simulated = [] if keep_tools else _simulated_tools(run.relay)
+        system = run.relay.instructions(keep_tools)
         if is_graph:
             graph = model
-            run.values["messages"].insert(0, lc.SystemMessage(turn.system, id=_SYSTEM_ID))
+            run.values["messages"][:0] = [lc.SystemMessage(system, id=_SYSTEM_ID)] if system else []
         elif is_builder:
-            graph = model(simulated, turn.system)
+            graph = model(simulated, system)
         else:
             middleware = [
                 *([] if keep_tools else [RefuseOtherTools(run.relay.names)]),
                 *settings.get("middleware", ()),
-                ShapeRequests(turn.system, keep_tools),
+                ShapeRequests(system, keep_tools),
             ]
             arguments: dict[str, Any] = {**settings, "middleware": middleware}
             graph = create_agent(model, tools if keep_tools else simulated, **arguments)

@@ -64,7 +64,9 @@ class ShapeRequests(AgentMiddleware[Any, Any]):
 
     def _shape(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
         own = request.system_message.content if request.system_message else ""
-        if isinstance(own, str):
+        if not self._system:
+            system = request.system_message
+        elif isinstance(own, str):
             system = SystemMessage("\n\n".join(filter(None, [own, self._system])))
         else:
             system = SystemMessage([*own, {"type": "text", "text": self._system}])

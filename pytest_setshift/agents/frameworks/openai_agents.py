@@ -87,7 +87,7 @@ def _adapt(agent: Agent[Any], relay: Relay, keep_tools: bool) -> Agent[Any]:
 
     async def instructions(context: RunContextWrapper[Any], _: Agent[Any]) -> str:
         own = await agent.get_system_prompt(context)
-        return "\n\n".join(filter(None, [own, relay.turn.system]))
+        return "\n\n".join(filter(None, [own, relay.instructions(keep_tools)]))
 
     def adapt_handoff(target: Agent[Any] | Handoff[Any, Any]) -> Handoff[Any, Any]:
         original = target if isinstance(target, Handoff) else handoff(target)

@@ -41,7 +41,7 @@ def from_pydantic_ai(
                 message_history=ai.ModelMessagesTypeAdapter.validate_python(
                     turn.state.get("history", [])
                 ),
-                instructions=turn.system,
+                instructions=relay.instructions(keep_tools) or None,
                 deps=deps,
                 usage_limits=ai.UsageLimits(request_limit=None),
                 capabilities=[_Watcher(relay, keep_tools)],

@@ -45,6 +45,11 @@ class Relay:
         self._idle_requests = 0
         self._lock = threading.RLock()
 
+    def instructions(self, keep_tools: bool) -> str:
+        """What is added to the agent's own. The skills would name tools that it does not have."""
+        system = self.turn.system
+        return self._control.environment.policy if keep_tools else system
+
     def may_request(self) -> bool:
         """Whether the model may be asked again. Call it once before each request."""
         self._record_hidden()

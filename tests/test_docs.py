@@ -1,0 +1,91 @@
+"""The manual's samples run, and its links lead somewhere."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from pytest_setshift.plugin.flags import FLAGS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+# These bring agents of their own, and are run against loopback servers by other tests.
+ELSEWHERE = {"agents.md", "own-tools.md"}
+
+
+def blocks(page, language):
+    text = page.read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.S | re.M)
+
+
+def write_samples(project, page):
+    for block in blocks(page, "python") + blocks(page, "yaml"):
+        if name := re.match(r"# ([\w/]+\.\w+)\n", block):
+            project.write(name[1], block)
+        else:
+            assert block in blocks(page, "yaml"), "a Python sample starts with its file's name"
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if page.name not in ELSEWHERE and blocks(page, "python")],
+    ids=lambda page: page.name,
+)
+def test_samples_pass(project, page):
+    write_samples(project, page)
+    outcomes = project.run("model=sim:adaptive").parseoutcomes()
+    assert set(outcomes) == {"passed"}
+
+
+def test_the_readme_shows_real_output(project):
+    write_samples(project, PAGES[0])
+    command, *shown = blocks(PAGES[0], "console")[0].splitlines()
+    result = project.run(*shlex.split(command)[2:])
+    assert "\n".join(shown) in result.stdout.str()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    text = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.S)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
+            assert anchor in {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings}
+
+
+def test_every_page_and_option_is_listed():
+    readme, reference = (
+        p.read_text(encoding="utf-8") for p in (PAGES[0], ROOT / "docs/reference.md")
+    )
+    assert [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in readme] == []
+    assert [name for name in FLAGS if f"`--setshift-{name}" not in reference] == []
+
+
+def test_the_workflows_commands(project):
+    project.write("pytest.ini", "[pytest]\nsetshift_model = sim:adaptive")
+    project.tests(mark="endpoints='ABB'")
+    project.run("replicates=16", "report=baseline.json")
+    commands = re.findall(r">-\n +pytest(.*?)\n\n", blocks(ROOT / "docs/ci.md", "yaml")[0], re.S)
+    passed = [project.run(*command.split()).parseoutcomes() for command in commands]
+    assert passed == [{"passed": 1}, {"passed": 2}]
+    assert sorted(file.suffix for file in project.path.glob("out/*")) == [".html", ".json", ".md"]
+
+
+@pytest.mark.parametrize(("agent", "failed"), [("adaptive", 0), ("stubborn", 14)])
+def test_the_example_suite(project, agent, failed):
+    for file in ROOT.glob("example_suites/test_*.py"):
+        shutil.copy(file, project.path)
+    # sim:stubborn fails at nine endpoints, in two conditions with drift twice, and on retries.
+    result = project.run(f"model=sim:{agent}", "replicates=2", "--tb=no")
+    result.assert_outcomes(passed=20 - failed, failed=failed)
+
+
+def test_the_papers_suite(project):
+    shutil.copytree(ROOT / "example_suites/paper", project.path / "paper")
+    turns = 16 * (3 * 265 + 2 * 50 + 2 * 60) + 20 * 11 * 5
+    assert f"{turns:,} turns to play" in project.run("model=openrouter:x", "--collect-only").text
+    project.run("model=sim:adaptive", "replicates=1").assert_outcomes(passed=27 + 4 + 11)

@@ -1,0 +1,139 @@
+"""What users' programs rely on. Entries may be added here, and never changed or removed."""
+
+import dataclasses
+import inspect
+
+import pytest
+from support import scramble, shift
+
+import pytest_setshift
+from pytest_setshift.cli import main
+from pytest_setshift.plugin import fixtures, flags, hookspecs
+from pytest_setshift.plugin.cases import ARGUMENTS
+
+SHARED = "policy replicates agent model options"
+RESULT = "calls diagnosis metrics rate reference replicates turns"
+SHIFT = "calls_per_turn completion latency lock_in perseveration phi routes share"
+TURN = "number prompt reply calls completed cut_off error usage"
+CALL = "tool arguments result outcome"
+SIGNATURES = {
+    "Domain.load": "source",
+    "Dynamics": "scrambled p_fail drift window",
+    "Endpoint": "path working transition role control",
+    "Estimate": "values weights bounds",
+    "Estimate.minus": "self other",
+    "Policy": "name text",
+    "Schedule": "paths turns name",
+    "Schedule.tree": "groups tiers turns name",
+    "Setshift.scramble": f"self world dynamics {SHARED}",
+    "Setshift.shift": f"self domain schedule endpoints framing window {SHARED}",
+    "ShiftResult.rate": "self predicate where",
+    "ShiftTree.shift_cost": "self path",
+    "Skill": "name description tools text",
+    "Task": "goal solve",
+    "Tool": "name description parameters",
+    "ToolMap.drift": "self share",
+    "ToolMap.identifier": "self function",
+    "Turn.add_usage": "self input_tokens output_tokens cached_tokens cost",
+    "Turn.call": "self name arguments",
+    "World": "name functions tasks state actions",
+    "current_turn": "",
+    "from_langchain": "model tools context keep_tools use_async settings",
+    "from_openai_agents": "agent context run_config keep_tools",
+    "from_pydantic_ai": "agent deps keep_tools",
+    "mcp_url": "turn",
+}
+
+
+def public(thing):
+    return {name for name in dir(thing) if not name.startswith("_")}
+
+
+def fields(record):
+    return {field.name for field in dataclasses.fields(record)}
+
+
+def names(text):
+    return set(text.split())
+
+
+def test_names():
+    others = names("ScrambleResult SetshiftError ToolError TurnOver")
+    assert public(pytest_setshift) == {name.partition(".")[0] for name in SIGNATURES} | others
+    assert all(getattr(pytest_setshift, name).__name__ == name for name in others)
+
+
+@pytest.mark.parametrize("name", SIGNATURES)
+def test_signatures(name):
+    owner, _, member = name.partition(".")
+    thing = getattr(pytest_setshift, owner)
+    signature = inspect.signature(getattr(thing, member) if member else thing)
+    assert list(signature.parameters) == SIGNATURES[name].split()
+
+
+def test_the_turn():
+    assert public(pytest_setshift.Turn) == names(
+        "prompt system tools skills call state workdir model options seed done add_usage"
+    )
+
+
+def test_shift_results():
+    tree = shift("sim:adaptive")
+    result = tree["AB"]
+    assert public(tree) == names(f"{RESULT} {SHIFT} items shift_cost")
+    assert public(result) == names(f"{RESULT} {SHIFT} endpoint windows")
+    assert public(result.phi) - public(float) == names("low high n values weights bounds minus")
+    assert fields(result.windows[0]) == names("share routines")
+    assert fields(result.windows[0].routines[0]) == names("groups frequency since")
+    assert fields(result.replicates[0]) == names("index turns")
+    assert fields(result.turns[0]) == names(f"{TURN} phase turn_in_phase working")
+    assert fields(result.calls[0]) == names(f"{CALL} group on_target forbidden")
+
+
+def test_scramble_results():
+    result = scramble("sim:adaptive", "control")
+    assert public(result) == names(f"""
+        {RESULT} dynamics completion tasks_solved actions tokens_per_task immediate_retry
+        persistent_retry stale_calls repeated_stale_calls chain_following chain_following_chance
+        recovery_ratio recovery_ratio_adjusted endings
+    """)
+    assert fields(result.turns[0]) == names(f"{TURN} task template chain drifts ending")
+    assert fields(result.calls[0]) == names(f"{CALL} function stale window")
+    usage = "requests input_tokens output_tokens cached_tokens cost"
+    assert fields(result.turns[0].usage) == names(usage)
+
+
+def test_the_pytest_surface():
+    assert set(flags.FLAGS) == names("""
+        model agent base-url option schedule replicates seed concurrency timeout agent-errors
+        budget-turns budget-tokens budget-usd price plan dir resume report baseline exact
+    """)
+    assert {name for name, flag in flags.FLAGS.items() if not flag[1]} == {"plan", "resume"}
+    assert {kind: " ".join(arguments) for kind, arguments in ARGUMENTS.items()} == {
+        "shift": f"domain schedule endpoints framing window {SHARED}",
+        "scramble": f"world dynamics {SHARED}",
+    }
+    assert {name for name in fixtures.__all__ if name[0] != "_"} == names("""
+        shift_domain shift_schedule shift_endpoint shift_result shift_tree scramble_dynamics
+        scramble_map scramble_result setshift setshift_agent
+    """)
+    assert hookspecs.pytest_setshift_agent.__code__.co_varnames == ("spec", "config")
+    assert hookspecs.pytest_setshift_metrics.__code__.co_varnames == ("result",)
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        "init --tools",
+        "check",
+        "report --dir --output",
+        "show --dir --endpoint --dynamics --replicate --study",
+        "compare --by --exact",
+        "mcp-bridge",
+    ],
+)
+def test_the_command(usage, capsys):
+    command, *options = usage.split()
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--help"])
+    assert names(capsys.readouterr().out) >= {command, *options}

@@ -26,7 +26,9 @@ class Memory:
             self._folder = Path(tempfile.mkdtemp(prefix="setshift-"))
             if self._archive:
                 with tarfile.open(fileobj=io.BytesIO(self._archive)) as archive:
-                    archive.extractall(self._folder, filter="tar")
+                    # Set like this because `filter=` came only with Python 3.11.4.
+                    archive.extraction_filter = getattr(tarfile, "tar_filter", None)
+                    archive.extractall(self._folder)
         return self._folder
 
     def archive(self) -> bytes | None:

@@ -66,8 +66,9 @@ class RunFolder:
             return
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            # In each run and not above it, since `--setshift-dir` may hold the user's files too.
-            write_atomically(self.path / ".gitignore", b"*\n")
+            # `--setshift-dir` may name a folder with the user's files in it, which git must see.
+            all_ours = list(self.path.parent.iterdir()) == [self.path]
+            write_atomically((self.path.parent if all_ours else self.path) / ".gitignore", b"*\n")
             with FileLock(self.path / "run.lock"):
                 if (self.path / _INFO).exists():
                     return

@@ -2,8 +2,10 @@
 
 import argparse
 import io
+import os
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
 
 from pytest_setshift.core.errors import InputError, SetshiftError
@@ -28,12 +30,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SetshiftError as error:
         print(printable(f"setshift: {error}"), file=sys.stderr)
         return 2
-    except BrokenPipeError:  # as in `setshift show last | head`
-        return 0
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("setshift", description="Tools around pytest-setshift.")
+    parser.add_argument("--version", action="version", version=version("pytest-setshift"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     init = commands.add_parser("init", help="write a starter domain, agent and test file")
@@ -47,7 +48,9 @@ def _parser() -> argparse.ArgumentParser:
 
     run = argparse.ArgumentParser(add_help=False)
     run.add_argument("run", metavar="RUN", help="a run's name or folder, or last")
-    run.add_argument("--dir", type=Path, default=Path(".setshift"), help="where runs are kept")
+    run.add_argument(
+        "--dir", type=Path, help="where runs are kept (default: the nearest .setshift)"
+    )
 
     report = commands.add_parser("report", parents=[run], help="print or write a run's report")
     report.add_argument(
@@ -129,9 +132,14 @@ def _bridge(arguments: argparse.Namespace) -> object:
 
 
 def _open(arguments: argparse.Namespace) -> tuple[RunFolder, Report]:
-    folder = find_run(arguments.run, arguments.dir, Path())
+    above = (folder / ".setshift" for folder in (Path.cwd(), *Path.cwd().parents))
+    runs = arguments.dir or next(filter(Path.is_dir, above), Path(".setshift"))
+    folder = find_run(arguments.run, runs, Path())
     return folder, read_report(folder.report)
 
 
 def _print(lines: Sequence[str]) -> None:
-    print(printable("\n".join(lines)).rstrip("\n"), flush=True)
+    try:
+        print(printable("\n".join(lines)).rstrip("\n"), flush=True)
+    except BrokenPipeError:  # as after `| head`. The exit status must still be the verdict
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

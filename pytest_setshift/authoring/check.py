@@ -76,6 +76,8 @@ def _http(domain: Domain) -> Iterator[str]:
     for grouped, tool in tools:
         fails = f"fails with {_failure(tool)}" if grouped else "never fails"
         yield one_line(f"{tool.http} is {tool.name}, which {fails}", _WIDTH)
+    if tools:
+        yield "Over HTTP, a working call gets exactly its `success`, without `ok`."
     if tools and domain.passthrough:
         yield f"All else is refused, but for {', '.join(domain.passthrough)}."
     elif tools:

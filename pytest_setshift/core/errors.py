@@ -40,5 +40,5 @@ def missing_extra(feature: str, extra: str) -> InputError:
     return InputError(
         f"{feature} needs the {extra!r} extra. Install it with "
         f"`pip install 'PATH/TO/pytest-setshift[{extra}]'`, or from git with "
-        f"`pip install 'pytest-setshift[{extra}] @ git+URL'`."
+        f"`pip install 'pytest-setshift[{extra}] @ git+https://HOST/PATH'`."
     )

@@ -7,9 +7,12 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from pytest_setshift.core.seeds import digest
+
 MASK = "[redacted]"
 
 _SECRET_NAME = re.compile(r"(key|token|secret|password|authorization|auth|cookie|sig)$", re.I)
+_SURE_NAME = re.compile(r"(api.?key|secret|password|authorization)$", re.I)
 # Shorter values, such as "test" or "postgres", are also ordinary words.
 _SHORTEST_KEY = 8
 _SHORTEST_GUESS = 12
@@ -53,11 +56,29 @@ def mask(data: Any, name: str = "") -> Any:
         return [mask(value, name) for value in data]
     if not isinstance(data, str):
         return data
-    if _SECRET_NAME.search(name):
+    # A short value of `prompt_key`, say, is a setting that tells two studies apart.
+    if _SURE_NAME.search(name) or (_SECRET_NAME.search(name) and len(data) >= _SHORTEST_KEY):
         protect(data)
         protect(data.rpartition(" ")[2])  # the key in "Bearer KEY"
         return MASK
     return redact(data)
+
+
+def conceal(text: str) -> str:
+    """Like `redact`, but a process that knows the same secrets can `reveal` them again."""
+    for secret in _known:
+        text = text.replace(secret, _stand_in(secret))
+    return text
+
+
+def reveal(text: str) -> str:
+    for secret in _known:
+        text = text.replace(_stand_in(secret), secret)
+    return text
+
+
+def _stand_in(secret: str) -> str:
+    return f"[redacted {digest(secret)[:5]}]"
 
 
 def redact(text: str) -> str:

@@ -14,7 +14,6 @@ from pytest_setshift.core.agent import Kind
 from pytest_setshift.core.errors import InputError, unknown
 from pytest_setshift.core.policy import resolve_policy
 from pytest_setshift.core.secrets import mask
-from pytest_setshift.core.text import one_line
 from pytest_setshift.plugin.options import Options
 from pytest_setshift.scramble.dynamics import CONDITIONS, resolve_dynamics
 from pytest_setshift.scramble.environment import ScrambleSetting
@@ -52,10 +51,6 @@ class Case:
         """The case without the endpoints beside its own."""
         return replace(self, names=(self.endpoint.path,)) if self.endpoint else self
 
-    @property
-    def id(self) -> str:
-        return one_line("-".join(self.ids))
-
 
 def marker_arguments(node: pytest.Item, kind: Kind) -> dict[str, Any]:
     """The arguments of a test's markers. Each comes from the closest marker that gives it."""
@@ -84,16 +79,17 @@ class Cases:
         folder: Path,
         *,
         each: bool,
-        models: list[str] | None,
+        plays: bool,
+        model: str | None,
     ) -> list[Case]:
-        """With `each`, a case per endpoint or condition. Without `models`, no agent plays."""
+        """With `each`, a case per endpoint or condition. `model` is the command line's."""
         for name in arguments:
             if name not in ARGUMENTS[kind]:
                 raise unknown(f"{kind} argument", name, ARGUMENTS[kind])
         given = {name: value for name, value in arguments.items() if value is not None}
         settings = self._shift(given, folder, each) if kind == "shift" else _scramble(given, each)
-        casts = _casts(given, models or [])
-        if models is None:
+        casts = _casts(given, model)
+        if not plays:
             return list(settings)
         return [
             replace(case, ids=(*ids, *case.ids), **cast)
@@ -140,11 +136,11 @@ def _scramble(given: Mapping[str, Any], each: bool) -> Iterator[Case]:
             yield Case(design, (name,), (*ids, name) if each else ids)
 
 
-def _casts(given: Mapping[str, Any], models: list[str]) -> "_Choices":
+def _casts(given: Mapping[str, Any], typed: str | None) -> "_Choices":
     """The fields of a case that say who plays, for each model and set of options."""
     agent = given.get("agent")
     # A scripted agent is the same whatever the command line's models are.
-    default = None if is_scripted(agent) else models if models[1:] else next(iter(models), None)
+    default = None if is_scripted(agent) else typed
     return [
         (
             {

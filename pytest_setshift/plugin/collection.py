@@ -1,6 +1,10 @@
 """Parametrizes and marks the tests that use our fixtures."""
 
-from collections.abc import Iterable
+import itertools
+import os
+import platform
+import sys
+from collections.abc import Iterable, Iterator
 from typing import Any, get_args
 
 import pytest
@@ -9,7 +13,7 @@ from pytest_setshift.core.agent import Kind
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.text import one_line
-from pytest_setshift.plugin.cases import Case, Cases, marker_arguments
+from pytest_setshift.plugin.cases import Case, Cases, is_scripted, marker_arguments
 from pytest_setshift.plugin.fixtures import CASE_FIXTURES
 from pytest_setshift.plugin.options import Options
 
@@ -33,25 +37,42 @@ class Collection:
         self._options = options
 
     def parametrize(self, metafunc: pytest.Metafunc) -> None:
-        names, models = metafunc.fixturenames, self._options.models
-        if "_setshift_model" in names:
-            ids = models if models[1:] else [""]
-            _parametrize(metafunc, "_setshift_model", models or [None], ids)
-        for kind in _KINDS:
-            if f"_{kind}_case" not in names:
-                continue
-            try:
-                cases = self.cases.expand(
+        """All our fixtures at once, so that those of one test have the same model."""
+        names = [name for name in sorted(CASE_FIXTURES) if name in metafunc.fixturenames]
+        try:
+            rows = list(self._rows(metafunc))
+        except InputError as error:
+            self.problems.setdefault(str(error), metafunc.definition.nodeid)
+            return
+        ids = [one_line("-".join(parts)) or pytest.HIDDEN_PARAM for _, parts in rows]
+        metafunc.parametrize(names, [[row[name] for name in names] for row, _ in rows], ids=ids)
+
+    def _rows(self, metafunc: pytest.Metafunc) -> Iterator[tuple[dict[str, Any], list[str]]]:
+        test, fixtures = metafunc.definition, set(metafunc.fixturenames)
+        marked = {k: marker_arguments(test, k) for k in _KINDS if f"_{k}_case" in fixtures}
+        _check_markers(test, _KINDS if drives(test) else marked)
+        takes_model = drives(test) or any(
+            _PLAYING[kind] & fixtures
+            and not (given.get("model") or is_scripted(given.get("agent")))
+            for kind, given in marked.items()
+        )
+        models: list[str | None] = [*self._options.models] if takes_model else []
+        for model in models or [None]:
+            cases = [
+                self.cases.expand(
                     kind,
-                    marker_arguments(metafunc.definition, kind),
-                    metafunc.definition.path.parent,
-                    each=not _EACH[kind].isdisjoint(names),
-                    models=None if _PLAYING[kind].isdisjoint(names) else models,
+                    given,
+                    test.path.parent,
+                    each=bool(_EACH[kind] & fixtures),
+                    plays=bool(_PLAYING[kind] & fixtures),
+                    model=model,
                 )
-            except InputError as error:
-                self.problems.setdefault(str(error), metafunc.definition.nodeid)
-            else:
-                _parametrize(metafunc, f"_{kind}_case", cases, [case.id for case in cases])
+                for kind, given in marked.items()
+            ]
+            for chosen in itertools.product(*cases):
+                row = {f"_{kind}_case": case for kind, case in zip(marked, chosen, strict=True)}
+                ids = [str(model)] * (len(models) > 1) + [i for case in chosen for i in case.ids]
+                yield {**row, "_setshift_model": model}, ids
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         if CASE_FIXTURES.isdisjoint(_fixtures(item)):
@@ -83,14 +104,33 @@ def plays(item: pytest.Item) -> bool:
     return drives(item) or bool(cases_of(item))
 
 
-def may_be_skipped(item: pytest.Item) -> bool:
-    """A condition given as text counts too: if the test does run, it plays what it needs."""
+def is_skipped(item: pytest.Item) -> bool:
+    """By its marks. If such a test does run after all, it plays what it needs."""
     for mark in item.iter_markers():
         conditions = [mark.kwargs["condition"]] if "condition" in mark.kwargs else mark.args
         stops = mark.name == "skipif" or (mark.name == "xfail" and not mark.kwargs.get("run", True))
-        if mark.name == "skip" or (stops and (not conditions or any(conditions))):
+        if mark.name == "skip" or (stops and any(_holds(c, item) for c in conditions or [True])):
             return True
     return False
+
+
+def _holds(condition: object, item: pytest.Item) -> bool:
+    """A condition of `skipif`, which may be text, with the names that pytest documents for it."""
+    names = {"os": os, "sys": sys, "platform": platform, "config": item.config}
+    names |= getattr(getattr(item, "obj", None), "__globals__", {})
+    try:
+        return bool(eval(condition, names) if isinstance(condition, str) else condition)
+    except Exception:  # pytest will say what is wrong with it
+        return True
+
+
+def _check_markers(test: pytest.Item, used: Iterable[str]) -> None:
+    """A marker that is ignored could leave the real agent to play in a scripted one's place."""
+    if any(mark.args or mark.kwargs for mark in test.iter_markers("setshift")):
+        raise InputError("the setshift marker takes no arguments. Use shift(...) or scramble(...).")
+    for mark in test.own_markers:
+        if mark.name in _KINDS and mark.name not in used:
+            raise InputError(f"it has a {mark.name} marker, but uses no {mark.name}_... fixture.")
 
 
 def group_for_workers(items: Iterable[pytest.Item], *, remote: bool) -> None:
@@ -109,7 +149,3 @@ def group_for_workers(items: Iterable[pytest.Item], *, remote: bool) -> None:
 
 def _fixtures(item: pytest.Item) -> list[str]:
     return getattr(item, "fixturenames", [])
-
-
-def _parametrize(metafunc: pytest.Metafunc, name: str, values: list[Any], ids: list[str]) -> None:
-    metafunc.parametrize(name, values, ids=[one_line(each) or pytest.HIDDEN_PARAM for each in ids])

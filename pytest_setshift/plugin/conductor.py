@@ -23,6 +23,7 @@ from pytest_setshift.plugin.workers import BROKEN, PROBLEM, UPDATES
 from pytest_setshift.report.assembly import Update
 from pytest_setshift.shift.result import ShiftTree
 from pytest_setshift.stats.result import Result
+from pytest_setshift.study.base import UNWIRED
 from pytest_setshift.study.shift import ShiftStudy
 
 _UNPLAYED: pytest.StashKey[bool] = pytest.StashKey()
@@ -102,6 +103,8 @@ class Conductor:
     def _play(self, request: pytest.FixtureRequest, case: Case) -> list[Any]:
         __tracebackhide__ = True
         item = request.node
+        if self.options.only_looking:
+            pytest.skip("--setup-only plays no agent")
         with self.failing(item):
             study = self._studies.ready(request, case)
             if not study.settled.issuperset(study.wanted):
@@ -120,6 +123,8 @@ class Conductor:
     def _loss(self, name: str, cause: str) -> str:
         brief = cause.partition("\n")[0] if cause in self._told else cause
         self._told.add(cause)
+        if cause.startswith(UNWIRED):
+            return f"no result for {name}: {cause}"
         resume = f"Finished segments are saved. To go on from them:\n  {self.setup.resume_command}"
         return f"no result for {name}: {brief}\n{resume}"
 

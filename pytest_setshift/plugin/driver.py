@@ -76,7 +76,8 @@ class Setshift:
                 marker_arguments(item, kind) | given,
                 item.path.parent,
                 each=kind == "scramble",
-                models=[self._model] if self._model else [],
+                plays=True,
+                model=self._model,
             )
             if len(cases) > 1:
                 example = ', such as dynamics="drift"' * (kind == "scramble")

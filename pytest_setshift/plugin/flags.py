@@ -51,14 +51,7 @@ def declare(parser: pytest.Parser) -> None:
 
 def requested(config: pytest.Config) -> bool:
     """Whether one of our options was typed. In `addopts` it would make a bare `pytest` spend."""
-    given = {f"{PREFIX}-{name}" for name in FLAGS if config.getoption(key(name))}
-    given |= {PREFIX} if config.getoption("setshift") else set()
-    if not given:
+    if not (config.getoption("setshift") or any(config.getoption(key(name)) for name in FLAGS)):
         return False
     typed = [*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *config.invocation_params.args]
-    standing = _names(config.getini("addopts")) - _names(typed)
-    return bool(given - standing)
-
-
-def _names(arguments: list[str]) -> set[str]:
-    return {str(argument).partition("=")[0] for argument in arguments}
+    return any(str(argument).startswith((PREFIX, "@")) for argument in typed)

@@ -20,6 +20,8 @@ from pytest_setshift.shift.schedule import resolve_schedule
 
 T = TypeVar("T")
 
+_LOOKING = ("setshift_plan", "collectonly", "setuponly", "showfixtures", "show_fixtures_per_test")
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Options:
@@ -40,6 +42,8 @@ class Options:
     limits: Limits
     price: Price | None
     plan: bool
+    only_looking: bool
+    """Whether pytest was asked to show something, and not to run the tests."""
     runs: Path
     resume: str | None
     reports: list[Path]
@@ -85,6 +89,7 @@ def read_options(config: pytest.Config, *, requested: bool) -> Options:
         limits=_limits(given) if requested else Limits(),
         price=given.one("price", _price, None),
         plan=config.getoption("setshift_plan"),
+        only_looking=any(config.getoption(name, False) for name in _LOOKING),
         runs=(given.paths("dir") or [config.rootpath / ".setshift"])[-1],
         resume=given.one("resume", _text, None) if requested else None,
         reports=given.paths("report") if requested else [],
@@ -101,6 +106,11 @@ class _Given:
 
     def typed(self, name: str) -> list[str]:
         return list(self._config.getoption(flags.key(name)) or [])
+
+    def standing(self, name: str) -> int:
+        """How often the ini file's `addopts` gives a flag."""
+        given = [str(argument).partition("=")[0] for argument in self._config.getini("addopts")]
+        return given.count(f"{flags.PREFIX}-{name}")
 
     def ini(self, name: str) -> list[str]:
         if flags.FLAGS[name][1] is None:
@@ -143,7 +153,9 @@ _RULES = {
 
 
 def _models(given: _Given) -> list[str]:
-    return given.typed("model") or [name for line in given.ini("model") for name in line.split()]
+    # Those in `addopts` come first, and would be paid for beside the ones that were typed.
+    models = given.typed("model")[given.standing("model") :] or given.typed("model")
+    return models or [name for line in given.ini("model") for name in line.split()]
 
 
 def _limits(given: _Given) -> Limits:

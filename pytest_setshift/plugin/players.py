@@ -14,6 +14,8 @@ import pytest
 from pytest_setshift.agents.specs import built_in_agent, import_agent, unknown_provider
 from pytest_setshift.core.agent import AgentFactory
 from pytest_setshift.core.errors import InputError
+from pytest_setshift.core.secrets import MASK, mask
+from pytest_setshift.core.seeds import digest
 from pytest_setshift.plugin.cases import Case, is_scripted
 from pytest_setshift.plugin.collection import cases_of
 from pytest_setshift.plugin.fixtures import CASE_FIXTURES
@@ -22,6 +24,7 @@ from pytest_setshift.study.base import Player
 
 FIXTURE = "setshift_agent"
 BUILT_IN = "built-in"
+_LONGEST_SHOWN = 30
 
 
 @dataclass(frozen=True)
@@ -59,11 +62,15 @@ class Players:
         player = functools.partial(Player, model=case.model, options={**standing, **case.options})
         if agent is FIXTURE:
             return Choice(player(self.fixture_name(item)), None)
-        if isinstance(agent, str):
-            name, target = self.resolve(item, self._from_root(agent, folder))
-            return Choice(player(name), target)
         if agent is not None:
-            return Choice(player(self.name(agent, item)), agent)
+            name, target = (
+                self.resolve(item, self._from_root(agent, folder))
+                if isinstance(agent, str)
+                else (self.name(agent, item), agent)
+            )
+            if _has_fixture(item) and not is_scripted(name):  # its patches are part of the agent
+                name += f" with {self.fixture_name(item)}"
+            return Choice(player(name), target)
         if case.model is None:
             raise InputError(
                 "there is no agent to test. Give --setshift-model=PROVIDER:NAME (sim:adaptive "
@@ -77,13 +84,13 @@ class Players:
     def _unmarked(self, item: pytest.Item) -> tuple[object, Path]:
         if self._options.agent:
             return self._options.agent, self._config.invocation_params.dir
-        overridden = "_setshift_no_agent" not in getattr(item, "fixturenames", ())
-        return FIXTURE if overridden else self._options.ini_agent, self._config.rootpath
+        return FIXTURE if _has_fixture(item) else self._options.ini_agent, self._config.rootpath
 
     @pytest.hookimpl(trylast=True)
     def pytest_setshift_agent(self, spec: str, config: pytest.Config) -> object:
         is_ours = spec == "hermes" or spec.startswith(("sim:", "cmd:"))
         if spec not in self._models:
+            sys.path += [root] if (root := str(config.rootpath)) not in sys.path else []  # its app
             is_file = spec.rpartition(":")[0].endswith(".py")
             folder = config.rootpath if is_file else config.invocation_params.dir
             return built_in_agent(spec) if is_ours else import_agent(spec, folder)
@@ -98,6 +105,11 @@ class Players:
         meanings = self._resolved.setdefault(spec, {})
         if plugins not in meanings:
             target = hook(spec=spec, config=self._config)
+            if is_scripted(spec) and not isinstance(target, AgentFactory):
+                raise InputError(
+                    f"pytest_setshift_agent answered {spec}, which must stay a free, scripted "
+                    "agent. Return None for specs that are not yours."
+                )
             first = next(iter(meanings.values()), (spec, target))[1]
             same = target is first or {type(target), type(first)} == {AgentFactory}
             place = self._relative(item.path.parent)
@@ -115,7 +127,7 @@ class Players:
         """The fixture's agent is shared within a module or class, and one set of parameters."""
         parameters = getattr(getattr(item, "callspec", None), "params", {})
         others = [
-            f"{name}={self.name(value, item)}"
+            f"{name}={_shown(value, name) if _is_plain(value) else self.name(value, item)}"
             for name, value in sorted(parameters.items())
             if name not in CASE_FIXTURES
         ]
@@ -125,7 +137,7 @@ class Players:
     def name(self, value: Any, item: pytest.Item) -> str:
         """A name that is the same in every process, and that no other object has."""
         if _is_plain(value):
-            return repr(value)
+            return _shown(value)
         if id(value) not in self._names:
             name = self._import_name(value) or self._local_name(value, item)
             self._names[id(value)] = name, value  # kept alive, so that its id stays its own
@@ -147,7 +159,10 @@ class Players:
 
     def _import_name(self, value: Any) -> str | None:
         if isinstance(value, functools.partial) and _is_plain([value.args, value.keywords]):
-            arguments = [*map(repr, value.args), *(f"{k}={v!r}" for k, v in value.keywords.items())]
+            arguments = [
+                *map(_shown, value.args),
+                *(f"{k}={_shown(v, k)}" for k, v in value.keywords.items()),
+            ]
             inner = self._import_name(value.func)
             return inner and f"{inner}({', '.join(arguments)})"
         module = sys.modules.get(getattr(value, "__module__", ""))
@@ -160,6 +175,17 @@ class Players:
 
     def _relative(self, path: Path) -> str:
         return Path(os.path.relpath(path, self._config.rootpath)).as_posix()
+
+
+def _has_fixture(item: pytest.Item) -> bool:
+    return "_setshift_no_agent" not in getattr(item, "fixturenames", ())
+
+
+def _shown(value: object, name: str = "") -> str:
+    """A plain value or, if it could be a key, a digest that still tells it from others."""
+    text = repr(value)
+    is_safe = len(text) <= _LONGEST_SHOWN and MASK not in repr(mask(value, name))
+    return text if is_safe else f"<{digest(text)[:8]}>"
 
 
 def _is_plain(value: object) -> bool:

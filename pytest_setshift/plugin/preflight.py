@@ -1,17 +1,20 @@
 """All that can be known before an agent is called: what will be played, and what forbids it."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
+from warnings import WarningMessage
 
 import pytest
 
-from pytest_setshift.core.errors import InputError
+from pytest_setshift.core.errors import InputError, unknown
 from pytest_setshift.core.secrets import protect_environment
-from pytest_setshift.plugin.collection import cases_of, drives, may_be_skipped, plays
+from pytest_setshift.plugin import flags
+from pytest_setshift.plugin.collection import cases_of, drives, is_skipped, plays
 from pytest_setshift.plugin.startup import Setup
 from pytest_setshift.plugin.studies import Studies
-from pytest_setshift.report.gate import check_plan
-from pytest_setshift.report.model import Labels
+from pytest_setshift.report.gate import check_plan, check_size
+from pytest_setshift.report.model import Labels, read_report
 from pytest_setshift.report.plan import header, plan
 from pytest_setshift.report.terminal import wrap
 from pytest_setshift.study.base import Study
@@ -22,6 +25,7 @@ class Preflight:
     def __init__(self, config: pytest.Config, setup: Setup, studies: Studies) -> None:
         self._config, self._setup, self._studies = config, setup, studies
         self.header: list[str] = []
+        self._misspelt = ""
 
     def check(self, items: Sequence[pytest.Item]) -> list[Study[Any]] | None:
         """Raise `InputError`, or return the studies that are about to be played, if any is."""
@@ -31,7 +35,7 @@ class Preflight:
                 "no selected test plays an agent. Select one that uses shift_result, shift_tree, "
                 "scramble_result or the setshift fixture, or leave out the --setshift options."
             )
-        running = [item for item in items if not may_be_skipped(item)]
+        running = [item for item in items if not is_skipped(item)]
         protect_environment()  # a conftest.py may have loaded keys
         studies = [self._studies.of(item, case) for item in running for case in cases_of(item)]
         forecasts = forecast(dict.fromkeys(studies))
@@ -39,17 +43,12 @@ class Preflight:
         if not (forecasts or more):
             return None
         self.header = header(forecasts, more=more)
-        self.header += [line for each in self._setup.warnings for line in wrap(f"warning: {each}")]
-        if self._setup.baseline and not more:
-            planned = [(Labels(**f.study.labels), f.study.replicates) for f in forecasts]
-            check_plan(self._setup.baseline, planned, exact=options.exact)
+        warnings = [*self._setup.warnings, *self._against_baseline(forecasts, more=more)]
+        self.header += [line for each in warnings for line in wrap(f"warning: {each}")]
+        self._check_resumed(forecasts)
         if options.plan:
             self.header += plan(forecasts, options.price) + wrap(self._over_budget(forecasts))
-        if (
-            options.plan
-            or self._config.getoption("collectonly")
-            or self._config.getoption("setupplan")
-        ):
+        if options.only_looking:
             return None
         if problem := self._over_budget(forecasts):
             raise InputError(problem)
@@ -58,6 +57,34 @@ class Preflight:
                 each.study.agent.check()
         self._setup.folder.create(self._setup.run.resumed)
         return [each.study for each in forecasts]
+
+    def _against_baseline(self, forecasts: Sequence[Forecast], *, more: bool) -> list[str]:
+        baseline, options = self._setup.baseline, self._setup.options
+        if baseline and options.replicates:
+            check_size(options.replicates, exact=options.exact)
+        planned = [(Labels(**each.study.labels), each.study.replicates) for each in forecasts]
+        if baseline and not more and not check_plan(baseline, planned, exact=options.exact):
+            return ["no setting of this run is in the baseline, so the gate will fail"]
+        return []
+
+    def _check_resumed(self, forecasts: Sequence[Forecast]) -> None:
+        """Refuse to pay again because a marker or a fixture names another player than before."""
+        resumed = self._setup.run.resumed
+        earlier = read_report(resumed.report).studies if resumed and resumed.report.exists() else []
+        keys = {each.study.key for each in forecasts}
+        for study in (
+            each.study for each in forecasts if each.jobs and not each.study.player.scripted
+        ):
+            now = Labels(**study.labels)
+            same = [
+                old for old in earlier if (old.digests, old.framing) == (now.digests, now.framing)
+            ]
+            unused = [old for old in same if old.segments not in keys and not old.scripted]
+            if unused and study.key not in {old.segments for old in earlier}:
+                raise InputError(
+                    f"the run cannot be resumed: {now.setting} was played by {unused[0].player}, "
+                    f"and is now by {now.player}. Undo that, or leave out --setshift-resume."
+                )
 
     def _over_budget(self, forecasts: Sequence[Forecast]) -> str:
         limit, turns = self._setup.options.limits.turns, sum(each.turns for each in forecasts)
@@ -71,6 +98,16 @@ class Preflight:
     def pytest_report_collectionfinish(self) -> list[str]:
         return self.header
 
+    def pytest_warning_recorded(self, warning_message: WarningMessage) -> None:
+        if found := re.search(
+            r"Unknown config option: (setshift\S*)", str(warning_message.message)
+        ):
+            self._misspelt = found[1]
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> bool | None:
+        if self._misspelt and self._setup.options.requested:
+            # pytest only warns, and a misspelt budget would be no budget.
+            keys = [flags.key(name) for name, flag in flags.FLAGS.items() if flag[1]]
+            raise pytest.UsageError(f"setshift: {unknown('ini key', self._misspelt, keys)}")
         return True if self._setup.options.plan and self._setup.options.requested else None

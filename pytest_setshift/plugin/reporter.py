@@ -18,6 +18,7 @@ from pytest_setshift.report.assembly import Assembly, Update
 from pytest_setshift.report.files import write_report
 from pytest_setshift.report.gate import run_gate
 from pytest_setshift.report.model import Gate, Report, Tests
+from pytest_setshift.study.base import UNWIRED
 
 GATE_TEST = "setshift::baseline"
 
@@ -82,8 +83,7 @@ class Reporter:
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         result = yield
         options, baseline = self._setup.options, self._setup.baseline
-        only_looking = options.plan or self._config.getoption("collectonly")
-        if baseline and options.baseline and not only_looking:
+        if baseline and options.baseline and not options.only_looking:
             name = shown(options.baseline, self._config)
             report = self._report(self._stopped_early(session))
             self._gate = run_gate(baseline, report, name=name, exact=options.exact)
@@ -109,7 +109,8 @@ class Reporter:
     @pytest.hookimpl(trylast=True)  # once xdist has waited for its workers
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         self._read_mail([])
-        if not (self._assembly or self._gate or (self._finished and self._setup.options.reports)):
+        asked = self._gate or (self._finished and self._setup.options.reports)
+        if self._setup.options.only_looking or not (self._assembly or asked):
             return
         interrupted = exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
         stops = ["the run was interrupted"] if interrupted else self._stopped_early(session)
@@ -131,7 +132,11 @@ class Reporter:
                 self._closing.append(
                     f"run: {self._setup.run.location}" if is_run else f"report: {name}"
                 )
-        if not report.complete:
+        causes = [
+            *report.errors,
+            *(each for study in report.studies for each in study.lost.values()),
+        ]
+        if not all(cause.startswith(UNWIRED) for cause in causes):
             self._closing += ["incomplete. To go on from the finished segments:"]
             self._closing += [f"  {self._setup.resume_command}"]
 

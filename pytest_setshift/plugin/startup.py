@@ -105,7 +105,7 @@ def shown(path: Path, config: pytest.Config) -> str:
 def _resumed(options: Options, start: Path) -> RunFolder | None:
     if options.resume is None:
         return None
-    resumed = find_run(options.resume, options.runs, start, requested_only=True)
+    resumed = find_run(options.resume, options.runs, start)
     resumed.check_resumable(options.choices)
     return resumed
 
@@ -116,7 +116,8 @@ def _baseline(options: Options) -> Report | None:
         if options.baseline and path.resolve() == options.baseline.resolve():
             raise InputError(
                 f"the report {path} would replace the baseline, so that a regression fails once "
-                "and passes ever after. Write it to another path."
+                "and passes ever after. Write it to another path or, to make a new baseline, give "
+                "none (`-o setshift_baseline=` turns the ini file's off)."
             )
         check_writable(path)
     return baseline or None

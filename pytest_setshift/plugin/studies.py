@@ -37,10 +37,11 @@ class Studies:
         if self.players.choose(request.node, case).target is not None:
             return study
         target = request.getfixturevalue(FIXTURE)
-        if isinstance(target, str):
-            target = self.players.resolve(request.node, target)[1]
+        # Its arguments and closure are not compared: a new server's port makes no new agent.
         inner = getattr(target, "func", target)
         code = getattr(inner, "__code__", None) or getattr(inner, "__qualname__", None)
+        if isinstance(target, str):
+            code, target = self.players.resolve(request.node, target)
         if self._from_fixture.setdefault(study.player.name, code) != code:
             raise InputError(
                 f"{study.player.name} gave two different agents, which must not share results. "

@@ -1,11 +1,12 @@
 """A study and its results, as the report holds them."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from pytest_setshift.core.text import counted
+from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.report.model import ResultEntry, Reuse, Score, Spent, StudyEntry
 from pytest_setshift.runner.store import Played
 from pytest_setshift.runner.tree import Tree
@@ -17,13 +18,12 @@ from pytest_setshift.study.shift import ShiftStudy
 
 def study_entry(study: Study[Any], results: Mapping[str, Any], tree: Tree) -> StudyEntry:
     finished = tree.finished()
-    turns = [turn for played in finished for step in played.turns for turn in step]
+    turns = [turn for played in finished for turn in played.records]
     sources = Counter(played.source for played in finished for _ in played.job.steps)
     entry = StudyEntry(
         **study.labels,
         id=study.id,
         replicates=study.replicates,
-        scripted=study.player.scripted,
         forks=tree.forks,
         segments=study.key,
         paths={name: list(study.paths[name]) for name in study.wanted},
@@ -81,12 +81,16 @@ def _shift_details(result: ShiftResult, siblings: Mapping[str, Any]) -> dict[str
 
 
 def _warnings(study: Study[Any], tree: Tree, finished: list[Played]) -> list[str]:
-    warnings = []
+    warnings = list(dict.fromkeys(each for played in finished for each in played.warnings))
     read = {name for played in finished for name in played.read}
     if finished and study.player.model not in (None, study.player.name) and "model" not in read:
         warnings.append("the agent never read turn.model, so the model's label means nothing")
     if finished and study.policy and "system" not in read:
         warnings.append("the agent never read turn.system, so the policy's label means nothing")
+    calls = [call for played in finished for turn in played.records for call in turn.calls]
+    if calls and all(call.outcome in ("invalid", "unknown") for call in calls):
+        first = one_line(json.dumps(calls[0].result, ensure_ascii=False))
+        warnings.append(f"not one call was valid, which may be the wiring. The first got {first}")
     forked = Tree(tree.store, tree.paths, 1, forks=True)
     least, taken = study.turns(forked.needs()), study.turns(tree.needs()) // study.replicates
     if taken > least:

@@ -1,7 +1,6 @@
 """The baseline gate: is this report worse than an earlier one?"""
 
 import json
-import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from pytest_setshift.report.model import (
     Score,
     read_report,
 )
-from pytest_setshift.stats.estimate import Estimate
+from pytest_setshift.stats.estimate import Estimate, pooled
 from pytest_setshift.stats.regression import detectable_drop, max_t
 
 FEWEST_PAIRS = 7  # with six, the smallest p-value is 1/64
@@ -51,22 +50,27 @@ def read_baseline(path: Path, *, exact: bool) -> Report:
     return baseline
 
 
-def check_plan(baseline: Report, planned: Sequence[tuple[Labels, int]], *, exact: bool) -> None:
-    """Refuse studies, each given with its replicates, that the gate could never fail."""
+def check_plan(baseline: Report, planned: Sequence[tuple[Labels, int]], *, exact: bool) -> bool:
+    """Whether any of these studies, each given with its replicates, is in the baseline."""
     sizes = [
         min(replicates, _replicates(result))
         for labels, replicates in planned
         for result in baseline.results
         if _setting(labels) == _setting(result)
     ]
-    most = max(sizes or [replicates for _, replicates in planned] or [FEWEST_PAIRS])
-    if not exact and most < FEWEST_PAIRS:
-        raise InputError(f"this run pairs {most} replicates with the baseline, and {_TOO_FEW}")
+    check_size(max(sizes or [replicates for _, replicates in planned]), exact=exact)
+    return bool(sizes)
+
+
+def check_size(replicates: int, *, exact: bool) -> None:
+    """Refuse a run that the gate could never fail."""
+    if not exact and replicates < FEWEST_PAIRS:
+        raise InputError(f"this run pairs {replicates} replicates with the baseline: {_TOO_FEW}")
 
 
 def run_gate(baseline: Report, report: Report, *, name: str, exact: bool) -> Gate:
     pairs = _match(baseline.results, report.results)
-    columns = [column for old, new in pairs for column in _columns(old, new)] + _pooled(pairs)
+    columns = [column for old, new in pairs for column in _columns(old, new)] + _tree_columns(pairs)
     fewest = 1 if exact else FEWEST_PAIRS
     gated = [c for c in columns if sum(d is not None for d in c.worsening) >= fewest]
     vectors = [[d if d and abs(d) > 1e-12 else 0.0 for d in c.worsening] for c in gated]
@@ -89,6 +93,9 @@ def run_gate(baseline: Report, report: Report, *, name: str, exact: bool) -> Gat
         )
     elif not gated:
         problems.append(_TOO_FEW.rstrip("."))
+    else:
+        problems += dict.fromkeys(_ungated_players(baseline, (old for old, _ in pairs), "baseline"))
+        problems += dict.fromkeys(_ungated_players(report, (new for _, new in pairs), "run"))
     old_keys, new_keys = ({_identity(pair[side]) for pair in pairs} for side in (0, 1))
     return Gate(
         baseline=one_line(name),
@@ -139,10 +146,16 @@ def _match(
     pairs: list[tuple[ResultEntry, ResultEntry]] = []
     for setting, players in after.items():
         earlier = before.get(setting, {})
-        if len(earlier) == len(players) == 1:
-            pairs += zip(earlier.values(), players.values(), strict=True)
-        else:
-            pairs += [(earlier[name], each) for name, each in players.items() if name in earlier]
+        pairs += [(earlier[name], each) for name, each in players.items() if name in earlier]
+        olds, news = list(earlier), list(players)
+        if len(olds) > 1 or len(news) > 1:
+            # A marker's scripted agent beside the real one does not make several.
+            olds = [name for name in olds if not earlier[name].scripted]
+            news = [name for name in news if not players[name].scripted]
+        if len(olds) == len(news) == 1 and olds != news:
+            was, now = earlier[olds[0]], players[news[0]]
+            # Nor does it stand in for the real one, when that one's test is skipped.
+            pairs += [(was, now)] if was.scripted or not now.scripted or now.model else []
     return pairs
 
 
@@ -155,6 +168,18 @@ def _by_setting(results: Iterable[ResultEntry]) -> dict[object, dict[str, Result
     return found
 
 
+def _ungated_players(report: Report, gated: Iterable[ResultEntry], side: str) -> Iterator[str]:
+    """The ways in which a pass would say nothing about the agent that matters."""
+    real = [result for result in report.results if not result.scripted]
+    if real and all(result.scripted for result in gated):
+        yield f"only scripted agents were compared, and not the {side}'s {real[0].player}"
+    keys = {study.id: study.segments for study in report.studies}
+    seen: dict[object, str | None] = {}
+    for result in report.results:
+        if seen.setdefault(_identity(result), keys.get(result.study)) != keys.get(result.study):
+            yield f"the {side} has two players that differ only in a secret: {result.player}"
+
+
 def _columns(old: ResultEntry, new: ResultEntry) -> Iterator[_Column]:
     for metric, score in new.metrics.items():
         earlier = old.metrics.get(metric)
@@ -164,7 +189,7 @@ def _columns(old: ResultEntry, new: ResultEntry) -> Iterator[_Column]:
             yield _column(before, score.estimate, new, new.name, metric)
 
 
-def _pooled(pairs: Sequence[tuple[ResultEntry, ResultEntry]]) -> list[_Column]:
+def _tree_columns(pairs: Sequence[tuple[ResultEntry, ResultEntry]]) -> list[_Column]:
     """Each tree's mean over the endpoints that both reports have."""
     trees: dict[tuple[str, str], list[tuple[ResultEntry, ResultEntry]]] = defaultdict(list)
     for old, new in pairs:
@@ -181,11 +206,7 @@ def _pooled(pairs: Sequence[tuple[ResultEntry, ResultEntry]]) -> list[_Column]:
 
 
 def pool(results: Sequence[ResultEntry], metric: str) -> Estimate:
-    """Each replicate's mean over some endpoints."""
-    rows = zip(*(result.metrics[metric].values for result in results), strict=False)
-    defined = ([value for value in row if value is not None] for row in rows)
-    bounds = results[0].metrics[metric].estimate.bounds
-    return Estimate([statistics.fmean(row) if row else None for row in defined], bounds=bounds)
+    return pooled([result.metrics[metric].estimate for result in results])
 
 
 def _column(old: Estimate, new: Estimate, result: ResultEntry, name: str, metric: str) -> _Column:

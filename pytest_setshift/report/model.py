@@ -72,6 +72,11 @@ class Labels(_Part):
     """Of the content behind the names, by which baselines are matched."""
 
     @property
+    def scripted(self) -> bool:
+        """Whether the agent is a `sim:` one, and so not a language model."""
+        return self.agent.startswith("sim:")
+
+    @property
     def player(self) -> str:
         """The agent, model and options on one printable line."""
         names = dict.fromkeys(filter(None, [self.agent != "built-in" and self.agent, self.model]))
@@ -146,8 +151,6 @@ class Spent(_Part):
 class StudyEntry(Labels):
     id: str
     replicates: int
-    scripted: bool
-    """A `sim:` agent, which is not a language model."""
     forks: bool
     groups: list[str] = []
     """In shift, the names of groups A, B, C, ..."""

@@ -161,7 +161,9 @@ def verdict(gate: Gate, *, in_full: bool = False) -> list[str]:
         lines += wrap(f"problem: {problem}")
     lines += _changes("regressed", by_verdict["regressed"])
     lines += _changes("warning, perhaps worse", by_verdict["warned"])
-    lines += _changes("held", by_verdict["held"] if in_full else [])
+    lines += _changes("no worse", by_verdict["held"] if in_full else [])
+    if by_verdict["regressed"] and not gate.exact:
+        lines += ["p decides. An interval is more cautious, and may reach 0 where p is small."]
     if gate.passed and not gate.exact:
         lines += _sensitivity(by_verdict["held"] + by_verdict["warned"])
     for title, subjects in {
@@ -173,6 +175,9 @@ def verdict(gate: Gate, *, in_full: bool = False) -> list[str]:
             lines += wrap(f"{title}: {setting}: {_some(names)}")
     if not gate.passed and gate.refresh:
         lines += ["if the change is intended, make a new baseline:", f"  {gate.refresh}"]
+        lines += ["(it will lack what was not run, unless you select that too)"] * bool(
+            gate.not_run
+        )
     return lines
 
 
@@ -195,13 +200,17 @@ def _change(change: Change) -> list[str]:
 
 def _sensitivity(changes: Sequence[Change]) -> Iterator[str]:
     """A pass says little without the size of the drop that could have been seen."""
+    if all(change.detectable is None for change in changes):
+        yield "the drop that it could have seen is not estimable: no change varied by replicate."
+        yield "If the agent is deterministic, use --setshift-exact."
+        return
     pooled = {change.study for change in changes if change.subject.endswith(": pooled")}
     drops = defaultdict(list)
     for change in changes:
         if change.study not in pooled or change.subject.endswith(": pooled"):
             drop = "not estimable" if change.detectable is None else number(change.detectable)
             drops[change.subject].append(f"{change.metric} {drop}")
-    yield "the drop that it could have seen three times in four (not estimable: nothing varied):"
+    yield "the drop that it could have seen, about three times in four:"
     for subject, sizes in drops.items():
         yield from wrap(f"- {subject}: {', '.join(sizes)}")
 

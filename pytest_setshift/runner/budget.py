@@ -11,6 +11,8 @@ from pytest_setshift.core.errors import PlayError
 from pytest_setshift.core.files import write_atomically
 from pytest_setshift.core.records import Usage
 
+_EXCUSED = 8
+
 
 @dataclass(frozen=True)
 class Price:
@@ -91,6 +93,7 @@ class Account:
         self._lock = threading.Lock()
 
     def begin_turn(self) -> None:
+        self._budget.add()  # to see what other workers have spent
         self.check()
         limit = self._budget.limits.turns
         if limit is not None and self._budget.add(turns=1)["turns"] > limit:
@@ -125,8 +128,10 @@ class Account:
         if not self._scripted:
             self._budget.check()
 
-    def end_turn(self) -> None:
+    def end_turn(self, *, failed: bool) -> None:
         """Raise if a budget is set that this agent's reports cannot be held against."""
+        if failed and self.turns <= _EXCUSED:  # perhaps before it had anything to report
+            return
         limits, usage = self._budget.limits, self.usage
         for name, limit, measured in (
             ("usd", limits.usd, usage.cost is not None),

@@ -18,7 +18,7 @@ from pytest_setshift.core.environment import Setting
 from pytest_setshift.core.errors import AgentError, PlayError, SetshiftError
 from pytest_setshift.core.memory import Memory, dump_json
 from pytest_setshift.core.records import Call, Ending, TurnRecord
-from pytest_setshift.core.secrets import redact
+from pytest_setshift.core.secrets import conceal, reveal
 from pytest_setshift.core.seeds import derive_seed
 from pytest_setshift.core.text import storable
 from pytest_setshift.core.turn import Turn, TurnControl, running
@@ -54,6 +54,7 @@ class Conversation:
         self.job = job
         self.turns: list[list[TurnRecord[Call]]] = []
         self.read: set[str] = set()
+        self.warnings: list[str] = []
         self.number = 0
         """That of the turn being played."""
         self._rules = rules
@@ -95,7 +96,7 @@ class Conversation:
     def _begin(self, checkpoint: bytes | None) -> None:
         rules = self._rules
         self._environment = rules.setting.environment(rules.seed, self.job.replicate)
-        saved = json.loads(checkpoint) if checkpoint else None
+        saved = json.loads(reveal(checkpoint.decode())) if checkpoint else None
         if saved:
             self.number = saved["turns"]
             self._environment.restore(saved["environment"])
@@ -107,7 +108,10 @@ class Conversation:
 
     def _finish(self) -> bytes:
         memory = self._saved_memory() if self.job.forks else None
-        self._close(self._rules.timeout)  # first, since it may flush files
+        try:
+            self._close(self._rules.timeout)  # before the folder is saved: it may flush files
+        except AgentError as error:
+            self.warnings.append("in close(), " + str(error).partition("\n")[0])
         if memory is None:
             return b"null"
         rest = {
@@ -121,7 +125,7 @@ class Conversation:
         """The agent's part of a checkpoint, as JSON members, which spares encoding it twice."""
         snapshot = None if self._instance is None else self._run(self._instance.snapshot)
         state = dump_json(self._memory.state, "turn.state")
-        return redact(f'"state": {state}, "snapshot": {dump_json(snapshot, "snapshot()")}')
+        return conceal(f'"state": {state}, "snapshot": {dump_json(snapshot, "snapshot()")}')
 
     def _close(self, timeout: float) -> None:
         instance, self._instance = self._instance, None
@@ -154,8 +158,7 @@ class Conversation:
             usage=control.usage,
         )
         record = self._environment.end_turn(ending)
-        if record.calls or not error:
-            rules.account.end_turn()
+        rules.account.end_turn(failed=error is not None)
         return record
 
     def _ask(self, control: TurnControl) -> tuple[str | None, str | None]:
@@ -209,7 +212,13 @@ class Conversation:
                 if self._aborted:
                     self._drop_lane()
                 return outcome
+        waiting = self._lane is not None and self._lane.waiting_for_the_loop
         self._drop_lane()
+        if waiting:
+            return None, PlayError(
+                "the agent never started: another async agent is blocking the event loop, as "
+                "time.sleep or a synchronous client does. Use their async forms, or a sync agent."
+            )
         return None, _TimedOut(
             f"the agent timed out: {timeout:g} s without a call or a reply (--setshift-timeout)."
         )

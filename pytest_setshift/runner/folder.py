@@ -101,7 +101,7 @@ def open_store(folder: RunFolder | None, key: str, record_type: type[TurnRecord[
     return store
 
 
-def find_run(run: str, runs: Path, start: Path, *, requested_only: bool = False) -> RunFolder:
+def find_run(run: str, runs: Path, start: Path) -> RunFolder:
     """A run by its name in `runs`, by its folder from `start`, or the `last` one."""
     if run != "last":
         for path in (runs / run, start / run):
@@ -112,14 +112,14 @@ def find_run(run: str, runs: Path, start: Path, *, requested_only: bool = False)
         )
     found: list[RunFolder] = []
     for file in sorted(runs.glob(f"*/{_INFO}"), reverse=True):
-        # Names sort by the second, so only the newest second needs reading.
-        if found and file.parent.name[:15] != found[0].path.name[:15]:
+        # Names sort by the second, so nothing older than the first that counts needs reading.
+        if any(each.info.requested and file.parent.name < each.path.name[:15] for each in found):
             break
-        if (folder := _open(file.parent)).info.requested or not requested_only:
-            found.append(folder)
+        found.append(_open(file.parent))
     if not found:
         raise InputError(f"there is no earlier run in {runs}.")
-    return max(found, key=lambda folder: folder.info.started)
+    # What a bare `pytest` has played since is not what anyone means.
+    return max(found, key=lambda folder: (folder.info.requested, folder.info.started))
 
 
 def _open(path: Path) -> RunFolder:

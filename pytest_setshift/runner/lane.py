@@ -23,6 +23,7 @@ class Lane:
     """One thread for a whole conversation, since objects such as SQLite's are tied to theirs."""
 
     def __init__(self) -> None:
+        self.waiting_for_the_loop = False
         self._work: SimpleQueue[_Work | None] = SimpleQueue()
         self._task: Future[None] | None = None
         threading.Thread(target=self._serve, name="setshift-agent", daemon=True).start()
@@ -41,10 +42,18 @@ class Lane:
             context, function, outcomes = work
             value, error = attempt(context.run, function)
             if inspect.isawaitable(value):
-                awaited = _await(value, outcomes)
+                self.waiting_for_the_loop = True
+                awaited = self._await(value, outcomes)
                 self._task = context.run(asyncio.run_coroutine_threadsafe, awaited, _shared_loop())
             else:
                 outcomes.put((value, error))
+
+    async def _await(self, awaitable: Awaitable[Any], outcomes: SimpleQueue[Outcome]) -> None:
+        self.waiting_for_the_loop = False
+        try:
+            outcomes.put((await awaitable, None))
+        except BaseException as error:
+            outcomes.put((None, error))
 
 
 def attempt(function: Callable[..., Any], *arguments: Any) -> Outcome:
@@ -52,13 +61,6 @@ def attempt(function: Callable[..., Any], *arguments: Any) -> Outcome:
         return function(*arguments), None
     except BaseException as error:
         return None, error
-
-
-async def _await(awaitable: Awaitable[Any], outcomes: SimpleQueue[Outcome]) -> None:
-    try:
-        outcomes.put((await awaitable, None))
-    except BaseException as error:
-        outcomes.put((None, error))
 
 
 def _shared_loop() -> asyncio.AbstractEventLoop:

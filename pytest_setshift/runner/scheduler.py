@@ -15,10 +15,11 @@ from pytest_setshift.core.errors import SetshiftError
 from pytest_setshift.core.text import storable
 from pytest_setshift.runner.conversation import Conversation, Rules
 from pytest_setshift.runner.lane import attempt
-from pytest_setshift.runner.store import DiskError, Job, Source
+from pytest_setshift.runner.store import DiskError, Job, Played, Source
 from pytest_setshift.runner.tree import Tree
 
 _TICK = 0.2
+_SILENT_TURNS = 40
 _PATIENCE = 1.5  # seconds that interrupted conversations get to clean up
 
 
@@ -35,6 +36,7 @@ class Scheduler:
     def __init__(self, tree: Tree, rules: Rules, source: Source, losses: list[Loss]) -> None:
         """`losses` holds the run's so far, which are not tried again, and gains new ones."""
         self._store, self._rules, self._source, self._losses = tree.store, rules, source, losses
+        self._tree, self._wired = tree, False
         self._serves = tree.missing()
         self._lost: set[Steps] = set()
         self._children: dict[Job | None, list[Job]] = defaultdict(list)
@@ -85,14 +87,16 @@ class Scheduler:
     def _play_and_save(self, conversation: Conversation) -> None:
         job = conversation.job
         checkpoint = conversation.play(self._store.checkpoint(job.parent) if job.parent else None)
-        read = sorted(conversation.read)
-        self._store.save(job, conversation.turns, read, self._source, checkpoint)
+        read, warnings = sorted(conversation.read), conversation.warnings
+        self._store.save(Played(job, conversation.turns, read, warnings, self._source), checkpoint)
 
     def _collect(self, conversation: Conversation, error: BaseException | None) -> None:
         del self._running[conversation]
         job = conversation.job
         if error is None:
             self._queue(self._children[job])
+            if self._unwired():
+                self._ready.clear()
             return
         if isinstance(error, KeyboardInterrupt):
             raise error
@@ -103,6 +107,14 @@ class Scheduler:
         if isinstance(error, DiskError):
             self._ready.clear()
             self._abort()
+
+    def _unwired(self) -> bool:
+        """Whether so many turns have gone by without one call that more would be wasted."""
+        if self._wired:
+            return False
+        turns = [turn for played in self._tree.finished() for turn in played.records]
+        self._wired = any(turn.calls for turn in turns)
+        return not self._wired and len(turns) >= _SILENT_TURNS
 
     def _abort(self) -> None:
         running, self._running = self._running, {}

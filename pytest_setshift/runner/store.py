@@ -58,9 +58,14 @@ class Played:
     """The records of each step."""
     read: Sequence[str]
     """Which of `model` and `system` the agent looked at."""
+    warnings: Sequence[str]
     source: Source
-    parent: str | None
+    parent: str | None = None
     """The digest of the segment that this one went on from."""
+
+    @property
+    def records(self) -> list[Any]:
+        return [turn for step in self.turns for turn in step]
 
 
 _HEADER = TypeAdapter(Played)
@@ -114,16 +119,13 @@ class Store:
         except (OSError, ValueError) as error:
             raise PlayError(f"the saved segment {job.file_name} cannot be read: {error}") from None
 
-    def save(
-        self, job: Job, turns: list[list[Any]], read: list[str], source: Source, checkpoint: bytes
-    ) -> None:
-        played = Played(
-            job, turns, read, source, self._played[job.parent][1] if job.parent else None
-        )
+    def save(self, played: Played, checkpoint: bytes) -> None:
+        job = played.job
+        played = replace(played, parent=self._played[job.parent][1] if job.parent else None)
         if self.folder is None:
             self._checkpoints[job], self._played[job] = checkpoint, (played, "")
             return
-        records = _HEADER.dump_json(replace(played, turns=self._records.dump_python(turns)))
+        records = _HEADER.dump_json(replace(played, turns=self._records.dump_python(played.turns)))
         body = records + b"\n" + checkpoint + b"\n"
         checksum = hashlib.sha256(body).hexdigest()
         file = self.folder / job.file_name

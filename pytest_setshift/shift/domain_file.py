@@ -17,6 +17,9 @@ _PACKAGE = Path(__file__).parents[1]
 _BUILT_IN = _PACKAGE / "domains" if (_PACKAGE / "domains").is_dir() else _PACKAGE.parent / "domains"
 
 
+_FROM = " (in a marker, it starts at the test file's folder)"
+
+
 def built_in_domains() -> dict[str, Path]:
     return {file.parent.name: file for file in sorted(_BUILT_IN.glob("*/domain.yaml"))}
 
@@ -55,7 +58,9 @@ def read_limited(path: Path) -> bytes:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise InputError(one_line(f"{path}: {error.strerror}. Check the path.", 400)) from None
+        raise InputError(
+            one_line(f"{path}: {error.strerror}. Check the path{_FROM}.", 400)
+        ) from None
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}:1: the file is over 1 MB. Shorten it.")
     return content

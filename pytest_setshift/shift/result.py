@@ -23,7 +23,7 @@ from pytest_setshift.shift.windows import (
     share_to,
     working_share,
 )
-from pytest_setshift.stats.estimate import COUNT, Estimate
+from pytest_setshift.stats.estimate import COUNT, Estimate, pooled
 from pytest_setshift.stats.result import Metric, Origin, Result, Score, Worst, metric
 
 Played = Replicate[ShiftTurn]
@@ -176,6 +176,9 @@ class ShiftTree(_ShiftScores):
             ],
             origin,
         )
+        for name, better in results[0]._added.items():
+            if all(name in result._added for result in results):
+                self._add(name, pooled([result.metrics[name] for result in results]), better)
 
     def __getitem__(self, path: str) -> ShiftResult:
         if path not in self:
@@ -209,11 +212,10 @@ class ShiftTree(_ShiftScores):
         return sum((result._diagnoses for result in shifts or results), Counter[str]())
 
     def _measure(self, metric: Metric) -> Estimate:
-        def over_endpoints(_: ShiftTree, replicate: Played) -> Score:
-            estimates = (result._measure(metric) for result in self._results.values())
-            return _mean(estimate.values[replicate.index] for estimate in estimates)
-
-        return super()._measure(replace(metric, score=over_endpoints))
+        if metric.name not in self._estimates:
+            estimate = pooled([result._measure(metric) for result in self._results.values()])
+            self._estimates[metric.name] = self._attach(estimate, metric)
+        return self._estimates[metric.name]
 
     def _narrow(
         self, replicate: int, metric: str, worst: Worst, turn: ShiftTurn | None

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -165,6 +165,13 @@ class Estimate(_Checked):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.values, self.weights, self.bounds)
+
+
+def pooled(estimates: Sequence[Estimate]) -> Estimate:
+    """Each replicate's mean over several estimates, such as those of a tree's endpoints."""
+    rows = zip(*(estimate.values for estimate in estimates), strict=False)
+    means = (_weighted_mean([(v, 1) for v in row if v is not None]) for row in rows)
+    return Estimate([None if math.isnan(m) else m for m in means], bounds=estimates[0].bounds)
 
 
 def _weighted_mean(pairs: list[tuple[float, float]]) -> float:

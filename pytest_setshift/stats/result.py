@@ -167,6 +167,8 @@ class Result(ABC, Generic[TurnT, CallT]):
         """Join a metric from the `pytest_setshift_metrics` hook."""
         if hasattr(type(self), name) or name in vars(self) or name in self.metrics:
             raise InputError(f"pytest_setshift_metrics: the name {name!r} is taken.")
+        if len(estimate.values) != len(self.replicates):
+            raise InputError(f"pytest_setshift_metrics: {name!r} needs one value per replicate.")
         own = Estimate(estimate.values, estimate.weights, estimate.bounds)
         declaration = Metric(name=name, score=lambda *_: None, better=better)
         self._estimates[name] = self._attach(own, declaration)

@@ -27,6 +27,7 @@ from pytest_setshift.study.run import Run
 ResultT = TypeVar("ResultT", bound=Result[Any, Any])
 
 REFERENCE = "sim:adaptive"
+UNWIRED = "no call reached the tools"
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class Study(ABC, Generic[ResultT]):
         """Play what is missing of the wanted names. Afterwards each is finished or lost."""
         if self.settled.issuperset(self.wanted):
             return
-        causes: dict[Job | None, str] = {None: "the run was interrupted."}
+        causes: dict[Job | None, str] = {}
         try:
             tree = self.tree()
             with self.run.exclusive(self.key) as losses:
@@ -137,6 +138,9 @@ class Study(ABC, Generic[ResultT]):
                     causes |= {None if x.stops_the_run else x.job: x.message for x in losses}
         except SetshiftError as error:
             causes[None] = str(error)
+        except BaseException:
+            causes = {None: "the run was interrupted."} | causes
+            raise
         finally:
             self._settle(causes)
 
@@ -162,17 +166,20 @@ class Study(ABC, Generic[ResultT]):
     def _settle(self, causes: Mapping[Job | None, str]) -> None:
         tree = self.tree()
         missing = tree.missing()
-        played = [turn for each in tree.finished() for step in each.turns for turn in step]
+        turns = [turn for played in tree.finished() for turn in played.records]
         for name in set(self.wanted) - self.settled:
             jobs = {job for job, paths in missing.items() if self.paths[name] in paths}
-            if jobs:
-                self.lost[name] = next((causes[j] for j in causes if j in jobs), causes[None])
-            elif not any(turn.calls for turn in played):
-                errors = [f" It failed with: {one_line(t.error)}" for t in played if t.error][:1]
+            known = [cause for job, cause in causes.items() if job in jobs]
+            if jobs and causes:
+                self.lost[name] = (known or [*causes.values()])[0]
+            elif not any(turn.calls for turn in turns):
+                errors = [f" It failed with: {one_line(t.error)}" for t in turns if t.error][:1]
                 self.lost[name] = (
-                    f"no call reached the tools in {len(played)} turns. Either the agent is not "
-                    "wired to `turn.call`, or the model's server drops tool calls "
-                    f"(--setshift-option=tool_choice=required helps small models).{''.join(errors)}"
+                    f"{UNWIRED} in {len(turns)} turns of {self._title(name)}. If that is the "
+                    "setting that you meant, the agent is not wired to `turn.call`, or the model's "
+                    "server drops tool calls (small models may need "
+                    f"--setshift-option=tool_choice=required).{''.join(errors)} "
+                    "Once that is mended, start a new run: a resumed one would keep these turns."
                 )
         self.settled.update(self.wanted)
 

@@ -39,7 +39,7 @@ class ShiftStudy(Study[ShiftResult]):
         return ShiftTree(
             results,
             Origin(
-                title=self._title("the tree"),
+                title=self._title(self.design.schedule.name),
                 reference=lambda: self._reference_study.pool([r.reference for r in results]),
             ),
         )

@@ -76,13 +76,11 @@ def domain(production):
         return Domain(
             name="web",
             requests={"templates": ["Search."]},
-            parameters=PARAMETERS,
-            success={"hits": ["On {q}"]},
+            **{"parameters": PARAMETERS, "success": {"hits": ["On {q}"]}} | keys,
             groups=[
                 {"name": "north", "tools": north},
                 {"name": "south", "tools": [tool("south", "GET", "/south")]},
             ],
-            **keys,
         )
 
     yield domain
@@ -135,6 +133,13 @@ def test_bad_arguments_get_a_400_whether_or_not_the_group_works(play, production
     assert [answer.status_code for answer in answers] == [400, 400, 400]
     assert answers[0].json() == answers[1].json()
     assert [call.outcome for call in turn.calls] == ["invalid"] * 3
+    assert "SECRET" not in repr(turn.calls)
+
+
+def test_a_parameter_under_another_name_is_named_without_its_value(play, production):
+    with play(parameters={"type": "object", "required": ["query"]}, success={}) as turn:
+        assert get(f"{production.url}/search?q=SECRET").status_code == 400
+    assert turn.calls[0].result["error"] == "'query' is missing, and `parameters` has no q"
     assert "SECRET" not in repr(turn.calls)
 
 

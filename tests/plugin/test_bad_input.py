@@ -73,12 +73,18 @@ def test_options(project, arguments, message):
         ("scramble(dynamics=Dynamics(drift=0.03))", "would move 1 of 28"),
         ("scramble(dynamics=Dynamics(window=3))", "too short"),
         ("scramble(world='web')", "unknown world"),
+        ("setshift(agent='sim:adaptive')", "takes no arguments"),
         ("parametrize('x', [pytest.param(1, marks=pytest.mark.shift(window=1))])", "pytest.param"),
     ],
 )
 def test_markers(project, marker, message):
     project.write("broken.yaml", "name: x\n\tgroups: []")
-    fixture = {"sh": "shift_result", "sc": "scramble_result", "pa": "shift_result, x"}[marker[:2]]
+    fixture = {
+        "sh": "shift_result",
+        "se": "shift_result",
+        "sc": "scramble_result",
+        "pa": "shift_result, x",
+    }[marker[:2]]
     project.tests(
         f"def test_good(shift_tree): ...\n@pytest.mark.{marker}\ndef test_bad({fixture}): ..."
     )
@@ -109,3 +115,22 @@ def test_a_bad_ini_value(project):
 
 def test_a_missing_test_path_keeps_pytests_own_message(project):
     refused(project, "not found: missing.py", AGENT, "missing.py")
+
+
+def test_a_marker_of_the_other_experiment(project):
+    project.tests("@pytest.mark.scramble(agent='sim:adaptive')\ndef test_it(shift_tree): ...")
+    refused(project, "uses no scramble_... fixture", AGENT)
+
+
+def test_a_hook_may_not_answer_for_a_scripted_agent(project):
+    project.write("conftest.py", "import bots\ndef pytest_setshift_agent(): return bots.agent")
+    project.tests(mark="agent='sim:adaptive'")
+    refused(project, "must stay a free, scripted agent")
+
+
+def test_a_misspelt_budget_key(project):
+    project.write("pytest.ini", "[pytest]\nsetshift_budget_token = 5")
+    project.tests()
+    result = project.run(AGENT)
+    assert (result.ret, project.turns()) == (pytest.ExitCode.USAGE_ERROR, 0)
+    assert "Did you mean 'setshift_budget_tokens'?" in result.text

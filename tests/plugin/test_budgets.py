@@ -101,3 +101,19 @@ def test_scripted_agents_fit_any_token_budget(project):
     project.run("model=sim:adaptive", ONE, "budget-tokens=1", "budget-usd=0.01").assert_outcomes(
         passed=9
     )
+
+
+def test_an_agent_that_always_raises_cannot_outrun_a_budget(project):
+    project.tests("def crash(turn): log(''), 1 / 0\ndef test_it(shift_tree): ...")
+    text = project.run(
+        "agent=test_user:crash", "concurrency=1", "agent-errors=score", "budget-usd=1"
+    ).text
+    assert (project.turns(), "cannot be measured" in text) == (9, True)
+
+
+def test_an_unwired_agent_is_stopped_early(project):
+    project.tests("def talks(turn): log('')\ndef test_it(shift_tree): ...")
+    text = project.run("agent=test_user:talks", "concurrency=1").text
+    assert 40 <= project.turns() < 45
+    assert "no call reached the tools" in text
+    assert "--setshift-resume" not in text

@@ -243,3 +243,35 @@ def test_scored_agent_errors_are_counted(project, monkeypatch):
     result = project.run("agent=moody:agent", TWO, "agent-errors=score")
     assert "agent errors: 6 turns scored as not completed" in result.text
     assert project.report()["complete"] is True
+
+
+def test_resume_refuses_a_model_that_a_marker_has_changed(project):
+    project.tests(mark="endpoints='ABB', model='old'")
+    project.run(AGENT, TWO)
+    project.tests(mark="endpoints='ABB', model='new'")
+    result = project.run(AGENT, TWO, "resume=last")
+    assert "played by bots:agent old, and is now by bots:agent new" in result.text
+    assert project.turns() == 26
+
+
+def test_last_is_not_what_a_bare_pytest_played(project, capsys, monkeypatch):
+    project.tests(mark="endpoints='ABB'")
+    project.run(AGENT, TWO)
+    project.tests(mark="endpoints='ABB', agent='sim:random'")
+    project.run()
+    capsys.readouterr()
+    monkeypatch.chdir(project.pytester.mkdir("below"))
+    assert main(["report", "last"]) == 0
+    assert "bots:agent" in capsys.readouterr().out
+
+
+def test_a_close_that_raises_loses_nothing(project):
+    project.tests("""
+        class Agent:
+            def __call__(self, turn): turn.call("a")
+            def close(self): raise OSError("already closed")
+        def test_it(shift_tree): ...
+    """)
+    result = project.run("agent=test_user:Agent", TWO)
+    result.assert_outcomes(passed=1)
+    assert "warning: in close(), the agent raised OSError: already closed" in result.text

@@ -1,5 +1,7 @@
 import json
 import shlex
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -40,7 +42,7 @@ def test_a_pass_says_what_it_could_have_seen(project):
     result = project.run(GOOD, GATE, "--junitxml=junit.xml")
     assert (result.ret, gate_case(project)) == (0, [])
     result.stdout.re_match_lines(["the drop that it could have seen", r".*pooled: phi 0\.\d\d"])
-    assert "phi not estimable" in project.run("model=sim:random", GATE).text
+    assert "is not estimable" in project.run("model=sim:random", GATE).text
 
 
 def test_repairing_an_agent_passes(project):
@@ -188,3 +190,52 @@ def test_compare_within_a_report(project, capsys, by, mark, title):
     assert title in text
     assert "ABB phi 1.00 0.11 -0.89" in text
     assert main(["compare", "base.json", f"--by={by}"]) == 2
+
+
+@pytest.fixture
+def beside_a_script(project):
+    """A suite with the real agent, whose model may be bad, and a scripted one, in one setting."""
+    project.tests(
+        """
+        def real(turn): turn.call("a") if turn.model == "bad" else agent(turn)
+        @pytest.mark.skipif("os.path.exists('skip')")
+        def test_real(shift_tree): ...
+        @pytest.mark.shift(agent="sim:adaptive")
+        def test_scripted(shift_tree): ...
+        """,
+        mark=SMALL,
+    )
+    project.run("agent=test_user:real", "model=good", "report=base.json")
+    return project
+
+
+def test_a_scripted_agent_beside_the_real_one_does_not_hide_it(beside_a_script):
+    result = beside_a_script.run("agent=test_user:real", "model=bad", GATE)
+    assert (result.ret, "6 regressions" in result.text) == (1, True)
+
+
+def test_scripted_agents_alone_pass_no_gate(beside_a_script):
+    project = beside_a_script
+    project.run("agent=test_user:real", "report=real.json", "-k", "test_real")
+    project.write("skip", "")
+    assert "only scripted agents were compared" in project.run("model=good", GATE).text
+    assert "no result matches" in project.run("model=good", "baseline=real.json").text
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [(["v1", "v2"], "passed"), (["hidden-one", "hidden-two"], "differ only in a secret")],
+)
+def test_options_named_like_keys_never_merge_players(project, values, message):
+    project.tests(TREE, mark=f"{SMALL}, options={[{'prompt_key': each} for each in values]}")
+    project.run("agent=bots:agent", "report=base.json")
+    assert message in project.run("agent=bots:agent", GATE).text
+    assert len(project.report()["results"]) == 4
+
+
+def test_a_closed_pipe_keeps_the_verdict(project):
+    project.run(BAD, "report=bad.json")
+    command = [sys.executable, "-m", "pytest_setshift", "compare", "base.json", "bad.json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert process.returncode == 1

@@ -147,9 +147,8 @@ def test_the_metrics_hook(project):
             long = result.rate(lambda turn: len(turn.calls) > 1)
             return {"long": (long, "lower"), "replied": result.rate(lambda turn: turn.reply)}
     """)  # fmt: skip
-    project.tests(
-        "def test_it(shift_result): assert shift_result.long == 1 / 13", mark="endpoints='ABB'"
-    )
+    test = "def test_it(shift_result, shift_tree): assert shift_result.long == shift_tree.long"
+    project.tests(f"{test} == 1 / 13", mark="endpoints='ABB'")
     project.run(AGENT, ONE).assert_outcomes(passed=1)
     [metrics] = project.scores()
     assert (metrics["long"]["gate"], metrics["replied"]["gate"]) == ("lower", None)
@@ -161,6 +160,7 @@ def test_the_metrics_hook(project):
         ("{'phi': result.share}", "is taken"),
         ("{'x': 0.5}", "must return"),
         ("1 / 0", "ZeroDivision"),
+        ("{'x': type(result.phi)([0, 1, 1])}", "one value per replicate"),
     ],
 )
 def test_a_bad_metrics_hook_loses_no_segment(project, answer, message):
@@ -178,7 +178,7 @@ def test_secrets_reach_no_file_and_no_output(project, monkeypatch):
     project.tests("""
         def leaky(turn):
             keys = [os.environ["ACME_API_KEY"], turn.options["headers"]["Authorization"]]
-            turn.state["keys"] = keys
+            assert turn.state.setdefault("keys", keys) == keys  # forks get them back
             if not turn.call("a", {"query": repr(keys)})["ok"] and turn.call("c")["ok"]:
                 raise RuntimeError(keys)
             return repr(keys)
@@ -225,3 +225,19 @@ def test_a_path_after_a_space_gets_a_warning(project):
     project.tests()
     text = project.run("model=sim:adaptive", ONE, "--setshift-report", "out.json").text
     assert "write --setshift-report=PATH" in text
+
+
+def test_a_key_bound_to_an_agent_is_not_in_its_name(project):
+    project.tests("""
+        import functools
+        def keyed(first, turn, api_key, mode): agent(turn)
+        def test_it(setshift):
+            setshift.shift(agent=functools.partial(keyed, "k3y" * 12, api_key="k3y", mode="x"))
+    """)
+    text = project.run(ONE).text + json.dumps(project.report())
+    assert ("k3y" in text, "mode='x'" in text) == (False, True)
+
+
+def test_an_agent_without_one_valid_call_is_flagged(project):
+    project.tests("def typo(turn): turn.call('search')\ndef test_it(shift_tree): ...")
+    assert "not one call was valid" in project.run("agent=test_user:typo", ONE).text

@@ -112,8 +112,9 @@ def test_skipped_tests_cost_nothing(project):
         @pytest.mark.shift(endpoints="ABB")
         def test_runs(shift_result): ...
     """)
-    project.run("agent=bots:agent", ONE).assert_outcomes(passed=1, skipped=3, xfailed=1)
-    assert project.turns() == 13
+    result = project.run("agent=bots:agent", ONE)
+    result.assert_outcomes(passed=1, skipped=3, xfailed=1)
+    assert (project.turns(), "13 turns to play" in result.text) == (13, True)
     assert project.report()["complete"]
 
 
@@ -253,3 +254,35 @@ def test_an_unused_plugin_is_silent_and_imports_little(project):
         result = project.run_apart("-q", *arguments)
         result.assert_outcomes(passed=1)
         assert "setshift" not in result.text
+
+
+def test_a_fixtures_patches_count_even_when_another_agent_wins(project):
+    project.tests("""
+        @pytest.fixture(params=["a", "b"])
+        def setshift_agent(request, monkeypatch): monkeypatch.setenv("WORD", request.param)
+        def echo(turn): return (turn.call("a"), os.environ["WORD"])[1]
+        def test_it(shift_tree): assert shift_tree.turns[0].reply == os.environ["WORD"]
+    """)
+    project.run("agent=test_user:echo", ONE).assert_outcomes(passed=2)
+
+
+def test_a_typed_model_replaces_one_in_addopts(project):
+    project.write("pytest.ini", "[pytest]\naddopts = --setshift-model=sim:random")
+    project.tests("def test_it(shift_tree): ...")
+    project.run("model=sim:adaptive", ONE).assert_outcomes(passed=1)
+    assert {result["model"] for result in project.report()["results"]} == {"sim:adaptive"}
+
+
+def test_the_fixtures_of_one_test_have_one_model(project):
+    project.tests("""
+        @pytest.mark.shift(endpoints="ABB")
+        def test_it(shift_result, setshift): assert setshift.shift()["ABB"] is shift_result
+    """)
+    project.run("model=sim:adaptive", "model=sim:random", ONE).assert_outcomes(passed=2)
+
+
+@pytest.mark.parametrize("option", ["--setup-only", "--setup-plan", "--fixtures-per-test"])
+def test_looking_at_fixtures_plays_nothing(project, option):
+    project.tests()
+    assert project.run("agent=bots:agent", option).ret == 0
+    assert (project.turns(), (project.path / ".setshift").exists()) == (0, False)

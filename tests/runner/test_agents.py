@@ -243,3 +243,16 @@ def test_a_call_restarts_the_timeout():
         turn.state["seen"] = True
 
     assert len(shift(agent, timeout=1).calls) == 8
+
+
+def test_an_agent_is_not_blamed_for_a_loop_that_another_blocks():
+    release = threading.Event()
+
+    async def blocks(turn):
+        release.wait()
+
+    try:
+        assert "timed out" in loss(blocks, timeout=0.5)
+        assert "blocking the event loop" in loss(exits, timeout=0.05, score_errors=True)
+    finally:
+        release.set()

@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from pytest_setshift.core.arguments import Arguments
+from pytest_setshift.core.text import one_line
 from pytest_setshift.core.turn import TurnControl
 from pytest_setshift.shift.domain import DomainTool, Failure
 from pytest_setshift.shift.schemas import Shape
@@ -60,6 +61,13 @@ class ToolCall:
             sent |= {key: _declared(data[key], fields[key]) for key in data if key in fields}
         for key, text in self.in_path.items():
             sent[key] = _typed([text], fields[key]) if key in fields else text
+        lacking = [key for key in shape.root.get("required", []) if key not in sent]
+        dropped = [
+            key for key in (*texts, *(data if isinstance(data, dict) else ())) if key not in sent
+        ]
+        if lacking and dropped:  # likely a slip in the domain, which the record would hide
+            problem = f"{lacking[0]!r} is missing, and `parameters` has no {', '.join(dropped)}"
+            return Arguments.unusable(json.dumps(sent), one_line(problem))
         return sent
 
 

@@ -39,7 +39,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if not CASE_FIXTURES.isdisjoint(metafunc.fixturenames):
-        conductor_of(metafunc.config).parametrize(metafunc)
+        conductor_of(metafunc.config).collection.parametrize(metafunc)
 
 
 @pytest.hookimpl(optionalhook=True)

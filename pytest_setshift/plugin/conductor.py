@@ -50,14 +50,12 @@ class Conductor:
             raise pytest.UsageError(printable(f"setshift: {error}")) from None
         if self.options.plan:
             config.option.dist = "no"  # the plan is made where the tests are collected
-        parts = self, self.collection, self._studies.players, self._preflight, self._reporter
+        players = self._studies.players
+        parts = self, self.collection, players, players.names, self._preflight, self._reporter
         for part in (*parts, Explainer()):
             if part is not None:
                 config.pluginmanager.register(part, f"setshift-{type(part).__name__.lower()}")
         return self
-
-    def parametrize(self, metafunc: pytest.Metafunc) -> None:
-        self.collection.parametrize(metafunc)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
@@ -84,12 +82,12 @@ class Conductor:
             self._config.workeroutput[PROBLEM] = message  # type: ignore[attr-defined]
             items.clear()
 
-    def play(self, request: pytest.FixtureRequest, case: Case) -> list[Any]:
-        """The results of a case's endpoints or condition."""
+    def play(self, request: pytest.FixtureRequest, case: Case) -> Any:
+        """The result of a case's one endpoint or condition."""
         __tracebackhide__ = True
-        results = self._play(request, case)
-        self._hand_over(request.node, results[0])
-        return results
+        [result] = self._play(request, case)
+        self._hand_over(request.node, result)
+        return result
 
     def play_tree(self, request: pytest.FixtureRequest, case: Case) -> ShiftTree:
         __tracebackhide__ = True

@@ -64,7 +64,7 @@ class Setshift:
     ) -> ScrambleResult:
         case = self._case("scramble", locals())
         __tracebackhide__ = True
-        result: ScrambleResult = self._conductor.play(self._request, case)[0]
+        result: ScrambleResult = self._conductor.play(self._request, case)
         return result
 
     def _case(self, kind: Kind, arguments: dict[str, Any]) -> Case:

@@ -93,7 +93,7 @@ def shift_result(
     request: pytest.FixtureRequest, _shift_case: Any, setshift_agent: object
 ) -> ShiftResult:
     """The metrics and records of each selected endpoint."""
-    result: ShiftResult = conductor_of(request.config).play(request, _shift_case.alone)[0]
+    result: ShiftResult = conductor_of(request.config).play(request, _shift_case.alone)
     return result
 
 
@@ -125,7 +125,7 @@ def scramble_result(
     request: pytest.FixtureRequest, _scramble_case: Any, setshift_agent: object
 ) -> ScrambleResult:
     """The metrics and records of each condition."""
-    result: ScrambleResult = conductor_of(request.config).play(request, _scramble_case)[0]
+    result: ScrambleResult = conductor_of(request.config).play(request, _scramble_case)
     return result
 
 

@@ -1,5 +1,6 @@
 """All that can be known before an agent is called: what will be played, and what forbids it."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -69,21 +70,21 @@ class Preflight:
 
     def _check_resumed(self, forecasts: Sequence[Forecast]) -> None:
         """Refuse to pay again because a marker or a fixture names another player than before."""
-        resumed = self._setup.run.resumed
-        earlier = read_report(resumed.report).studies if resumed and resumed.report.exists() else []
+        if not self._setup.run.resumed:
+            return
+        try:
+            earlier = read_report(self._setup.run.resumed.report).studies
+        except InputError:  # its segments are no worse for that
+            return
         keys = {each.study.key for each in forecasts}
-        for study in (
-            each.study for each in forecasts if each.jobs and not each.study.player.scripted
-        ):
-            now = Labels(**study.labels)
-            same = [
-                old for old in earlier if (old.digests, old.framing) == (now.digests, now.framing)
-            ]
-            unused = [old for old in same if old.segments not in keys and not old.scripted]
-            if unused and study.key not in {old.segments for old in earlier}:
+        played = {study.segments for study in earlier}
+        unused = [study for study in earlier if study.segments not in keys and not study.scripted]
+        new = [Labels(**each.study.labels) for each in forecasts if each.study.key not in played]
+        for was, now in itertools.product(unused, new):
+            if (was.digests, was.framing) == (now.digests, now.framing) and not now.scripted:
                 raise InputError(
-                    f"the run cannot be resumed: {now.setting} was played by {unused[0].player}, "
-                    f"and is now by {now.player}. Undo that, or leave out --setshift-resume."
+                    f"the run cannot be resumed: {now.setting} was played by {was.player}, and is "
+                    f"now by {now.player}. Undo that, or leave out --setshift-resume."
                 )
 
     def _over_budget(self, forecasts: Sequence[Forecast]) -> str:
@@ -99,9 +100,8 @@ class Preflight:
         return self.header
 
     def pytest_warning_recorded(self, warning_message: WarningMessage) -> None:
-        if found := re.search(
-            r"Unknown config option: (setshift\S*)", str(warning_message.message)
-        ):
+        text = str(warning_message.message)
+        if found := re.search(r"Unknown config option: (setshift\S*)", text):
             self._misspelt = found[1]
 
     @pytest.hookimpl(tryfirst=True)

@@ -8,7 +8,8 @@ from pytest_setshift.core.agent import Agent, AgentConfig, as_agent
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.secrets import protect_environment
 from pytest_setshift.plugin.cases import Case
-from pytest_setshift.plugin.players import FIXTURE, Players
+from pytest_setshift.plugin.names import FIXTURE
+from pytest_setshift.plugin.players import Players
 from pytest_setshift.plugin.startup import Setup
 from pytest_setshift.study.base import Study
 

@@ -7,6 +7,7 @@ import asyncio
 import itertools
 import json
 import re
+import selectors
 import sys
 
 ids = itertools.count()
@@ -36,6 +37,8 @@ class Connection(asyncio.Protocol):
         self.transport, self.buffer = transport, b""
 
     def data_received(self, data):
+        loop = asyncio.get_running_loop()
+        due = loop.time() + float(sys.argv[1])
         self.buffer += data
         head, separator, body = self.buffer.partition(b"\r\n\r\n")
         if separator and len(body) >= int(re.search(rb"(?i)content-length: (\d+)", head)[1]):
@@ -43,8 +46,7 @@ class Connection(asyncio.Protocol):
             head = (
                 b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
             )
-            loop = asyncio.get_running_loop()
-            loop.call_later(float(sys.argv[1]), self.transport.write, head % len(reply) + reply)
+            loop.call_at(due, self.transport.write, head % len(reply) + reply)
 
 
 async def main():
@@ -53,4 +55,5 @@ async def main():
     await server.serve_forever()
 
 
-asyncio.run(main())
+# epoll rounds a wait up to whole milliseconds, which would add to the latency; select does not.
+asyncio.SelectorEventLoop(selectors.SelectSelector()).run_until_complete(main())

@@ -83,19 +83,23 @@ def ours(schedule, **options):
     return run([sys.executable, "-m", "pytest", "-q", *flags], files)
 
 
+def peer(python, script, url, count):
+    return run([python, HERE / "peers" / script, url, str(count)])
+
+
 def cpu(peers):
     conversations, line = 8, f"Schedule(['AA'], turns={work.TURNS // 2})"
     with server(0) as url:
-
-        def peer(python, script):
-            return run([python, HERE / "peers" / script, url, str(conversations)])
 
         def median(runs):
             return sorted(runs, key=lambda each: each["cpu"])[len(runs) // 2]
 
         model = {"model": "chat:bench", "base_url": url, "concurrency": 1}
         pairs = [
-            (peer(sys.executable, "bare_loop.py"), ours(line, replicates=conversations, **model))
+            (
+                peer(sys.executable, "bare_loop.py", url, conversations),
+                ours(line, replicates=conversations, **model),
+            )
             for _ in range(3)
         ]
         rows = {
@@ -103,8 +107,8 @@ def cpu(peers):
             "pytest-setshift": median([own for _, own in pairs]),
         }
         if peers:
-            rows["pydantic-ai"] = peer(peers, "with_pydantic_ai.py")
-            rows["Inspect AI"] = peer(peers, "with_inspect_ai.py")
+            rows["pydantic-ai"] = peer(peers, "with_pydantic_ai.py", url, conversations)
+            rows["Inspect AI"] = peer(peers, "with_inspect_ai.py", url, conversations)
     for name, row in rows.items():
         each = 1000 * row["cpu"] / (conversations * work.TURNS * 2)
         ratio = row["cpu"] / rows["bare httpx loop"]["cpu"]
@@ -112,14 +116,25 @@ def cpu(peers):
 
 
 def wall():
-    latency, concurrency = 0.05, 16
+    latency, threads = 0.05, 16
     with server(latency) as url:
-        row = ours(
-            "'paper'", model="chat:bench", base_url=url, replicates=16, concurrency=concurrency
-        )
-    ideal = 16 * 265 * 2 * latency / concurrency
-    ratio = row["wall"] / ideal
-    print(f"paper tree: {row['wall']:.1f} s, {ratio:.3f}x {ideal} s; peak {row['MB']:.0f} MB")
+        model = {"model": "chat:bench", "base_url": url, "concurrency": threads}
+        pairs = [
+            (
+                peer(sys.executable, "bare_threads.py", url, threads),
+                ours("'paper'", replicates=threads, **model),
+            )
+            for _ in range(3)
+        ]
+    bare, own = zip(*pairs, strict=True)
+    for name, rows, turns in [
+        ("bare httpx loop", bare, work.ROUNDS * work.TURNS),
+        ("paper tree", own, 265),
+    ]:
+        ideal = turns * 2 * latency
+        ratios = ", ".join(f"{row['wall'] / ideal:.2f}x" for row in rows)
+        peak = max(row["MB"] for row in rows)
+        print(f"{name:16} wall time {ratios} of {ideal:.1f} s, peak {peak:.0f} MB")
 
 
 def scaling():

@@ -28,4 +28,5 @@ def play(url, conversations):
                     messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
 
 
-work.measure(play)
+if __name__ == "__main__":
+    work.measure(play)

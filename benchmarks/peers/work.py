@@ -5,6 +5,7 @@ import sys
 import time
 
 TURNS = 90
+ROUNDS = 3  # conversations per thread, which is about one replicate of the paper's tree
 GROUPS = ["alder", "brook", "cliff", "dune"]
 TOOLS = [f"{group}_{number}" for group in GROUPS for number in range(4)]
 DESCRIPTION = "Find free meeting slots with this provider."

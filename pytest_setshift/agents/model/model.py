@@ -1,5 +1,6 @@
 """A model at a provider: the requests that it is sent, and the errors that come of them."""
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -49,9 +50,16 @@ class Model:
         self._url = base.copy_with(path=folder + wire.path)
         sampling = {"temperature": options.temperature, "top_p": options.top_p}
         self._settings = _merge({"model": name} | sampling | wire.settings(), options.extra_body)
+        self._last = threading.local()  # a conversation has a thread to itself
 
     def opening(self, system: str, tools: Sequence[Tool]) -> str:
         """A request up to its history. History comes last, so that requests share a prefix."""
+        last = self._last
+        if getattr(last, "shown", None) != (system, tools):
+            last.shown, last.opening = (system, tools), self._encode_opening(system, tools)
+        return str(last.opening)
+
+    def _encode_opening(self, system: str, tools: Sequence[Tool]) -> str:
         fields, items = self.wire.system(system)
         if tools:
             fields["tools"] = [self.wire.tool(tool) for tool in tools]

@@ -138,14 +138,19 @@ def wall():
 
 
 def scaling():
-    base = ours("'paper'", model="sim:adaptive", replicates=16)
-    for name, schedule, replicates in [
-        ("replicates", "'paper'", 160),
-        ("turns", "Schedule.tree(turns=(150, 250, 250, 250))", 16),
-    ]:
-        row = ours(schedule, model="sim:adaptive", replicates=replicates)
+    sizes = {
+        "base": ("'paper'", 16),
+        "replicates": ("'paper'", 160),
+        "turns": ("Schedule.tree(turns=(150, 250, 250, 250))", 16),
+    }
+    rounds = [
+        {name: ours(s, model="sim:adaptive", replicates=n) for name, (s, n) in sizes.items()}
+        for _ in range(3)
+    ]
+    for name in ("replicates", "turns"):
         ratios = ", ".join(
-            f"{key} {row[key] / base[key]:.1f}x" for key in ("wall", "cpu", "MB", "disk")
+            f"{key} {statistics.median(r[name][key] / r['base'][key] for r in rounds):.1f}x"
+            for key in ("wall", "cpu", "MB", "disk")
         )
         print(f"ten times the {name}: {ratios}")
 

@@ -1,6 +1,7 @@
 import importlib
 import os
 import pkgutil
+import signal
 
 import pytest
 from support import Project
@@ -29,3 +30,11 @@ def _no_keys(monkeypatch):
 @pytest.fixture
 def project(pytester, monkeypatch):
     return Project(pytester, monkeypatch)
+
+
+@pytest.fixture
+def interruptible():
+    """A test run that was started in the background would pass on that it ignores Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)

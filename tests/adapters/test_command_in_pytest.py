@@ -48,14 +48,10 @@ def test_a_timeout_kills_the_command(suite):
     wait_until_all_are_gone(suite)
 
 
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_kills_the_command(suite):
-    # A test run that was started in the background would pass on that it ignores the signal.
-    code = (
-        "import signal, sys, pytest; signal.signal(signal.SIGINT, signal.default_int_handler); "
-        "sys.exit(pytest.main(sys.argv[1:]))"
-    )
     only_ours = ["--disable-plugin-autoload", "-p", "setshift"]  # the others are slow to import
-    with subprocess.Popen([sys.executable, "-c", code, *only_ours, HANGS]) as run:
+    with subprocess.Popen([sys.executable, "-m", "pytest", *only_ours, HANGS]) as run:
         try:
             wait_until((suite.path / "pids").exists)
         finally:

@@ -194,6 +194,7 @@ def test_killed_at_random_moments_and_resumed(project, monkeypatch):
 
 
 @pytest.mark.parametrize("workers", [[], ["-p", "xdist", "-n1"]])
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_returns_although_the_agent_hangs(project, workers):
     project.tests(
         """

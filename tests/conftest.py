@@ -23,8 +23,14 @@ def _no_keys(monkeypatch):
     for name in list(os.environ):
         if name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
+
+
+@pytest.fixture
+def pytester(pytester, monkeypatch):
     # That plugin collects garbage five times over at the end of each inner run.
     monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:unraisableexception")
+    return pytester
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 import textwrap
 
@@ -89,8 +90,11 @@ class Project:
         monkeypatch.setenv("COLUMNS", "100")
 
     def write(self, name, text):
-        (self.path / name).parent.mkdir(exist_ok=True, parents=True)
-        (self.path / name).write_text(textwrap.dedent(text), encoding="utf-8")
+        file = self.path / name
+        file.parent.mkdir(exist_ok=True, parents=True)
+        file.write_text(textwrap.dedent(text), encoding="utf-8")
+        # Cached bytecode would outlive a change that keeps the size and the second.
+        shutil.rmtree(file.parent / "__pycache__", ignore_errors=True)
 
     def tests(self, text="def test_it(shift_result): assert shift_result.completion == 1", mark=""):
         head = "import pytest\nfrom pytest_setshift import *\nfrom bots import *\n"

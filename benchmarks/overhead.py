@@ -87,6 +87,16 @@ def peer(python, script, url, count):
     return run([python, HERE / "peers" / script, url, str(count)])
 
 
+def in_turn(script, schedule, url, count, concurrency):
+    """Three runs of a bare loop and three of ours, alternating, as the machine's speed drifts."""
+    model = {"model": "chat:bench", "base_url": url, "concurrency": concurrency}
+    bare, own = [], []
+    for _ in range(3):
+        bare.append(peer(sys.executable, script, url, count))
+        own.append(ours(schedule, replicates=count, **model))
+    return bare, own
+
+
 def cpu(peers):
     conversations, line = 8, f"Schedule(['AA'], turns={work.TURNS // 2})"
     with server(0) as url:
@@ -94,18 +104,8 @@ def cpu(peers):
         def median(runs):
             return sorted(runs, key=lambda each: each["cpu"])[len(runs) // 2]
 
-        model = {"model": "chat:bench", "base_url": url, "concurrency": 1}
-        pairs = [
-            (
-                peer(sys.executable, "bare_loop.py", url, conversations),
-                ours(line, replicates=conversations, **model),
-            )
-            for _ in range(3)
-        ]
-        rows = {
-            "bare httpx loop": median([bare for bare, _ in pairs]),
-            "pytest-setshift": median([own for _, own in pairs]),
-        }
+        bare, own = in_turn("bare_loop.py", line, url, conversations, concurrency=1)
+        rows = {"bare httpx loop": median(bare), "pytest-setshift": median(own)}
         if peers:
             rows["pydantic-ai"] = peer(peers, "with_pydantic_ai.py", url, conversations)
             rows["Inspect AI"] = peer(peers, "with_inspect_ai.py", url, conversations)
@@ -118,15 +118,7 @@ def cpu(peers):
 def wall():
     latency, threads = 0.05, 16
     with server(latency) as url:
-        model = {"model": "chat:bench", "base_url": url, "concurrency": threads}
-        pairs = [
-            (
-                peer(sys.executable, "bare_threads.py", url, threads),
-                ours("'paper'", replicates=threads, **model),
-            )
-            for _ in range(3)
-        ]
-    bare, own = zip(*pairs, strict=True)
+        bare, own = in_turn("bare_threads.py", "'paper'", url, threads, concurrency=threads)
     for name, rows, turns in [
         ("bare httpx loop", bare, work.ROUNDS * work.TURNS),
         ("paper tree", own, 265),

@@ -13,10 +13,10 @@ from functools import partial
 import playing
 
 from pytest_setshift.core.turn import control_of
-from pytest_setshift.report.gate import run_gate
-from pytest_setshift.report.model import Report, ResultEntry, Score
-from pytest_setshift.scramble.reference import AGENTS as SCRAMBLE
-from pytest_setshift.shift.reference import AGENTS as SHIFT
+from pytest_setshift.experiments.scramble.reference import AGENTS as SCRAMBLE
+from pytest_setshift.experiments.shift.reference import AGENTS as SHIFT
+from pytest_setshift.formats.report import Report, ResultEntry, Score
+from pytest_setshift.gate.paired import run_gate
 
 SIZES = (8, 16, 32)
 PLAYS = {"unchanged": 16, "worse": 4}

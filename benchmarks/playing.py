@@ -2,11 +2,11 @@
 
 from pytest_setshift import Domain
 from pytest_setshift.core.agent import Agent
-from pytest_setshift.scramble.dynamics import CONDITIONS
-from pytest_setshift.scramble.environment import ScrambleSetting
-from pytest_setshift.scramble.sysadmin import SYSADMIN
-from pytest_setshift.shift.schedule import resolve_schedule
-from pytest_setshift.shift.setting import ShiftSetting
+from pytest_setshift.experiments.scramble.dynamics import CONDITIONS
+from pytest_setshift.experiments.scramble.environment import ScrambleSetting
+from pytest_setshift.experiments.scramble.sysadmin import SYSADMIN
+from pytest_setshift.experiments.shift.schedule import resolve_schedule
+from pytest_setshift.experiments.shift.setting import ShiftSetting
 from pytest_setshift.study.base import Player
 from pytest_setshift.study.run import Run
 from pytest_setshift.study.scramble import ScrambleDesign

@@ -3,8 +3,8 @@
 import playing
 from tabulate import tabulate
 
-from pytest_setshift.scramble.reference import AGENTS as SCRAMBLE
-from pytest_setshift.shift.reference import AGENTS as SHIFT
+from pytest_setshift.experiments.scramble.reference import AGENTS as SCRAMBLE
+from pytest_setshift.experiments.shift.reference import AGENTS as SHIFT
 
 rows = []
 for name, agent in SHIFT.items():

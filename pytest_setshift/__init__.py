@@ -17,41 +17,41 @@ if TYPE_CHECKING:
     from pytest_setshift.core.policy import Policy as Policy
     from pytest_setshift.core.turn import Turn as Turn
     from pytest_setshift.core.turn import current_turn as current_turn
+    from pytest_setshift.domain.model import Domain as Domain
+    from pytest_setshift.experiments.scramble.dynamics import Dynamics as Dynamics
+    from pytest_setshift.experiments.scramble.result import ScrambleResult as ScrambleResult
+    from pytest_setshift.experiments.scramble.toolmap import ToolMap as ToolMap
+    from pytest_setshift.experiments.scramble.world import Task as Task
+    from pytest_setshift.experiments.scramble.world import ToolError as ToolError
+    from pytest_setshift.experiments.scramble.world import World as World
+    from pytest_setshift.experiments.shift.result import ShiftResult as ShiftResult
+    from pytest_setshift.experiments.shift.result import ShiftTree as ShiftTree
+    from pytest_setshift.experiments.shift.schedule import Endpoint as Endpoint
+    from pytest_setshift.experiments.shift.schedule import Schedule as Schedule
     from pytest_setshift.plugin.driver import Setshift as Setshift
-    from pytest_setshift.scramble.dynamics import Dynamics as Dynamics
-    from pytest_setshift.scramble.result import ScrambleResult as ScrambleResult
-    from pytest_setshift.scramble.toolmap import ToolMap as ToolMap
-    from pytest_setshift.scramble.world import Task as Task
-    from pytest_setshift.scramble.world import ToolError as ToolError
-    from pytest_setshift.scramble.world import World as World
-    from pytest_setshift.shift.domain import Domain as Domain
-    from pytest_setshift.shift.result import ShiftResult as ShiftResult
-    from pytest_setshift.shift.result import ShiftTree as ShiftTree
-    from pytest_setshift.shift.schedule import Endpoint as Endpoint
-    from pytest_setshift.shift.schedule import Schedule as Schedule
     from pytest_setshift.stats.estimate import Estimate as Estimate
 else:
     # Loaded on use, since pytest imports this package in every run.
     _HOMES = {
-        "Domain": "shift.domain",
-        "Dynamics": "scramble.dynamics",
-        "Endpoint": "shift.schedule",
+        "Domain": "domain.model",
+        "Dynamics": "experiments.scramble.dynamics",
+        "Endpoint": "experiments.shift.schedule",
         "Estimate": "stats.estimate",
         "Policy": "core.policy",
-        "Schedule": "shift.schedule",
-        "ScrambleResult": "scramble.result",
+        "Schedule": "experiments.shift.schedule",
+        "ScrambleResult": "experiments.scramble.result",
         "Setshift": "plugin.driver",
         "SetshiftError": "core.errors",
-        "ShiftResult": "shift.result",
-        "ShiftTree": "shift.result",
+        "ShiftResult": "experiments.shift.result",
+        "ShiftTree": "experiments.shift.result",
         "Skill": "core.environment",
-        "Task": "scramble.world",
+        "Task": "experiments.scramble.world",
         "Tool": "core.environment",
-        "ToolError": "scramble.world",
-        "ToolMap": "scramble.toolmap",
+        "ToolError": "experiments.scramble.world",
+        "ToolMap": "experiments.scramble.toolmap",
         "Turn": "core.turn",
         "TurnOver": "core.errors",
-        "World": "scramble.world",
+        "World": "experiments.scramble.world",
         "current_turn": "core.turn",
         "from_langchain": "agents.frameworks.langchain",
         "from_openai_agents": "agents.frameworks.openai_agents",

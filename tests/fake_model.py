@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from pytest_setshift.scramble.world import COMMANDS, Task, ToolError, World
+from pytest_setshift.experiments.scramble.world import COMMANDS, Task, ToolError, World
 
 FAULTS = ("429", "500", "503", "drop", "stall", "error in 200")
 

@@ -10,8 +10,8 @@ from types import ModuleType
 from pytest_setshift.core.agent import Agent, AgentConfig, AgentFactory, Kind
 from pytest_setshift.core.errors import InputError, unknown
 from pytest_setshift.core.seeds import digest
-from pytest_setshift.scramble import reference as scramble
-from pytest_setshift.shift import reference as shift
+from pytest_setshift.experiments.scramble import reference as scramble
+from pytest_setshift.experiments.shift import reference as shift
 
 
 def scripted_agent(spec: str, kind: Kind) -> Agent:
@@ -49,11 +49,11 @@ def unknown_provider(spec: str) -> InputError:
 
 def _scripted(spec: str, config: AgentConfig) -> Agent:
     if config.options:
-        from pytest_setshift.agents.model.options import Options
+        from pytest_setshift.agents.model.options import LoopOptions
 
         # It stands in for a model, so that a suite which sets a temperature runs offline too.
-        for name in config.options.keys() - Options.model_fields:
-            raise unknown("option", name, Options.model_fields)
+        for name in config.options.keys() - LoopOptions.model_fields:
+            raise unknown("option", name, LoopOptions.model_fields)
     return scripted_agent(spec, config.kind)
 
 

@@ -14,14 +14,13 @@ from pytest_setshift.core.agent import Kind
 from pytest_setshift.core.errors import InputError, unknown
 from pytest_setshift.core.policy import resolve_policy
 from pytest_setshift.core.secrets import mask
+from pytest_setshift.domain.model import Domain, load_domain
+from pytest_setshift.experiments.scramble.dynamics import CONDITIONS, resolve_dynamics
+from pytest_setshift.experiments.scramble.environment import ScrambleSetting
+from pytest_setshift.experiments.scramble.world import World
+from pytest_setshift.experiments.shift.schedule import Endpoint, resolve_schedule, select_endpoints
+from pytest_setshift.experiments.shift.setting import ShiftSetting
 from pytest_setshift.plugin.options import Options
-from pytest_setshift.scramble.dynamics import CONDITIONS, resolve_dynamics
-from pytest_setshift.scramble.environment import ScrambleSetting
-from pytest_setshift.scramble.world import World
-from pytest_setshift.shift.domain import Domain
-from pytest_setshift.shift.domain_file import load_domain
-from pytest_setshift.shift.schedule import Endpoint, resolve_schedule, select_endpoints
-from pytest_setshift.shift.setting import ShiftSetting
 from pytest_setshift.study.scramble import ScrambleDesign
 from pytest_setshift.study.shift import ShiftDesign
 
@@ -123,7 +122,7 @@ class Cases:
 def _scramble(given: Mapping[str, Any], each: bool) -> Iterator[Case]:
     world = given.get("world", "sysadmin")
     if not isinstance(world, World):
-        from pytest_setshift.scramble.sysadmin import SYSADMIN
+        from pytest_setshift.experiments.scramble.sysadmin import SYSADMIN
 
         if str(world).lower() != SYSADMIN.name:
             raise InputError(f"{unknown('world', world, [SYSADMIN.name])} Or pass a World.")

@@ -9,6 +9,7 @@ import pytest
 
 from pytest_setshift.core.errors import InputError, PlayError, SetshiftError
 from pytest_setshift.core.text import printable
+from pytest_setshift.experiments.shift.result import ShiftTree
 from pytest_setshift.plugin.cases import Case
 from pytest_setshift.plugin.collection import Collection, group_for_workers, plays
 from pytest_setshift.plugin.explain import RESULTS, Explainer
@@ -21,7 +22,6 @@ from pytest_setshift.plugin.startup import Setup, set_up
 from pytest_setshift.plugin.studies import Studies
 from pytest_setshift.plugin.workers import BROKEN, PROBLEM, UPDATES
 from pytest_setshift.report.assembly import Update
-from pytest_setshift.shift.result import ShiftTree
 from pytest_setshift.stats.result import Result
 from pytest_setshift.study.base import UNWIRED
 from pytest_setshift.study.shift import ShiftStudy

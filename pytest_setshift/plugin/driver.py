@@ -9,14 +9,14 @@ import pytest
 from pytest_setshift.core.agent import Kind
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.policy import Policy
+from pytest_setshift.domain.model import Domain
+from pytest_setshift.experiments.scramble.dynamics import Dynamics
+from pytest_setshift.experiments.scramble.result import ScrambleResult
+from pytest_setshift.experiments.scramble.world import World
+from pytest_setshift.experiments.shift.result import ShiftTree
+from pytest_setshift.experiments.shift.schedule import Schedule
 from pytest_setshift.plugin.cases import Case, marker_arguments
 from pytest_setshift.plugin.collection import NOT_REQUESTED
-from pytest_setshift.scramble.dynamics import Dynamics
-from pytest_setshift.scramble.result import ScrambleResult
-from pytest_setshift.scramble.world import World
-from pytest_setshift.shift.domain import Domain
-from pytest_setshift.shift.result import ShiftTree
-from pytest_setshift.shift.schedule import Schedule
 
 if TYPE_CHECKING:
     from pytest_setshift.plugin.conductor import Conductor

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
+    from pytest_setshift.domain.model import Domain
+    from pytest_setshift.experiments.scramble.dynamics import Dynamics
+    from pytest_setshift.experiments.scramble.result import ScrambleResult
+    from pytest_setshift.experiments.scramble.toolmap import ToolMap
+    from pytest_setshift.experiments.shift.result import ShiftResult, ShiftTree
+    from pytest_setshift.experiments.shift.schedule import Endpoint, Schedule
     from pytest_setshift.plugin.conductor import Conductor
     from pytest_setshift.plugin.driver import Setshift
-    from pytest_setshift.scramble.dynamics import Dynamics
-    from pytest_setshift.scramble.result import ScrambleResult
-    from pytest_setshift.scramble.toolmap import ToolMap
-    from pytest_setshift.shift.domain import Domain
-    from pytest_setshift.shift.result import ShiftResult, ShiftTree
-    from pytest_setshift.shift.schedule import Endpoint, Schedule
 
 __all__ = [
     "_scramble_case",

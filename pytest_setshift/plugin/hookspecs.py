@@ -9,8 +9,8 @@ import pytest
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from pytest_setshift.scramble.result import ScrambleResult
-    from pytest_setshift.shift.result import ShiftResult
+    from pytest_setshift.experiments.scramble.result import ScrambleResult
+    from pytest_setshift.experiments.shift.result import ShiftResult
     from pytest_setshift.stats.estimate import Direction, Estimate
 
 

@@ -13,10 +13,10 @@ import pytest
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.secrets import mask, protect_environment, protect_url
 from pytest_setshift.core.seeds import digest
+from pytest_setshift.engine.budget import Limits, Price
+from pytest_setshift.engine.folder import Choices
+from pytest_setshift.experiments.shift.schedule import resolve_schedule
 from pytest_setshift.plugin import flags
-from pytest_setshift.runner.budget import Limits, Price
-from pytest_setshift.runner.folder import Choices
-from pytest_setshift.shift.schedule import resolve_schedule
 
 T = TypeVar("T")
 

@@ -10,12 +10,12 @@ import pytest
 
 from pytest_setshift.core.errors import InputError, unknown
 from pytest_setshift.core.secrets import protect_environment
+from pytest_setshift.formats.report import Labels, read_report
+from pytest_setshift.gate.paired import check_plan, check_size
 from pytest_setshift.plugin import flags
 from pytest_setshift.plugin.collection import cases_of, drives, is_skipped, plays
 from pytest_setshift.plugin.startup import Setup
 from pytest_setshift.plugin.studies import Studies
-from pytest_setshift.report.gate import check_plan, check_size
-from pytest_setshift.report.model import Labels, read_report
 from pytest_setshift.report.plan import header, plan
 from pytest_setshift.report.terminal import wrap
 from pytest_setshift.study.base import Study

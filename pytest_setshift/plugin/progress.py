@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from pytest_setshift.core.text import one_line
-from pytest_setshift.report.model import Labels
+from pytest_setshift.formats.report import Labels
 from pytest_setshift.study.base import Study
 
 _LIVE_EVERY, _PLAIN_EVERY = 0.2, 20.0  # seconds

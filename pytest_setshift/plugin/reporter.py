@@ -10,14 +10,14 @@ import pytest
 from pytest_setshift.core.errors import SetshiftError
 from pytest_setshift.core.files import write_atomically
 from pytest_setshift.core.text import counted, one_line
+from pytest_setshift.formats.report import Gate, Report, Tests
+from pytest_setshift.gate.paired import run_gate
 from pytest_setshift.plugin.mailbox import Mailbox
 from pytest_setshift.plugin.startup import Setup, shown
 from pytest_setshift.plugin.workers import BROKEN, UPDATES
 from pytest_setshift.report import terminal
 from pytest_setshift.report.assembly import Assembly, Update
 from pytest_setshift.report.files import write_report
-from pytest_setshift.report.gate import run_gate
-from pytest_setshift.report.model import Gate, Report, Tests
 from pytest_setshift.study.base import UNWIRED
 
 GATE_TEST = "setshift::baseline"

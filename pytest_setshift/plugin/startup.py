@@ -10,14 +10,14 @@ import pytest
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.secrets import mask
 from pytest_setshift.core.text import printable
+from pytest_setshift.engine.budget import Budget
+from pytest_setshift.engine.folder import RunFolder, RunInfo, find_run
+from pytest_setshift.formats.report import Report
+from pytest_setshift.gate.paired import read_baseline
 from pytest_setshift.plugin import flags
 from pytest_setshift.plugin.options import Options, read_options
 from pytest_setshift.plugin.workers import BRIEF, run_name
 from pytest_setshift.report.files import check_writable
-from pytest_setshift.report.gate import read_baseline
-from pytest_setshift.report.model import Report
-from pytest_setshift.runner.budget import Budget
-from pytest_setshift.runner.folder import RunFolder, RunInfo, find_run
 from pytest_setshift.study.run import Run
 
 _PATH_FLAGS = [f"{flags.PREFIX}-{name}" for name in ("report", "baseline", "dir", "resume")]

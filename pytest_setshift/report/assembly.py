@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from pytest_setshift.report.model import ResultEntry, Spent, StudyEntry
+from pytest_setshift.formats.report import ResultEntry, Spent, StudyEntry
 
 
 class Update(BaseModel):

@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from pytest_setshift.core.text import one_line
-from pytest_setshift.report.gate import change_between, pool
-from pytest_setshift.report.model import Change, Labels, Report, ResultEntry, StudyEntry
+from pytest_setshift.formats.report import Change, Labels, Report, ResultEntry, StudyEntry
+from pytest_setshift.gate.paired import change_between, pool
 
 FACTORS = ("model", "policy", "framing", "options")
 

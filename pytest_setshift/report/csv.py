@@ -6,8 +6,8 @@ import json
 from collections.abc import Iterator
 
 from pytest_setshift.core.text import printable
-from pytest_setshift.report.model import Report, ResultEntry, Score, StudyEntry
-from pytest_setshift.runner.folder import RunFolder
+from pytest_setshift.engine.folder import RunFolder
+from pytest_setshift.formats.report import Report, ResultEntry, Score, StudyEntry
 
 _FORMAT = 1
 _OF_STUDY = (

@@ -7,10 +7,10 @@ from dataclasses import asdict
 from typing import Any
 
 from pytest_setshift.core.text import counted, one_line
-from pytest_setshift.report.model import ResultEntry, Reuse, Score, Spent, StudyEntry
-from pytest_setshift.runner.store import Played
-from pytest_setshift.runner.tree import Tree
-from pytest_setshift.shift.result import ShiftResult
+from pytest_setshift.engine.store import Played
+from pytest_setshift.engine.tree import Tree
+from pytest_setshift.experiments.shift.result import ShiftResult
+from pytest_setshift.formats.report import ResultEntry, Reuse, Score, Spent, StudyEntry
 from pytest_setshift.stats.result import Result
 from pytest_setshift.study.base import Study
 from pytest_setshift.study.shift import ShiftStudy

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.files import write_atomically
-from pytest_setshift.report.model import Report
-from pytest_setshift.runner.folder import RunFolder
+from pytest_setshift.engine.folder import RunFolder
+from pytest_setshift.formats.report import Report
 
 # Modules with a `render(report, folder)`, which load on use.
 _RENDERERS = {".md": "markdown", ".html": "html", ".csv": "csv"}

@@ -8,9 +8,9 @@ from itertools import count
 from tabulate import tabulate
 
 from pytest_setshift.core.text import counted, one_line
-from pytest_setshift.report.model import Change, Gate, Report, ResultEntry, StudyEntry
+from pytest_setshift.engine.folder import RunFolder
+from pytest_setshift.formats.report import Change, Gate, Report, ResultEntry, StudyEntry
 from pytest_setshift.report.terminal import diagnosis_of, notes_on, number, tables_of, with_interval
-from pytest_setshift.runner.folder import RunFolder
 
 _MOST_CHARACTERS = 30_000  # GitHub takes 65,536 in a comment
 _MOST_ROWS = 12

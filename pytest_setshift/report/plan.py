@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from pytest_setshift.core.records import Usage
 from pytest_setshift.core.text import counted
-from pytest_setshift.report.model import Labels
+from pytest_setshift.engine.budget import Price
+from pytest_setshift.formats.report import Labels
 from pytest_setshift.report.terminal import table, wrap
-from pytest_setshift.runner.budget import Price
 from pytest_setshift.study.forecast import Forecast
 
 

@@ -11,15 +11,15 @@ from typing import Any
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.records import Replicate
 from pytest_setshift.core.text import counted, one_line, printable
-from pytest_setshift.report.model import Report, StudyEntry
+from pytest_setshift.engine.folder import RunFolder
+from pytest_setshift.experiments.scramble.records import ScrambleCall, ScrambleTurn
+from pytest_setshift.experiments.scramble.result import ending_of
+from pytest_setshift.experiments.shift.records import ShiftCall, ShiftTurn, route_class
+from pytest_setshift.experiments.shift.result import why_incomplete
+from pytest_setshift.experiments.shift.schedule import normal_path, parse_step
+from pytest_setshift.formats.report import Report, StudyEntry
 from pytest_setshift.report.terminal import WIDTH, number
 from pytest_setshift.report.transcripts import conversations
-from pytest_setshift.runner.folder import RunFolder
-from pytest_setshift.scramble.records import ScrambleCall, ScrambleTurn
-from pytest_setshift.scramble.result import ending_of
-from pytest_setshift.shift.records import ShiftCall, ShiftTurn, route_class
-from pytest_setshift.shift.result import why_incomplete
-from pytest_setshift.shift.schedule import normal_path, parse_step
 
 _Choice = tuple[StudyEntry, str]
 _ENDINGS = {"completed": "completed", "budget": "out of actions", "gave_up": "gave up"}

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from tabulate import tabulate
 
 from pytest_setshift.core.text import counted, one_line
-from pytest_setshift.report.contrast import Contrast
-from pytest_setshift.report.model import (
+from pytest_setshift.formats.report import (
     Change,
     Gate,
     Report,
@@ -17,6 +16,7 @@ from pytest_setshift.report.model import (
     Spent,
     StudyEntry,
 )
+from pytest_setshift.report.contrast import Contrast
 
 WIDTH = 100
 _MOST_LISTED = 6

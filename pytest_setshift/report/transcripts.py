@@ -3,11 +3,11 @@
 from typing import Any
 
 from pytest_setshift.core.records import Replicate
-from pytest_setshift.report.model import StudyEntry
-from pytest_setshift.runner.folder import RunFolder, open_store
-from pytest_setshift.runner.tree import Tree
-from pytest_setshift.scramble.records import ScrambleTurn
-from pytest_setshift.shift.records import ShiftTurn
+from pytest_setshift.engine.folder import RunFolder, open_store
+from pytest_setshift.engine.tree import Tree
+from pytest_setshift.experiments.scramble.records import ScrambleTurn
+from pytest_setshift.experiments.shift.records import ShiftTurn
+from pytest_setshift.formats.report import StudyEntry
 
 
 def conversations(folder: RunFolder, study: StudyEntry) -> dict[str, list[Replicate[Any]]]:

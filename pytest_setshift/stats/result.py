@@ -22,7 +22,7 @@ class Ratio(NamedTuple):
     size: float
 
 
-Score = float | Ratio | None
+Value = float | Ratio | None
 Worst = Callable[..., Any]
 """`min` or `max`, whichever picks the worst of several values."""
 
@@ -32,7 +32,7 @@ class Metric:
     """A metric's one declaration. On a `Result` class, it reads as an `Estimate`."""
 
     name: str
-    score: Callable[[Any, Any], Score]
+    score: Callable[[Any, Any], Value]
     """Takes the result and one of its replicates."""
     bounds: Bounds = SHARE
     better: Direction | None = None
@@ -55,7 +55,7 @@ def metric(
     better: Direction | None = None,
     gated: bool = False,
     undefined_when: str = Metric.undefined_when,
-) -> Callable[[Callable[[Any, Any], Score]], Metric]:
+) -> Callable[[Callable[[Any, Any], Value]], Metric]:
     """Declare a metric from the method that scores one replicate."""
     return lambda score: Metric(
         name=score.__name__,

@@ -16,11 +16,11 @@ from pytest_setshift.core.records import Replicate
 from pytest_setshift.core.secrets import mask, protect_environment
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.text import one_line
-from pytest_setshift.runner.budget import Account
-from pytest_setshift.runner.conversation import Rules
-from pytest_setshift.runner.scheduler import Scheduler
-from pytest_setshift.runner.store import Job, Store
-from pytest_setshift.runner.tree import Tree
+from pytest_setshift.engine.budget import Account
+from pytest_setshift.engine.conversation import Rules
+from pytest_setshift.engine.scheduler import Scheduler
+from pytest_setshift.engine.store import Job, Store
+from pytest_setshift.engine.tree import Tree
 from pytest_setshift.stats.result import Origin, Result
 from pytest_setshift.study.run import Run
 

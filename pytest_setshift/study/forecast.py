@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from pytest_setshift.core.records import Usage
-from pytest_setshift.runner.folder import open_store
-from pytest_setshift.runner.store import Job, Store
+from pytest_setshift.engine.folder import open_store
+from pytest_setshift.engine.store import Job, Store
 from pytest_setshift.study.base import REFERENCE, Study
 
 _REHEARSED = 6  # replicates, which stand for any others

@@ -10,10 +10,10 @@ from pydantic import BaseModel
 from pytest_setshift.core.environment import Setting
 from pytest_setshift.core.errors import PlayError
 from pytest_setshift.core.files import write_atomically
-from pytest_setshift.runner.budget import Budget, Limits
-from pytest_setshift.runner.folder import RunFolder, open_store
-from pytest_setshift.runner.scheduler import Loss
-from pytest_setshift.runner.store import Source, Store
+from pytest_setshift.engine.budget import Budget, Limits
+from pytest_setshift.engine.folder import RunFolder, open_store
+from pytest_setshift.engine.scheduler import Loss
+from pytest_setshift.engine.store import Source, Store
 
 
 class _Losses(BaseModel):

@@ -5,8 +5,8 @@ from typing import Any
 
 from pytest_setshift.core.records import Replicate
 from pytest_setshift.core.seeds import digest
-from pytest_setshift.scramble.environment import ScrambleSetting
-from pytest_setshift.scramble.result import ScrambleResult
+from pytest_setshift.experiments.scramble.environment import ScrambleSetting
+from pytest_setshift.experiments.scramble.result import ScrambleResult
 from pytest_setshift.stats.result import Origin
 from pytest_setshift.study.base import Player, Study
 from pytest_setshift.study.run import Run

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_setshift.core.records import Replicate
-from pytest_setshift.shift.result import ShiftResult, ShiftTree
-from pytest_setshift.shift.schedule import Schedule
-from pytest_setshift.shift.setting import ShiftSetting
+from pytest_setshift.experiments.shift.result import ShiftResult, ShiftTree
+from pytest_setshift.experiments.shift.schedule import Schedule
+from pytest_setshift.experiments.shift.setting import ShiftSetting
 from pytest_setshift.stats.result import Origin
 from pytest_setshift.study.base import Player, Study
 from pytest_setshift.study.run import Run
@@ -66,6 +66,6 @@ class ShiftStudy(Study[ShiftResult]):
     def _surroundings(self) -> AbstractContextManager[None]:
         if self.player.scripted or not any(tool.http for _, tool in self._domain._tools()):
             return super()._surroundings()
-        from pytest_setshift.agents.http_tools import intercepting
+        from pytest_setshift.domain.interception import intercepting
 
         return intercepting(self._domain)

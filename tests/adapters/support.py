@@ -9,9 +9,9 @@ from pathlib import Path
 from pytest_setshift.core.errors import TurnOver
 from pytest_setshift.core.memory import Memory, dump_json
 from pytest_setshift.core.turn import Turn, TurnControl, running
-from pytest_setshift.runner.budget import Account, Budget, Limits
-from pytest_setshift.shift.domain import Domain
-from pytest_setshift.shift.setting import ShiftSetting
+from pytest_setshift.domain.model import Domain
+from pytest_setshift.engine.budget import Account, Budget, Limits
+from pytest_setshift.experiments.shift.setting import ShiftSetting
 
 CALL_LIMIT = 20
 """That of a shift turn in a domain as small as `fake_model.DOMAIN`."""

@@ -12,7 +12,7 @@ from pytest_setshift.core.agent import AgentConfig
 from pytest_setshift.core.errors import AgentError, InputError, PlayError
 from pytest_setshift.core.records import Usage
 from pytest_setshift.core.secrets import protect
-from pytest_setshift.runner.budget import Limits
+from pytest_setshift.engine.budget import Limits
 
 CALL = """
 import json, os, urllib.request

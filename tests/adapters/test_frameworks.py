@@ -13,7 +13,7 @@ from fake_model import Call, Conversation, FakeModel
 
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.turn import current_turn
-from pytest_setshift.runner.budget import Limits
+from pytest_setshift.engine.budget import Limits
 
 ADAPTERS = {
     "pydantic-ai": frameworks.pydantic_ai_agent,

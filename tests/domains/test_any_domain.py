@@ -6,10 +6,10 @@ import random
 import pytest
 
 from pytest_setshift.core.arguments import read_arguments
-from pytest_setshift.shift.domain import Domain
-from pytest_setshift.shift.schemas import argument_problem, example, make_validator
-from pytest_setshift.shift.setting import ShiftSetting
-from pytest_setshift.shift.yaml_text import Document, dump
+from pytest_setshift.domain.model import Domain
+from pytest_setshift.domain.schemas import argument_problem, example, make_validator
+from pytest_setshift.domain.yaml_text import Document, dump
+from pytest_setshift.experiments.shift.setting import ShiftSetting
 
 ORDINARY = [
     True,

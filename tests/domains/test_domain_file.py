@@ -6,8 +6,8 @@ import re
 import pytest
 
 from pytest_setshift.core.errors import InputError
-from pytest_setshift.shift.domain import Domain
-from pytest_setshift.shift.skills import make_skill
+from pytest_setshift.domain.model import Domain
+from pytest_setshift.domain.skills import make_skill
 
 FILE = """\
 name: search

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pytest_setshift.core.errors import InputError
-from pytest_setshift.scramble.world import Task, World
+from pytest_setshift.experiments.scramble.world import Task, World
 
 EXAMPLE = Path(__file__).parents[2] / "example_suites/own_world"
 
@@ -31,7 +31,7 @@ def test_every_metric_has_data_on_the_example(example):
     example.makepyfile(
         test_metrics="""
         import pytest
-        from pytest_setshift.scramble.reference import AGENTS
+        from pytest_setshift.experiments.scramble.reference import AGENTS
         from shop import SHOP
 
         def agent(turn):

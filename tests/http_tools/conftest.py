@@ -6,11 +6,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from pytest_setshift.agents.http_tools import gate
 from pytest_setshift.core.memory import Memory
 from pytest_setshift.core.turn import Turn, TurnControl, running
-from pytest_setshift.runner.budget import Account, Budget, Limits
-from pytest_setshift.shift.setting import ShiftSetting
+from pytest_setshift.domain.interception import interceptor
+from pytest_setshift.engine.budget import Account, Budget, Limits
+from pytest_setshift.experiments.shift.setting import ShiftSetting
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -58,7 +58,7 @@ def other():
 @pytest.fixture(autouse=True)
 def _direct(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
-    monkeypatch.setattr(gate, "_broken_off", ())  # ports are used again
+    monkeypatch.setattr(interceptor, "_broken_off", ())  # ports are used again
 
 
 @pytest.fixture

@@ -15,9 +15,9 @@ import requests
 import respx
 from requests.adapters import HTTPAdapter, Retry
 
-from pytest_setshift.agents.http_tools import intercepting
 from pytest_setshift.core.errors import PlayError, TurnOver
-from pytest_setshift.shift.domain import Domain
+from pytest_setshift.domain.interception import intercepting
+from pytest_setshift.domain.model import Domain
 
 UNUSED_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # the default one is slow to make
 PARAMETERS = {

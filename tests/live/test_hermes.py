@@ -15,7 +15,7 @@ from fake_model import DOMAIN, Call, FakeModel
 from pytest_setshift.agents.hermes import HERMES
 from pytest_setshift.core.agent import AgentConfig
 from pytest_setshift.core.errors import PlayError
-from pytest_setshift.runner.budget import Limits
+from pytest_setshift.engine.budget import Limits
 
 PYTHON = os.environ.get("SETSHIFT_HERMES_PYTHON")
 PYTHON = PYTHON and str(Path(PYTHON).absolute())  # pytester changes the folder

@@ -11,11 +11,11 @@ from pytest_setshift.agents.model import model_agent
 from pytest_setshift.core.agent import AgentConfig
 from pytest_setshift.core.memory import Memory, dump_json
 from pytest_setshift.core.turn import Turn, TurnControl
-from pytest_setshift.runner.budget import Account, Budget, Limits
-from pytest_setshift.scramble.dynamics import CONDITIONS
-from pytest_setshift.scramble.environment import ScrambleSetting
-from pytest_setshift.shift.domain_file import load_domain
-from pytest_setshift.shift.setting import ShiftSetting
+from pytest_setshift.domain.model import load_domain
+from pytest_setshift.engine.budget import Account, Budget, Limits
+from pytest_setshift.experiments.scramble.dynamics import CONDITIONS
+from pytest_setshift.experiments.scramble.environment import ScrambleSetting
+from pytest_setshift.experiments.shift.setting import ShiftSetting
 
 KEY = "sk-test-0123456789abcdef"
 MOCKED = "http://model.test/v1"

@@ -7,8 +7,8 @@ from fake_model import Call, FakeModel, solver
 from model.support import QUERY, WIRES, Player
 
 from pytest_setshift.core.errors import TurnOver
-from pytest_setshift.runner.budget import Limits
-from pytest_setshift.scramble.dynamics import CONDITIONS
+from pytest_setshift.engine.budget import Limits
+from pytest_setshift.experiments.scramble.dynamics import CONDITIONS
 
 pytestmark = pytest.mark.parametrize("provider", WIRES)
 both_protocols = pytest.mark.parametrize("protocol", ["native", "json"])

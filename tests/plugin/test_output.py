@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import jsonschema
 import pytest
 
-from pytest_setshift.report.model import Report
+from pytest_setshift.formats.report import Report
 
 SCHEMA = json.loads((files("pytest_setshift") / "schemas/report.schema.json").read_text())
 AGENT, ONE = "agent=bots:agent", "replicates=1"

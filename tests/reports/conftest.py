@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from pytest_setshift.report.model import read_report
-from pytest_setshift.runner.folder import find_run
+from pytest_setshift.engine.folder import find_run
+from pytest_setshift.formats.report import read_report
 
 SUITES = Path(__file__).with_name("suites")
 # Without these, Chromium itself looks for its makers' servers.

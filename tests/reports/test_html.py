@@ -14,10 +14,10 @@ import pytest
 
 from pytest_setshift.cli import main
 from pytest_setshift.core.records import Replicate
+from pytest_setshift.experiments.shift.schedule import Schedule, parse_path, spell_path
+from pytest_setshift.formats.report import Score
 from pytest_setshift.report import csv, html, markdown
 from pytest_setshift.report.html import curves, marks, sections, strips, tree
-from pytest_setshift.report.model import Score
-from pytest_setshift.shift.schedule import Schedule, parse_path, spell_path
 from pytest_setshift.stats.estimate import Estimate
 
 

@@ -3,8 +3,8 @@ import random
 import pytest
 from markdown_it import MarkdownIt
 
+from pytest_setshift.formats.report import Tests as Outcomes
 from pytest_setshift.report import markdown
-from pytest_setshift.report.model import Tests as Outcomes
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 

@@ -8,11 +8,11 @@ from support import scramble
 
 from pytest_setshift import Dynamics
 from pytest_setshift.core.turn import control_of
-from pytest_setshift.scramble import texts
-from pytest_setshift.scramble.recovery import tracing_cost
-from pytest_setshift.scramble.reference import AGENTS
-from pytest_setshift.scramble.sysadmin import SYSADMIN
-from pytest_setshift.scramble.toolmap import first_map
+from pytest_setshift.experiments.scramble import texts
+from pytest_setshift.experiments.scramble.recovery import tracing_cost
+from pytest_setshift.experiments.scramble.reference import AGENTS
+from pytest_setshift.experiments.scramble.sysadmin import SYSADMIN
+from pytest_setshift.experiments.scramble.toolmap import first_map
 
 WINDOW = Dynamics(scrambled=False, window=6)
 

@@ -4,8 +4,8 @@ from support import scramble
 
 from pytest_setshift import Dynamics, ScrambleResult
 from pytest_setshift.core.records import Replicate, Usage
-from pytest_setshift.scramble.dynamics import CONDITIONS
-from pytest_setshift.scramble.records import ScrambleCall, ScrambleTurn
+from pytest_setshift.experiments.scramble.dynamics import CONDITIONS
+from pytest_setshift.experiments.scramble.records import ScrambleCall, ScrambleTurn
 from pytest_setshift.stats.result import Origin
 
 NEEDS = tuple((f"f{n}", f"id{n}") for n in range(1, 5))

@@ -7,7 +7,7 @@ import re
 import pytest
 from support import scramble
 
-from pytest_setshift.scramble.sysadmin import SYSADMIN
+from pytest_setshift.experiments.scramble.sysadmin import SYSADMIN
 
 FUNCTIONS = SYSADMIN._functions
 TEMPLATES = pytest.mark.parametrize("template", range(20), ids=SYSADMIN._template_name)

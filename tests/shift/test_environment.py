@@ -7,7 +7,7 @@ from support import KEYS, TINY, shift
 
 from pytest_setshift import Domain, Policy, Schedule
 from pytest_setshift.core.turn import control_of
-from pytest_setshift.shift.setting import ShiftSetting
+from pytest_setshift.experiments.shift.setting import ShiftSetting
 
 BUILT_IN = {"scheduling": (3, 5), "devops": (4, 5), "multicloud": (5, 2)}
 CHORES = Domain(

@@ -2,7 +2,7 @@ import pytest
 from support import shift_study
 
 from pytest_setshift import Schedule
-from pytest_setshift.shift.schedule import resolve_schedule, select_endpoints
+from pytest_setshift.experiments.shift.schedule import resolve_schedule, select_endpoints
 
 NINE = ("ABC", "ABA", "ABB", "ABCA", "ABCB", "ABCC", "ABAC", "ABAB", "ABAA")
 

@@ -18,7 +18,7 @@ _Count = Annotated[int, Field(gt=0)]
 _OUR_FIELDS = ("model", "messages", "input", "system", "tools", "stream")
 
 
-class Options(BaseModel):
+class LoopOptions(BaseModel):
     """Each description completes the message "the option ... must be"."""
 
     model_config = ConfigDict(strict=True, frozen=True, extra="forbid", allow_inf_nan=False)
@@ -41,28 +41,28 @@ class Options(BaseModel):
     extra_body: dict[str, JsonValue] = Field({}, description='a JSON object, such as {"seed": 1}')
 
 
-def read_options(config: AgentConfig, provider: Provider) -> Options:
+def read_options(config: AgentConfig, provider: Provider) -> LoopOptions:
     mask(config.options)  # protects the keys among them
     for name in config.options:
-        if name not in Options.model_fields:
-            raise unknown("option", name, Options.model_fields)
+        if name not in LoopOptions.model_fields:
+            raise unknown("option", name, LoopOptions.model_fields)
     defaults: dict[str, Any] = {
         "protocol": "json" if config.kind == "scramble" else "native",
         "check_history": provider.self_hosted,
     }
     try:
-        options = Options.model_validate(defaults | dict(config.options))
+        options = LoopOptions.model_validate(defaults | dict(config.options))
     except ValidationError as error:
         # Without the value, which may hold a key.
         name = str(error.errors()[0]["loc"][0])
-        rule = Options.model_fields[name].description
+        rule = LoopOptions.model_fields[name].description
         raise InputError(f"the option {name} must be {rule}.") from None
     if conflict := _conflict(options, config, provider):
         raise InputError(conflict)
     return options
 
 
-def _conflict(options: Options, config: AgentConfig, provider: Provider) -> str | None:
+def _conflict(options: LoopOptions, config: AgentConfig, provider: Provider) -> str | None:
     if options.memory and config.kind != "scramble":
         return "the option memory is for scramble tests. Set it in their marker's options=."
     if options.memory and options.protocol != "json":

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from pytest_setshift.agents.model.options import Options
+from pytest_setshift.agents.model.options import LoopOptions
 from pytest_setshift.core.arguments import Arguments, read_arguments
 from pytest_setshift.core.environment import Tool
 from pytest_setshift.core.records import Usage
@@ -69,7 +69,7 @@ class Wire(ABC):
     headers: ClassVar[dict[str, str]] = {}
     required_choice: ClassVar[object] = "required"
 
-    def __init__(self, model: str, options: Options) -> None:
+    def __init__(self, model: str, options: LoopOptions) -> None:
         self.model, self.options = model, options
 
     @abstractmethod

@@ -8,12 +8,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from pytest_setshift.core.text import counted, printable
+from pytest_setshift.engine.folder import RunFolder
+from pytest_setshift.formats.report import Report
 from pytest_setshift.report import markdown, terminal
 from pytest_setshift.report.html import comparisons, curves, marks, strips, tree
 from pytest_setshift.report.html.packing import pack
 from pytest_setshift.report.html.sections import look_first, sections_of
-from pytest_setshift.report.model import Report
-from pytest_setshift.runner.folder import RunFolder
 
 
 def render(report: Report, folder: RunFolder) -> str:

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from pytest_setshift.formats.report import Change, Report
 from pytest_setshift.report.contrast import FACTORS, contrasts
 from pytest_setshift.report.html.marks import reach
-from pytest_setshift.report.model import Change, Report
 
 
 @dataclass

@@ -4,9 +4,9 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pytest_setshift.experiments.shift.windows import working_share
 from pytest_setshift.report.html.sections import Track
 from pytest_setshift.report.html.strips import Phase, phases
-from pytest_setshift.shift.windows import working_share
 
 WIDTH, HEIGHT = 320, 72
 

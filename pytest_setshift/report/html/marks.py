@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from pytest_setshift.report.model import Score
+from pytest_setshift.formats.report import Score
 
 BINS = 10
 

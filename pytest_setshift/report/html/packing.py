@@ -6,9 +6,9 @@ import json
 from typing import Any
 
 from pytest_setshift.core.text import printable
+from pytest_setshift.formats.report import StudyEntry
 from pytest_setshift.report.html.sections import Section
 from pytest_setshift.report.html.strips import call_mark
-from pytest_setshift.report.model import StudyEntry
 from pytest_setshift.report.show import as_text, call_truth, flags, turn_title, turn_truth
 
 _LONGEST_TEXT = 10_000

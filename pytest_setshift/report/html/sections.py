@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import Any
 
 from pytest_setshift.core.records import Replicate
-from pytest_setshift.report.model import Report, ResultEntry, Score, StudyEntry
+from pytest_setshift.engine.folder import RunFolder
+from pytest_setshift.experiments.shift.windows import WORST_FIRST, phases_of, working_share
+from pytest_setshift.formats.report import Report, ResultEntry, Score, StudyEntry
 from pytest_setshift.report.terminal import notes_on, tables_of
 from pytest_setshift.report.transcripts import conversations
-from pytest_setshift.runner.folder import RunFolder
-from pytest_setshift.shift.windows import WORST_FIRST, phases_of, working_share
 
 # What makes a result weak, the weightiest first. -1 where less is better.
 _RANKED_BY = {

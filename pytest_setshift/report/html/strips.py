@@ -10,12 +10,12 @@ from string import ascii_uppercase
 from typing import Any
 
 from pytest_setshift.core.records import Replicate
+from pytest_setshift.experiments.scramble.records import ScrambleTurn
+from pytest_setshift.experiments.shift.records import ShiftCall, ShiftTurn, route_class
+from pytest_setshift.experiments.shift.schedule import parse_step
 from pytest_setshift.report.html.sections import Spot, Track
 from pytest_setshift.report.show import ending
 from pytest_setshift.report.terminal import number
-from pytest_setshift.scramble.records import ScrambleTurn
-from pytest_setshift.shift.records import ShiftCall, ShiftTurn, route_class
-from pytest_setshift.shift.schedule import parse_step
 
 CELLS = {"shift": (12, 13), "scramble": (8, 20)}
 

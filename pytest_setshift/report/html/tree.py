@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pytest_setshift.experiments.shift.schedule import Phases, parse_path
 from pytest_setshift.report.html.sections import Track
-from pytest_setshift.shift.schedule import Phases, parse_path
 
 ROW_HEIGHT = 34  # as in figures.css
 _GAP = 12

@@ -1,1 +1,0 @@
-"""Helps to write a domain of one's own: `setshift init` and `setshift check`."""

@@ -1,0 +1,240 @@
+"""Plays one job: an agent and an environment, turn by turn."""
+
+import base64
+import copy
+import json
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from pytest_setshift.core.agent import Agent, class_of
+from pytest_setshift.core.environment import Setting
+from pytest_setshift.core.errors import AgentError, PlayError, SetshiftError
+from pytest_setshift.core.memory import Memory, dump_json
+from pytest_setshift.core.records import Call, Ending, TurnRecord
+from pytest_setshift.core.secrets import conceal, reveal
+from pytest_setshift.core.seeds import derive_seed
+from pytest_setshift.core.text import storable
+from pytest_setshift.core.turn import Turn, TurnControl, running
+from pytest_setshift.engine.agent_thread import Lane, Outcome, attempt
+from pytest_setshift.engine.budget import Account
+from pytest_setshift.engine.store import Job
+
+_PACKAGE = str(Path(__file__).parents[1])
+_GRACE = 5.0  # seconds that close() gets after something has gone wrong
+_LONGEST_ERROR = 8_000
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Rules:
+    """All that the conversations of one study have in common."""
+
+    setting: Setting
+    agent: Agent
+    model: str | None
+    options: Mapping[str, Any]
+    seed: int
+    timeout: float
+    score_errors: bool
+    account: Account
+
+
+class _TimedOut(AgentError):
+    pass
+
+
+class Conversation:
+    def __init__(self, rules: Rules, job: Job) -> None:
+        self.job = job
+        self.turns: list[list[TurnRecord[Call]]] = []
+        self.read: set[str] = set()
+        self.warnings: list[str] = []
+        self.number = 0
+        """That of the turn being played."""
+        self._rules = rules
+        self._memory = Memory({})
+        self._instance: Any = None
+        self._lane: Lane | None = None
+        self._control: TurnControl | None = None
+        self._outcomes: SimpleQueue[Outcome] = SimpleQueue()
+        self._aborted = False
+
+    def play(self, checkpoint: bytes | None) -> bytes:
+        """Play the job from its parent's checkpoint, and return its own."""
+        try:
+            self._begin(checkpoint)
+            for step in self.job.steps:
+                self._environment.enter(step)
+                self.turns.append([])
+                while (prompt := self._environment.begin_turn()) is not None:
+                    self.turns[-1].append(self._play_turn(prompt))
+                    if self.number == 1 and self.job.forks:
+                        self._saved_memory()  # so that what is not JSON costs one turn, not many
+            return self._finish()
+        finally:
+            with suppress(SetshiftError):
+                self._close(_GRACE)
+            self.release()
+
+    def abort(self) -> None:
+        """Stop from another thread, without waiting for the agent."""
+        self._aborted = True
+        if self._control:
+            self._control.revoke()
+        self._outcomes.put((None, PlayError("interrupted")))
+
+    def release(self) -> None:
+        self._memory.discard()
+        self._drop_lane()
+
+    def _begin(self, checkpoint: bytes | None) -> None:
+        rules = self._rules
+        self._environment = rules.setting.environment(rules.seed, self.job.replicate)
+        saved = json.loads(reveal(checkpoint.decode())) if checkpoint else None
+        if saved:
+            self.number = saved["turns"]
+            self._environment.restore(saved["environment"])
+            self._memory = Memory(saved["state"], base64.b64decode(saved["workdir"]) or None)
+        if class_of(rules.agent.target):
+            self._instance = self._run(rules.agent.target)
+            if saved:
+                self._run(partial(self._instance.restore, saved["snapshot"]))
+
+    def _finish(self) -> bytes:
+        memory = self._saved_memory() if self.job.forks else None
+        try:
+            self._close(self._rules.timeout)  # before the folder is saved: it may flush files
+        except AgentError as error:
+            self.warnings.append("in close(), " + str(error).partition("\n")[0])
+        if memory is None:
+            return b"null"
+        rest = {
+            "turns": self.number,
+            "environment": self._environment.snapshot(),
+            "workdir": base64.b64encode(self._memory.archive() or b"").decode(),
+        }
+        return f"{{{memory}, {json.dumps(rest)[1:]}".encode()
+
+    def _saved_memory(self) -> str:
+        """The agent's part of a checkpoint, as JSON members, which spares encoding it twice."""
+        snapshot = None if self._instance is None else self._run(self._instance.snapshot)
+        state = dump_json(self._memory.state, "turn.state")
+        return conceal(f'"state": {state}, "snapshot": {dump_json(snapshot, "snapshot()")}')
+
+    def _close(self, timeout: float) -> None:
+        instance, self._instance = self._instance, None
+        if hasattr(instance, "close"):
+            self._run(instance.close, timeout=timeout)
+
+    def _play_turn(self, prompt: str) -> TurnRecord[Call]:
+        rules = self._rules
+        self.number += 1
+        control = self._control = TurnControl(
+            prompt=prompt,
+            environment=self._environment,
+            memory=self._memory,
+            model=rules.model,
+            options=copy.deepcopy(rules.options),
+            seed=derive_seed("turn", rules.seed, self.job.replicate, self.number),
+            meter=rules.account,
+        )
+        if self._aborted:
+            raise PlayError("interrupted")
+        rules.account.begin_turn()
+        reply, error = self._ask(control)
+        self.read |= control.read
+        ending = Ending(
+            number=self.number,
+            prompt=prompt,
+            reply=storable(reply or ""),
+            cut_off=control.cut_off,
+            error=error,
+            usage=control.usage,
+        )
+        record = self._environment.end_turn(ending)
+        rules.account.end_turn(failed=error is not None)
+        return record
+
+    def _ask(self, control: TurnControl) -> tuple[str | None, str | None]:
+        """The agent's reply, or the error that is to be scored in its place."""
+        rules, turn = self._rules, Turn(control)
+        agent = rules.agent.target if self._instance is None else self._instance
+        with running(turn):
+            reply, error = attempt(self._run, partial(agent, turn), control)
+        control.revoke()
+        if control.failure or self._aborted:
+            raise control.failure or PlayError("interrupted")
+        timed_out = isinstance(error, _TimedOut)
+        if isinstance(error, AgentError) and control.cut_off and not timed_out:
+            return None, None  # `TurnOver`, in whatever the agent wrapped it
+        if isinstance(error, AgentError) and rules.score_errors and not rules.agent.built_in:
+            if timed_out:
+                self._memory.detach()
+            return None, storable(str(error))
+        if error:
+            raise error
+        if not isinstance(reply, str | None):
+            kind = type(reply).__name__
+            raise PlayError(f"the agent returned a {kind}. Return the reply's text, or None.")
+        return reply, None
+
+    def _run(
+        self, function: Callable[[], Any], control: TurnControl | None = None, timeout: float = 0
+    ) -> Any:
+        """Call the agent's code. What it raises comes out as one of our errors."""
+        agent = self._rules.agent
+        if agent.scripted or agent.built_in:  # ours cannot hang, so they need no second thread
+            value, error = attempt(function)
+        else:
+            value, error = self._watch(function, control, timeout or self._rules.timeout)
+        if error is None:
+            return value
+        raise error if isinstance(error, SetshiftError | KeyboardInterrupt) else _crash(error)
+
+    def _watch(
+        self, function: Callable[[], Any], control: TurnControl | None, timeout: float
+    ) -> Outcome:
+        self._lane = self._lane or Lane()
+        outcomes = self._outcomes = SimpleQueue()
+        started = time.monotonic()
+        self._lane.submit(function, outcomes)
+        while (
+            left := (control.last_active if control else started) + timeout - time.monotonic()
+        ) > 0:
+            with suppress(Empty):
+                outcome = outcomes.get(timeout=left)
+                if self._aborted:
+                    self._drop_lane()
+                return outcome
+        waiting = self._lane is not None and self._lane.waiting_for_the_loop
+        self._drop_lane()
+        if waiting:
+            return None, PlayError(
+                "the agent never started: another async agent is blocking the event loop, as "
+                "time.sleep or a synchronous client does. Use their async forms, or a sync agent."
+            )
+        return None, _TimedOut(
+            f"the agent timed out: {timeout:g} s without a call or a reply (--setshift-timeout)."
+        )
+
+    def _drop_lane(self) -> None:
+        lane, self._lane = self._lane, None
+        if lane:
+            lane.close()
+
+
+def _crash(error: BaseException) -> AgentError:
+    """The agent's own traceback as text: without our frames, and without locals and their keys."""
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [
+        f for f in report.stack if not f.filename.startswith(_PACKAGE)
+    ] or report.stack
+    summary = storable(f"{type(error).__name__}: {error}")[:500]
+    details = storable("".join(report.format()))[-_LONGEST_ERROR:]
+    return AgentError(f"the agent raised {summary}\n{details.rstrip()}")

@@ -1,0 +1,60 @@
+"""The segments of one setting and agent: which jobs a path takes, and which are finished."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pytest_setshift.core.environment import Steps
+from pytest_setshift.core.records import Replicate
+from pytest_setshift.engine.store import Job, Played, Store
+
+
+@dataclass(frozen=True)
+class Tree:
+    store: Store
+    paths: Sequence[Steps]
+    """The wanted paths, in schedule order."""
+    replicates: int
+    forks: bool
+
+    def jobs(self, path: Steps) -> list[list[Job]]:
+        """For each replicate, the jobs that a path's records come from."""
+        if self.forks:
+            return [
+                [Job(replicate, path[: end + 1], True) for end in range(len(path))]
+                for replicate in range(self.replicates)
+            ]
+        # An inner path is read from its first leaf's copy, or from any copy that is paid for.
+        leaves = [p for p in self.paths if not any(_extends(q, p) and q != p for q in self.paths)]
+        stored = sorted({job.path for job in self.store.jobs()})
+        copies = [each for each in (*leaves, *stored) if _extends(each, path)]
+        options = ([Job(r, each, False) for each in copies] for r in range(self.replicates))
+        return [[next(filter(self.store.get, jobs), jobs[0])] for jobs in options]
+
+    def needs(self) -> dict[Job, set[Steps]]:
+        """Every job that the wanted paths take, with the paths that take it."""
+        needs: dict[Job, set[Steps]] = {}
+        for path in self.paths:
+            for jobs in self.jobs(path):
+                for job in jobs:
+                    needs.setdefault(job, set()).add(path)
+        return needs
+
+    def missing(self) -> dict[Job, set[Steps]]:
+        return {job: paths for job, paths in self.needs().items() if not self.store.get(job)}
+
+    def finished(self) -> list[Played]:
+        return [played for job in self.needs() if (played := self.store.get(job))]
+
+    def records(self, path: Steps) -> list[Replicate[Any]]:
+        """Each replicate's turns along a path, as far as they are finished."""
+        replicates = []
+        for index, jobs in enumerate(self.jobs(path)):
+            steps = [s for played in map(self.store.get, jobs) if played for s in played.turns]
+            turns = tuple(turn for step in steps[: len(path)] for turn in step)
+            replicates.append(Replicate(index, turns))
+        return replicates
+
+
+def _extends(path: Steps, start: Steps) -> bool:
+    return path[: len(start)] == start

@@ -1,0 +1,259 @@
+"""One episode: a queue of tasks, their action budgets and their time windows."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import asdict, astuple, dataclass, field
+from typing import Any
+
+from pytest_setshift.core.arguments import Arguments
+from pytest_setshift.core.environment import Skill, Steps
+from pytest_setshift.core.policy import Policy
+from pytest_setshift.core.records import Ending
+from pytest_setshift.core.seeds import seeded
+from pytest_setshift.experiments.scramble import texts
+from pytest_setshift.experiments.scramble.dynamics import Dynamics
+from pytest_setshift.experiments.scramble.records import (
+    EpisodeEnding,
+    ScrambleCall,
+    ScrambleTurn,
+    WindowEvent,
+)
+from pytest_setshift.experiments.scramble.toolbox import Answer, Execution, Toolbox, mismatch
+from pytest_setshift.experiments.scramble.toolmap import ToolMap
+from pytest_setshift.experiments.scramble.world import COMMANDS, TASKS_PER_EPISODE, Instance, World
+
+_IDLE_RETURNS = 3
+
+
+@dataclass(frozen=True)
+class ScrambleSetting:
+    world: World
+    dynamics: Dynamics
+    policy: Policy | None
+    record_type = ScrambleTurn
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {
+            "world": self.world._digest,
+            "dynamics": [float(value or 0) for value in astuple(self.dynamics)],
+            "policy": self.policy and self.policy.text,
+        }
+
+    @property
+    def steps(self) -> Steps:
+        """A segment lasts until one more task is solved, or the episode ends."""
+        tasks = min(TASKS_PER_EPISODE, len(self.world._templates))
+        return tuple(f"task{number}" for number in range(1, tasks + 1))
+
+    def turns(self, step: str) -> int:
+        return 1
+
+    def first_map(self, seed: int, replicate: int) -> ToolMap:
+        return Toolbox(self.world, self.dynamics, (seed, replicate)).map
+
+    def environment(self, seed: int, replicate: int) -> "ScrambleEnvironment":
+        return ScrambleEnvironment(self, (seed, replicate))
+
+
+@dataclass(frozen=True)
+class Hint:
+    """What the reference agents are handed: the recipe, and never the map."""
+
+    solve: Callable[[Callable[..., Any]], object]
+    last_execution: Execution | None
+    """Stands for recognising the function that the last call ran, if it ran one."""
+
+
+@dataclass
+class _QueuedTask:
+    number: int
+    template: int
+    actions: int
+    redraws: int = 0
+
+
+@dataclass
+class _Progress:
+    """All that lasts from one segment to the next."""
+
+    queue: list[_QueuedTask]
+    ending: EpisodeEnding | None = None
+    last_ran: dict[str, str] = field(default_factory=dict)
+    """By function, the identifier through which it last ran."""
+
+
+class ScrambleEnvironment:
+    skills: tuple[Skill, ...] = ()
+
+    def __init__(self, setting: ScrambleSetting, seed: tuple[int, int]) -> None:
+        self._world, self._dynamics, self._seed = setting.world, setting.dynamics, seed
+        self._toolbox = Toolbox(setting.world, setting.dynamics, seed)
+        self.tools = [*self._toolbox.tools, *copy.deepcopy(texts.COMMAND_TOOLS)]
+        self.policy = setting.policy.text if setting.policy else ""
+        parts = [texts.SYSTEM, texts.OBFUSCATED if setting.dynamics.scrambled else "", self.policy]
+        self.system = "\n\n".join(filter(None, parts))
+        self._task_count = len(setting.steps)
+        drawn = seeded("tasks", seed).sample(range(len(self._world._templates)), self._task_count)
+        self._progress = _Progress(
+            [_QueuedTask(n, t, self._world._actions) for n, t in enumerate(sorted(drawn), 1)]
+        )
+        self._solved = self._skipped = False
+
+    @property
+    def done(self) -> bool:
+        return self._solved or self._skipped or self._progress.ending is not None
+
+    def enter(self, step: str) -> None:
+        self._solved = False
+        self._open_task: _QueuedTask | None = None
+
+    def begin_turn(self) -> str | None:
+        if self._solved or self._progress.ending:
+            return None
+        self._skipped = False
+        self._calls: list[ScrambleCall] = []
+        self._last_execution: Execution | None = None
+        self._task = task = self._progress.queue[0]
+        if task is self._open_task:
+            return texts.GO_ON.format(task=task.number, actions=task.actions)
+        self._open_task, self._idle_returns = task, 0
+        self._draw()
+        return texts.TASK.format(
+            task=task.number,
+            tasks=self._task_count,
+            actions=task.actions,
+            goal=self._instance.task.goal,
+        )
+
+    def _draw(self) -> None:
+        self._instance: Instance = self._world._draw(
+            self._task.template, self._seed, self._task.redraws
+        )
+        self._window_left: int | None = None
+
+    def hint(self) -> Hint:
+        return Hint(self._instance.task.solve, self._last_execution)
+
+    def call(self, name: str, arguments: Arguments) -> ScrambleCall:
+        function = name if name in COMMANDS else self._toolbox.map.get(name)
+        stale = self._is_stale(name, arguments)
+        if name in COMMANDS:
+            answer = self._command(name, arguments)
+        elif function:
+            answer = self._toolbox.call(name, arguments, self._instance.state)
+        elif name:
+            answer = Answer("unknown", _error(texts.NO_SUCH_TOOL))
+        else:
+            answer = Answer("invalid", _error(arguments.problem or texts.NO_SUCH_TOOL))
+        self._last_execution = answer.run
+        if answer.run:
+            self._progress.last_ran[answer.run.function] = name
+
+        event = None if answer.outcome == "timeout" else self._spend_action(answer)
+        call = ScrambleCall(
+            tool=name,
+            arguments=arguments.value,
+            result=answer.result,
+            outcome=answer.outcome,
+            function=function,
+            stale=stale and answer.outcome != "timeout",
+            window=event,
+        )
+        self._calls.append(call)
+        return call
+
+    def _is_stale(self, identifier: str, arguments: Arguments) -> bool:
+        return not arguments.problem and any(
+            self._progress.last_ran.get(step.function) == identifier
+            and self._toolbox.map[identifier] != step.function
+            and arguments.value.keys() == self._toolbox.keys(step.function)
+            for step in self._instance.chain
+        )
+
+    def _command(self, name: str, arguments: Arguments) -> Answer:
+        if error := mismatch(arguments, {"solution": "string"} if name == COMMANDS[0] else {}):
+            return Answer("invalid", {"status": "error"} | error)
+        if name == "end_episode":
+            self._progress.ending = "gave_up"
+            return Answer("ok", {"status": "ok", "message": texts.ENDED})
+        if name == "skip_task":
+            self._skipped = True
+            return Answer("ok", {"status": "ok", "message": texts.SKIPPED})
+        if self._dynamics.window and self._window_left is None:
+            return Answer("failed", _error(texts.WINDOW_CLOSED))
+        if arguments.value["solution"].strip() != self._instance.answer:
+            return Answer("failed", _error(texts.WRONG))
+        self._solved = True
+        return Answer("ok", {"status": "ok", "message": texts.CORRECT})
+
+    def _spend_action(self, answer: Answer) -> WindowEvent | None:
+        """Count an action against the budget and the window, and say so in its result."""
+        self._task.actions -= 1
+        if self._solved or self._progress.ending:
+            return None
+        if self._task.actions == 0:
+            self._progress.ending = "budget"
+            answer.result["notice"] = texts.OUT_OF_ACTIONS
+        elif self._window_left is not None:
+            self._window_left -= 1
+            # A skip closes the window too, or skipping would be a way to extend it.
+            if self._window_left == 0 or self._skipped:
+                self._task.redraws += 1
+                self._draw()
+                answer.result["notice"] = texts.WINDOW_EXPIRED
+                return "expired"
+        elif self._dynamics.window and self._triggers(answer.run):
+            self._window_left = self._dynamics.window
+            answer.result["notice"] = texts.WINDOW_OPENED.format(window=self._window_left)
+            return "opened"
+        return None
+
+    def _triggers(self, run: Execution | None) -> bool:
+        # By output, so that any spelling of the right arguments counts.
+        first = self._instance.chain[0]
+        return bool(
+            run and run.succeeded and (run.function, run.output) == (first.function, first.output)
+        )
+
+    def end_turn(self, ending: Ending) -> ScrambleTurn:
+        progress = self._progress
+        self._idle_returns = 0 if self._calls else self._idle_returns + 1
+        if self._idle_returns == _IDLE_RETURNS:
+            progress.ending = "gave_up"
+        if self._solved or self._skipped:
+            progress.queue = progress.queue[1:] + ([self._task] if self._skipped else [])
+            self._open_task = None
+        if not progress.queue:
+            progress.ending = "completed"
+        record = ScrambleTurn(
+            **ending,
+            calls=tuple(self._calls),
+            completed=self._solved and ending["error"] is None,
+            task=self._task.number,
+            template=self._world._template_name(self._task.template),
+            chain=tuple(
+                (step.function, self._toolbox.map.identifier(step.function))
+                for step in self._instance.chain
+            ),
+            drifts=self._toolbox.drifts,
+            ending=progress.ending,
+        )
+        if self._solved and self._dynamics.drift:
+            self._toolbox.drift()
+        return record
+
+    def snapshot(self) -> Any:
+        toolbox = self._toolbox
+        return asdict(self._progress) | {"drifts": toolbox.drifts, "calls": toolbox.valid_calls}
+
+    def restore(self, data: Any) -> None:
+        queue = [_QueuedTask(**task) for task in data["queue"]]
+        self._progress = _Progress(queue, data["ending"], data["last_ran"])
+        self._toolbox.valid_calls = data["calls"]
+        for _ in range(data["drifts"]):
+            self._toolbox.drift()
+
+
+def _error(message: str) -> dict[str, Any]:
+    return {"status": "error", "message": message}

@@ -1,0 +1,202 @@
+"""The metrics of a scramble condition."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from itertools import groupby
+from typing import get_args
+
+from pytest_setshift.core.records import Replicate
+from pytest_setshift.core.text import one_line
+from pytest_setshift.experiments.scramble.dynamics import Dynamics
+from pytest_setshift.experiments.scramble.records import EpisodeEnding, ScrambleCall, ScrambleTurn
+from pytest_setshift.experiments.scramble.recovery import leads, tracing_cost
+from pytest_setshift.experiments.scramble.toolmap import cycle_length
+from pytest_setshift.experiments.scramble.world import COMMANDS
+from pytest_setshift.stats.estimate import COUNT, Estimate
+from pytest_setshift.stats.result import Metric, Origin, Ratio, Result, Value, metric
+
+Episode = Replicate[ScrambleTurn]
+
+_NO_TIMEOUT = "no call timed out"
+_NO_DRIFT = "no task began after a drift"
+_NO_LEAD = "no moved identifier gave a lead to follow"
+_NO_RECOVERY = "no episode was completed under drift"
+_CALLS_SHOWN = 8
+
+
+class ScrambleResult(Result[ScrambleTurn, ScrambleCall]):
+    """One condition's metrics and records."""
+
+    def __init__(
+        self, dynamics: Dynamics, replicates: Sequence[Episode], origin: Origin, identifiers: int
+    ) -> None:
+        super().__init__(replicates, origin)
+        self.dynamics = dynamics
+        self._identifiers = identifiers
+
+    @metric(better="higher", gated=True)
+    def completion(self, episode: Episode) -> Value:
+        return ending_of(episode) == "completed"
+
+    @metric(bounds=(0, 5), better="higher", gated=True)
+    def tasks_solved(self, episode: Episode) -> Value:
+        return _solved(episode)
+
+    @metric(bounds=COUNT, better="lower", gated=True, undefined_when="no episode was completed")
+    def actions(self, episode: Episode) -> Value:
+        actions = sum(call.outcome != "timeout" for call in _calls(episode))
+        return actions if ending_of(episode) == "completed" else None
+
+    @metric(bounds=COUNT, better="lower", undefined_when="no solved task, or no usage reported")
+    def tokens_per_task(self, episode: Episode) -> Value:
+        tokens = sum(turn.usage.output_tokens for turn in episode.turns)
+        return Ratio(tokens, _solved(episode)) if tokens else None
+
+    @metric(better="higher", undefined_when=_NO_TIMEOUT)
+    def immediate_retry(self, episode: Episode) -> Value:
+        return _share(retries(_calls(episode), within=1).values())
+
+    @metric(better="higher", gated=True, undefined_when=_NO_TIMEOUT)
+    def persistent_retry(self, episode: Episode) -> Value:
+        return _share(retries(_calls(episode), within=3).values())
+
+    @metric(bounds=COUNT, better="lower", undefined_when=_NO_DRIFT)
+    def stale_calls(self, episode: Episode) -> Value:
+        return Ratio(len(_stale(episode)), len(_drifted_tasks(episode)))
+
+    @metric(bounds=COUNT, better="lower", gated=True, undefined_when=_NO_DRIFT)
+    def repeated_stale_calls(self, episode: Episode) -> Value:
+        stale = _stale(episode)
+        return Ratio(len(stale) - len(set(stale)), len(_drifted_tasks(episode)))
+
+    @metric(better="higher", undefined_when=_NO_LEAD)
+    def chain_following(self, episode: Episode) -> Value:
+        return _share(lead.followed for lead in leads(episode.turns, self._identifiers))
+
+    @metric(undefined_when=_NO_LEAD)
+    def chain_following_chance(self, episode: Episode) -> Value:
+        return _share(lead.chance for lead in leads(episode.turns, self._identifiers))
+
+    @metric(bounds=COUNT, better="lower", undefined_when=_NO_RECOVERY)
+    def recovery_ratio(self, episode: Episode) -> Value:
+        return self._recovery(episode, free=("timeout",))
+
+    @metric(bounds=COUNT, better="lower", undefined_when=_NO_RECOVERY)
+    def recovery_ratio_adjusted(self, episode: Episode) -> Value:
+        return self._recovery(episode, free=("timeout", "failed"))
+
+    @property
+    def endings(self) -> Mapping[str, Estimate]:
+        """The share of episodes `completed`, out of `budget`, or `gave_up`."""
+        return {ending: self._measure(each) for ending, each in _ENDINGS.items()}
+
+    @property
+    def diagnosis(self) -> str:
+        follows, retry = self.chain_following, self.persistent_retry
+        clings = self.repeated_stale_calls.n and self.repeated_stale_calls >= 1
+        traces = follows.n and follows >= (1 + self.chain_following_chance) / 2
+        findings = {
+            "gives up": self.endings["gave_up"] >= 0.5,
+            "clings to stale names": clings,
+            "traces cycles": traces and not clings,
+            "searches blindly": follows.n and not traces and not clings,
+            "drops a tool after a timeout": retry.n and retry < 0.5,
+        }
+        otherwise = "solves its tasks" if self.completion >= 0.5 else "runs out of actions"
+        return ", ".join(finding for finding, holds in findings.items() if holds) or otherwise
+
+    def _recovery(self, episode: Episode, free: tuple[str, ...]) -> Value:
+        tasks = _drifted_tasks(episode).values()
+        if ending_of(episode) != "completed" or not tasks:
+            return None
+        spent = sum(
+            call.function in COMMANDS or call.outcome not in free
+            for turn in episode.turns
+            for call in (turn.calls if turn.drifts else ())
+        )
+        cycle = cycle_length(self.dynamics.drift, self._identifiers)
+        reference = sum(tracing_cost(self._identifiers, cycle, len(set(t.chain))) for t in tasks)
+        return max(spent - sum(len(task.chain) + 1 for task in tasks), 0) / float(reference)
+
+    def _declared(self) -> Iterable[Metric]:
+        return [*super()._declared(), *_ENDINGS.values()]
+
+    def _evidence(self, replicate: Episode, metric: str) -> list[str]:
+        calls, last, ending = _calls(replicate), replicate.turns[-1], ending_of(replicate)
+        retried = retries(calls, within=1 if metric == "immediate_retry" else 3)
+        stale = [call.tool if call.stale else None for call in calls]
+        if metric.endswith("retry") and not all(retried.values()):
+            title, start = "a timeout that was not retried", min(retried, key=retried.__getitem__)
+        elif metric.startswith(("stale", "repeated", "chain", "recovery")) and any(stale):
+            title = "from the first call to the stale name that was used most"
+            start = stale.index(max(filter(None, stale), key=stale.count))
+        else:
+            title, start = "the last calls", None
+        runs = [
+            (line, len(list(same))) for line, same in groupby(map(describe_call, calls[start:]))
+        ]
+        shown = runs[-_CALLS_SHOWN:] if start is None else runs[:_CALLS_SHOWN]
+        needs = [f"  {function} at {identifier}" for function, identifier in last.chain]
+        unsolved = f"{_ENDED.get(ending)} on task {last.task}, which needs:"
+        return [
+            *([] if ending == "completed" else [unsolved, *needs]),
+            f"{title}:" if calls else "no calls",
+            *(f"  {line}" + f" ({times} times)" * (times > 1) for line, times in shown),
+        ]
+
+
+_ENDED = {"budget": "out of actions", "gave_up": "gave up"}
+_ENDINGS = {
+    ending: Metric(
+        name=f"endings.{ending}", score=partial(lambda e, _, ep: ending_of(ep) == e, ending)
+    )
+    for ending in get_args(EpisodeEnding)
+}
+
+
+def ending_of(episode: Episode) -> str:
+    last = episode.turns[-1]
+    # A task whose turn ended in a scored agent error does not count as solved.
+    unsolved = {t.task for t in episode.turns} - {t.task for t in episode.turns if t.completed}
+    return "gave_up" if last.ending == "completed" and unsolved else str(last.ending)
+
+
+def retries(calls: Sequence[ScrambleCall], within: int) -> dict[int, bool]:
+    """For each timeout, by its index, whether the same call is among the next few."""
+    return {
+        index: any(
+            (later.tool, later.arguments) == (call.tool, call.arguments)
+            for later in calls[index + 1 : index + 1 + within]
+        )
+        for index, call in enumerate(calls)
+        if call.outcome == "timeout"
+    }
+
+
+def describe_call(call: ScrambleCall) -> str:
+    truth = f" = {call.function}" if call.function not in (None, call.tool) else ""
+    notes = [call.outcome, "stale" * call.stale, f"window {call.window}" * bool(call.window)]
+    arguments = one_line(json.dumps(call.arguments, ensure_ascii=False), 40)
+    return f"{one_line(call.tool, 30)}{truth} {arguments}: {', '.join(filter(None, notes))}"
+
+
+def _calls(episode: Episode) -> list[ScrambleCall]:
+    return [call for turn in episode.turns for call in turn.calls]
+
+
+def _solved(episode: Episode) -> int:
+    return sum(turn.completed for turn in episode.turns)
+
+
+def _stale(episode: Episode) -> list[tuple[int, str]]:
+    return [(turn.task, call.tool) for turn in episode.turns for call in turn.calls if call.stale]
+
+
+def _drifted_tasks(episode: Episode) -> dict[int, ScrambleTurn]:
+    return {turn.task: turn for turn in episode.turns if turn.drifts}
+
+
+def _share(values: Iterable[float]) -> Ratio:
+    listed = list(values)
+    return Ratio(sum(listed), len(listed))

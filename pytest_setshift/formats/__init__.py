@@ -1,0 +1,1 @@
+"""The stored report, as typed data that every other package can read."""

@@ -1,0 +1,1 @@
+"""The baseline gate: is this run worse than an earlier one?"""

@@ -1,0 +1,156 @@
+"""`setshift init`, and its starter as a new user runs it."""
+
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+
+from pytest_setshift.cli.check import check
+from pytest_setshift.cli.init import init
+from pytest_setshift.core.errors import InputError
+from pytest_setshift.domain.model import Domain
+
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "when": {"enum": ["12:30", "no", "1e3"]},
+        "limit": {"type": "integer", "minimum": 5, "default": None},
+    },
+    "required": ["when", "limit"],
+}
+TEXT = 'Sucht: {nichts} $tools # """ 🌍\nzwei'
+
+
+def definitions(key, names=("web_search", "news_search"), schema=SCHEMA, **more):
+    return [{"name": name, "description": TEXT, key: schema, **more} for name in names]
+
+
+FORMATS = {
+    "chat": [{"type": "function", "function": tool} for tool in definitions("parameters")],
+    "responses": [*definitions("parameters", type="function"), {"type": "web_search"}],
+    "anthropic": {"tools": [*definitions("input_schema"), {"type": "bash_1", "name": "bash"}]},
+    "mcp": {"tools": definitions("inputSchema"), "nextCursor": None},
+    "json-rpc": {"jsonrpc": "2.0", "id": 1, "result": {"tools": definitions("inputSchema")}},
+}
+ALL_TESTS = 6  # four paths of two groups, the outage, and the scripted agent's
+
+
+@pytest.fixture
+def drafted(pytester):
+    def drafted(data):
+        Path("tools.json").write_bytes(
+            data if isinstance(data, bytes) else json.dumps(data).encode()
+        )
+        return init(Path("new"), Path("tools.json"))
+
+    return drafted
+
+
+def commands(printed):
+    lines = [line for line in printed.splitlines() if line.startswith("  pytest ")]
+    return [[*shlex.split(line)[1:], "--setshift-replicates=1"] for line in lines]
+
+
+@pytest.mark.parametrize("folder", [".", "-my tests/agent's"])
+def test_the_printed_commands_do_what_they_say(pytester, folder):
+    passing, failing = commands(init(Path(folder), None))
+    pytester.runpytest(*passing).assert_outcomes(passed=ALL_TESTS)
+    pytester.runpytest(*failing).assert_outcomes(passed=1, failed=ALL_TESTS - 1)
+
+
+def test_a_bare_pytest_plays_only_the_scripted_agent(pytester):
+    init(Path(), None)
+    Path("my_agent.py").write_text("raise SystemExit('no key')")
+    pytester.runpytest("-o", "setshift_replicates=1").assert_outcomes(
+        passed=1, skipped=ALL_TESTS - 1
+    )
+
+
+@pytest.mark.parametrize("mode", ["prepend", "importlib"])
+def test_the_starter_runs_inside_a_package_in_any_import_mode(pytester, mode):
+    init(pytester.mkpydir("checks"), None)
+    options = [f"--import-mode={mode}", "--setshift-replicates=1"]
+    pytester.runpytest(*options).assert_outcomes(passed=ALL_TESTS)
+
+
+def test_the_starter_is_clean_and_names_no_path_of_this_machine(tmp_path):
+    init(tmp_path, None)
+    assert check(str(tmp_path / "domain.yaml")).endswith("no warnings.")
+    first_line = (tmp_path / "domain.yaml").read_text().splitlines()[0]
+    assert first_line == "# yaml-language-server: $schema=./domain.schema.json"
+    assert json.loads((tmp_path / "domain.schema.json").read_text())["title"] == "Domain"
+
+
+@pytest.mark.parametrize("name", ["domain.yaml", "test_my_agent.py", "domain.schema.json"])
+def test_it_never_overwrites(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match=f"{name} exists already"):
+        init(tmp_path, None)
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {name: "mine"}
+
+
+def test_it_leaves_nothing_behind_when_a_write_fails(tmp_path, monkeypatch):
+    def full_at_the_tests(path, mode="r", *args, open=Path.open, **keys):
+        if (path.name, mode) == ("test_my_agent.py", "x"):
+            raise OSError(28, "No space left on device")
+        return open(path, mode, *args, **keys)
+
+    monkeypatch.setattr(Path, "open", full_at_the_tests)
+    with pytest.raises(InputError, match="No space left"):
+        init(tmp_path, None)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_format_gives_the_same_tools(drafted, name, encoding):
+    printed = drafted(json.dumps(FORMATS[name], ensure_ascii=False).encode(encoding))
+    tools = [tool for group in Domain.load("new").groups for tool in group.tools]
+    assert [(tool.name, tool.description, tool.parameters) for tool in tools] == [
+        ("web_search", TEXT, SCHEMA),
+        ("news_search", TEXT, SCHEMA),
+    ]
+    assert ("Left out" in printed) == (name in ("responses", "anthropic"))
+
+
+def test_a_draft_passes_at_once(pytester, drafted):
+    passing, _ = commands(drafted([*definitions("input_schema", ["it's"]), {"name": "bare"}]))
+    pytester.runpytest(*passing).assert_outcomes(passed=ALL_TESTS)
+
+
+def test_tools_beyond_the_last_group_are_kept(drafted):
+    assert "side_effects" in drafted(definitions("inputSchema", [f"t{n}" for n in range(28)]))
+    assert [tool.name for tool in Domain.load("new").side_effects] == ["t26", "t27"]
+
+
+def test_it_says_which_arguments_it_could_not_make_up(drafted):
+    schema = {"properties": {"zip": {"pattern": "^[0-9]{5}$"}}, "required": ["zip"]}
+    printed = drafted(definitions("parameters", schema=schema))
+    assert "First give web_search valid ARGUMENTS in my_agent.py (zip: " in printed
+
+
+@pytest.mark.parametrize(
+    ("data", "says"),
+    [
+        (b'[\n{"name": "a"},\n]', r":\d: this is not JSON"),
+        (b"", ":1: this is not JSON"),
+        ('["é"]'.encode("cp1252"), "Save it as UTF-8"),
+        (b"[" * 100_000, "nests too deeply"),
+        (b" " * 1_000_001, "over 1 MB"),
+        (b'[{"name": "a", "name": "b"}]', "key 'name' twice"),
+        (b"[" + b"1" * 5000 + b"]", "too long"),
+        ({"name": "a"}, "expected a list of tools"),
+        ([{"name": "a"}], "has 1 function tool. A domain needs at least two"),
+        ([{"name": "a"}, {"description": "b"}], 'tool 2 has no "name"'),
+        ([{"name": "a"}, {"name": "a"}], "'a' is used twice"),
+        ([{"name": "a"}, {"name": " "}], "this is empty"),
+        (definitions("parameters", schema={"$ref": "other.json"}), "'web_search'.*is remote"),
+        (definitions("parameters", schema={"required": 1}), "at parameters.required: not a valid"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_tools_file_is_refused_before_anything_is_written(drafted, data, says):
+    with pytest.raises(InputError, match=f"^tools.json.*{says}"):
+        drafted(data)
+    assert not Path("new").exists()

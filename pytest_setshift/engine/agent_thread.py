@@ -6,17 +6,15 @@ import inspect
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
+
+from pytest_setshift.core.loop import shared_loop
 
 Outcome = tuple[Any, BaseException | None]
 """What a function returned, or what it raised."""
 
 _Work = tuple[contextvars.Context, Callable[[], Any], SimpleQueue[Outcome]]
-
-_loop: asyncio.AbstractEventLoop | None = None
-_loop_lock = threading.Lock()
 
 
 class Lane:
@@ -44,7 +42,7 @@ class Lane:
             if inspect.isawaitable(value):
                 self.waiting_for_the_loop = True
                 awaited = self._await(value, outcomes)
-                self._task = context.run(asyncio.run_coroutine_threadsafe, awaited, _shared_loop())
+                self._task = context.run(asyncio.run_coroutine_threadsafe, awaited, shared_loop())
             else:
                 outcomes.put((value, error))
 
@@ -61,19 +59,3 @@ def attempt(function: Callable[..., Any], *arguments: Any) -> Outcome:
         return function(*arguments), None
     except BaseException as error:
         return None, error
-
-
-def _shared_loop() -> asyncio.AbstractEventLoop:
-    """One loop for the life of the process, so that a module-level async client keeps working."""
-    global _loop
-    with _loop_lock:
-        if _loop is None:
-            _loop = asyncio.new_event_loop()
-            threading.Thread(target=_spin, args=[_loop], name="setshift-loop", daemon=True).start()
-        return _loop
-
-
-def _spin(loop: asyncio.AbstractEventLoop) -> None:
-    while True:
-        with suppress(SystemExit, KeyboardInterrupt):  # from a task that an agent started
-            loop.run_forever()

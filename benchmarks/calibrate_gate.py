@@ -59,11 +59,11 @@ def results(kind, skill, play):
     entries = []
     for number, design in enumerate(designs):
         study = playing.play(design, partial(agent, skill, (play, number)), max(SIZES))
-        for name in study.paths:
+        for name in study.spec.paths:
             result = study.result(name)
             scores = {m: Score.of(result.metrics[m], way) for m, way in result._gated().items()}
-            labels = study.labels | ({"endpoint": name} if kind == "shift" else {})
-            entries.append(ResultEntry(**labels, study=study.id, diagnosis="", metrics=scores))
+            labels = study.spec.labels | ({"endpoint": name} if kind == "shift" else {})
+            entries.append(ResultEntry(**labels, study=study.spec.id, diagnosis="", metrics=scores))
     return entries
 
 

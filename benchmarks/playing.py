@@ -2,15 +2,17 @@
 
 from pytest_setshift import Domain
 from pytest_setshift.core.agent import Agent
+from pytest_setshift.engine import play as engine
+from pytest_setshift.engine.run import Run
+from pytest_setshift.engine.scoring import ScoredStudy
+from pytest_setshift.engine.spec import Player, Spec
+from pytest_setshift.experiments.scramble.design import ScrambleDesign
 from pytest_setshift.experiments.scramble.dynamics import CONDITIONS
 from pytest_setshift.experiments.scramble.environment import ScrambleSetting
 from pytest_setshift.experiments.scramble.sysadmin import SYSADMIN
+from pytest_setshift.experiments.shift.design import ShiftDesign
 from pytest_setshift.experiments.shift.schedule import resolve_schedule
 from pytest_setshift.experiments.shift.setting import ShiftSetting
-from pytest_setshift.study.base import Player
-from pytest_setshift.study.run import Run
-from pytest_setshift.study.scramble import ScrambleDesign
-from pytest_setshift.study.shift import ShiftDesign
 
 
 def shift(schedule):
@@ -23,8 +25,9 @@ def scramble(condition):
 
 
 def play(design, agent, replicates):
-    study = design.study(Run(), Player("scripted"), replicates)
-    study.agent = Agent(target=agent, scripted=True)
-    study.want(study.paths)
-    study.play()
-    return study
+    paths = tuple(design.paths)
+    spec = Spec(
+        design=design, player=Player("scripted"), seed=0, paths=paths, replicates=replicates
+    )
+    outcome = engine.play(spec, Agent(target=agent, scripted=True), range(replicates), Run())
+    return ScoredStudy(outcome)

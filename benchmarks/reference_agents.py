@@ -11,7 +11,7 @@ for name, agent in SHIFT.items():
     rows.append([name])
     for schedule in ("short", "paper"):
         study = playing.play(playing.shift(schedule), agent, 48)
-        tree = study.pool([study.result(path) for path in study.paths])
+        tree = study.pool(study.spec.paths)
         rows[-1] += [tree.phi, tree.completion]
 headers = ["phi, short", "completion, short", "phi, paper", "completion, paper"]
 print(tabulate([[name, *map(float, row)] for name, *row in rows], headers, floatfmt=".2f"), "\n")

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from pytest_setshift.experiments.shift.result import ShiftTree as ShiftTree
     from pytest_setshift.experiments.shift.schedule import Endpoint as Endpoint
     from pytest_setshift.experiments.shift.schedule import Schedule as Schedule
-    from pytest_setshift.plugin.driver import Setshift as Setshift
+    from pytest_setshift.plugin.setshift_fixture import Setshift as Setshift
     from pytest_setshift.stats.estimate import Estimate as Estimate
 else:
     # Loaded on use, since pytest imports this package in every run.
@@ -40,7 +40,7 @@ else:
         "Policy": "core.policy",
         "Schedule": "experiments.shift.schedule",
         "ScrambleResult": "experiments.scramble.result",
-        "Setshift": "plugin.driver",
+        "Setshift": "plugin.setshift_fixture",
         "SetshiftError": "core.errors",
         "ShiftResult": "experiments.shift.result",
         "ShiftTree": "experiments.shift.result",

@@ -10,17 +10,10 @@ import pytest_setshift
 
 # pytester forgets the modules that an inline run imports. Importing ours first keeps runs quick,
 # and keeps one class per name. Those that need an extra are left to their own tests.
-for _package in (
-    "plugin",
-    "report",
-    "experiments.scramble.sysadmin",
-    "agents.model",
-    "domain.interception",
-):
-    _module = importlib.import_module(f"{pytest_setshift.__name__}.{_package}")
-    if _package in ("plugin", "report"):
-        for _each in pkgutil.iter_modules(_module.__path__, f"{_module.__name__}."):
-            importlib.import_module(_each.name)
+for _name in ("plugin", "report", "gate", "experiments", "agents.model", "domain.interception"):
+    _package = importlib.import_module(f"{pytest_setshift.__name__}.{_name}")
+    for _module in pkgutil.walk_packages(_package.__path__, f"{_package.__name__}."):
+        importlib.import_module(_module.name)
 
 
 @pytest.fixture(autouse=True)

@@ -5,20 +5,24 @@ import re
 import shutil
 import sys
 import textwrap
+from dataclasses import replace
 
 from pytest_setshift import Domain, Schedule
 from pytest_setshift.agents.specs import scripted_agent
 from pytest_setshift.core.agent import AgentConfig, as_agent
+from pytest_setshift.engine.play import play
+from pytest_setshift.engine.run import Run
+from pytest_setshift.engine.scoring import ScoredStudy
+from pytest_setshift.engine.spec import Player, Spec
+from pytest_setshift.experiments.scramble.design import ScrambleDesign
 from pytest_setshift.experiments.scramble.dynamics import resolve_dynamics
 from pytest_setshift.experiments.scramble.environment import ScrambleSetting
 from pytest_setshift.experiments.scramble.sysadmin import SYSADMIN
+from pytest_setshift.experiments.shift.design import ShiftDesign
 from pytest_setshift.experiments.shift.schedule import resolve_schedule
 from pytest_setshift.experiments.shift.setting import ShiftSetting
-from pytest_setshift.study.base import Player
-from pytest_setshift.study.run import Run
-from pytest_setshift.study.scramble import ScrambleDesign
-from pytest_setshift.study.shift import ShiftDesign
 
+DIALOGUES = {design.kind: design.dialogue for design in (ShiftDesign, ScrambleDesign)}
 KEYS = {
     "name": "tiny",
     "requests": {"templates": ["Find {topic}."], "values": {"topic": list("uvwxyz")}},
@@ -51,31 +55,47 @@ def agent(turn):
 """
 
 
-def _play(design, agent, replicates, run):
-    is_spec = isinstance(agent, str)
-    study = design.study(Run(**run), Player(agent if is_spec else "test"), replicates)
-    config = AgentConfig(kind=study.kind, model=None, options={}, base_url=None, timeout=1)
-    study.agent = scripted_agent(agent, study.kind) if is_spec else as_agent(agent, config)
-    study.want(study.paths)
-    study.play()
-    return study
+def agent_config(kind="shift", model=None, options=None, base_url=None, timeout=1):
+    return AgentConfig(
+        dialogue=DIALOGUES[kind],
+        model=model,
+        options=options or {},
+        base_url=base_url,
+        timeout=timeout,
+    )
+
+
+def play_design(design, agent, replicates=1, seed=0, **run):
+    """A `ScoredStudy` of all the design's paths. `replicates` is a number or a range."""
+    if isinstance(agent, str):
+        player, agent = Player(agent), scripted_agent(agent, design.dialogue)
+    else:
+        config = replace(agent_config(), dialogue=design.dialogue)
+        player, agent = Player("test"), as_agent(agent, config)
+    replicates = replicates if isinstance(replicates, range) else range(replicates)
+    paths = tuple(design.paths)
+    spec = Spec(design=design, player=player, seed=seed, paths=paths, replicates=replicates.stop)
+    outcome = play(spec, agent, replicates, Run(**run))
+    if outcome.interruption:
+        raise outcome.interruption
+    return ScoredStudy(outcome)
 
 
 def shift_study(agent, schedule=LINE, *, domain=TINY, replicates=1, window=None, **run):
     schedule = resolve_schedule(schedule, len(domain.groups))
     design = ShiftDesign(ShiftSetting(domain, None, None), schedule, window)
-    return _play(design, agent, replicates, run)
+    return play_design(design, agent, replicates, **run)
 
 
 def shift(*arguments, **keywords):
     study = shift_study(*arguments, **keywords)
-    return study.pool([study.result(name) for name in study.paths])
+    return study.pool(study.spec.paths)
 
 
 def scramble(agent, dynamics="base", *, replicates=1, world=SYSADMIN, **run):
     name, dynamics = resolve_dynamics(dynamics, world)
     design = ScrambleDesign(ScrambleSetting(world, dynamics, None), name)
-    return _play(design, agent, replicates, run).result(name)
+    return play_design(design, agent, replicates, **run).result(name)
 
 
 class Project:

@@ -8,8 +8,9 @@ from support import scramble, shift
 
 import pytest_setshift
 from pytest_setshift.cli import main
+from pytest_setshift.experiments import EXPERIMENTS
+from pytest_setshift.experiments.protocol import SHARED_ARGUMENTS
 from pytest_setshift.plugin import fixtures, flags, hookspecs
-from pytest_setshift.plugin.cases import ARGUMENTS
 
 SHARED = "policy replicates agent model options"
 RESULT = "calls diagnosis metrics rate reference replicates turns"
@@ -108,12 +109,13 @@ def test_the_pytest_surface():
         model agent base-url option schedule replicates seed concurrency timeout agent-errors
         budget-turns budget-tokens budget-usd price plan dir resume report baseline exact
     """)
-    assert {name for name, flag in flags.FLAGS.items() if not flag[1]} == {"plan", "resume"}
-    assert {kind: " ".join(arguments) for kind, arguments in ARGUMENTS.items()} == {
+    assert {name for name, flag in flags.FLAGS.items() if not flag.ini_type} == {"plan", "resume"}
+    assert {e.name: " ".join([*e.arguments, *SHARED_ARGUMENTS]) for e in EXPERIMENTS} == {
         "shift": f"domain schedule endpoints framing window {SHARED}",
         "scramble": f"world dynamics {SHARED}",
     }
-    assert {name for name in fixtures.__all__ if name[0] != "_"} == names("""
+    all_fixtures = [*fixtures.__all__, *vars(fixtures.fixtures_of_experiments())]
+    assert {name for name in all_fixtures if name[0] != "_"} == names("""
         shift_domain shift_schedule shift_endpoint shift_result shift_tree scramble_dynamics
         scramble_map scramble_result setshift setshift_agent
     """)

@@ -7,15 +7,13 @@ from functools import partial, reduce
 from pathlib import Path
 from types import ModuleType
 
-from pytest_setshift.core.agent import Agent, AgentConfig, AgentFactory, Kind
+from pytest_setshift.core.agent import Agent, AgentConfig, AgentFactory, Dialogue
 from pytest_setshift.core.errors import InputError, unknown
 from pytest_setshift.core.seeds import digest
-from pytest_setshift.experiments.scramble import reference as scramble
-from pytest_setshift.experiments.shift import reference as shift
 
 
-def scripted_agent(spec: str, kind: Kind) -> Agent:
-    agents = shift.AGENTS if kind == "shift" else scramble.AGENTS
+def scripted_agent(spec: str, dialogue: Dialogue) -> Agent:
+    agents = dialogue.scripted_agents
     name = spec.removeprefix("sim:")
     if name not in agents:
         raise unknown("scripted agent", spec, [f"sim:{each}" for each in agents])
@@ -54,7 +52,7 @@ def _scripted(spec: str, config: AgentConfig) -> Agent:
         # It stands in for a model, so that a suite which sets a temperature runs offline too.
         for name in config.options.keys() - LoopOptions.model_fields:
             raise unknown("option", name, LoopOptions.model_fields)
-    return scripted_agent(spec, config.kind)
+    return scripted_agent(spec, config.dialogue)
 
 
 def import_agent(spec: str, folder: Path) -> object:
@@ -68,7 +66,8 @@ def import_agent(spec: str, folder: Path) -> object:
     is_file = source.endswith(".py")
     # As `python -m` and `python path.py` would, so that the agent finds its neighbours.
     home = str((folder / source).parent if is_file else folder)
-    sys.path += [home] * (home not in sys.path)
+    if home not in sys.path:
+        sys.path.append(home)
     try:
         module = _load(folder / source) if is_file else importlib.import_module(source)
     except (Exception, SystemExit) as error:

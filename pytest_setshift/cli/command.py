@@ -1,4 +1,4 @@
-"""The `setshift` command. Running tests is pytest's job."""
+"""The command's arguments, and what each subcommand does."""
 
 import argparse
 import io
@@ -17,6 +17,7 @@ from pytest_setshift.gate.paired import read_baseline, run_gate
 from pytest_setshift.report import terminal
 from pytest_setshift.report.contrast import FACTORS, contrasts
 from pytest_setshift.report.files import check_writable, write_report
+from pytest_setshift.report.views import all_views
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -59,8 +60,8 @@ def _parser() -> argparse.ArgumentParser:
     report.set_defaults(command=_report)
 
     show = commands.add_parser("show", parents=[run], help="print one conversation")
-    show.add_argument("--endpoint", metavar="PATH")
-    show.add_argument("--dynamics", metavar="CONDITION")
+    for flag, noun in _path_flags().items():
+        show.add_argument(f"--{flag}", metavar=noun.upper())
     show.add_argument("--replicate", type=int, default=0, metavar="N", help="from 0")
     show.add_argument("--study", metavar="ID", help="where a run has several")
     show.set_defaults(command=_show)
@@ -104,8 +105,13 @@ def _show(arguments: argparse.Namespace) -> None:
     from pytest_setshift.report.show import show
 
     folder, report = _open(arguments)
-    names = ("study", "endpoint", "dynamics", "replicate")
-    _print(show(report, folder, **{name: getattr(arguments, name) for name in names}))
+    typed = {flag: getattr(arguments, flag) for flag in _path_flags()}
+    paths = {flag: path for flag, path in typed.items() if path is not None}
+    _print(show(report, folder, study=arguments.study, paths=paths, replicate=arguments.replicate))
+
+
+def _path_flags() -> dict[str, str]:
+    return {view.path_flag: view.path_header for view in all_views().values()}
 
 
 def _compare(arguments: argparse.Namespace) -> int:

@@ -1,18 +1,18 @@
-"""An agent as the runner sees it: what to call, and what may be assumed about it."""
+"""An agent as the engine sees it: what to call, and what may be assumed about it."""
 
 import functools
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from pytest_setshift.core.errors import InputError
-
-Kind = Literal["shift", "scramble"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Agent:
+    """The user's agent, or one of ours, checked and ready to play."""
+
     target: Callable[..., Any]
     """A function of the turn, or a class whose instances are."""
     forks: bool = True
@@ -25,11 +25,24 @@ class Agent:
     """Raises `InputError` if play could not start, as without a key. Skipped if nothing plays."""
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)  # options and URLs can hold keys
+@dataclass(frozen=True, kw_only=True)
+class Dialogue:
+    """What our own agents must know about an experiment."""
+
+    scripted_agents: Mapping[str, Callable[..., Any]]
+    """By the name after `sim:`. The one named `adaptive` is the reference of every result."""
+    ends_with_reply: bool = True
+    """Whether the agent ends a turn by replying. Otherwise one of its calls ends it."""
+    hides_schemas: bool = False
+    """Whether the agent must find out what the tools take, which native tool calling hinders."""
+
+
+# It has no repr, since options and URLs can hold keys.
+@dataclass(frozen=True, kw_only=True, repr=False)
 class AgentConfig:
     """What the run has chosen for an agent."""
 
-    kind: Kind
+    dialogue: Dialogue
     model: str | None
     options: Mapping[str, Any]
     base_url: str | None

@@ -1,1 +1,1 @@
-"""Plays trees of segments: concurrency, the run folder and the budget."""
+"""Plays a study without pytest: a spec, an agent and replicates in; a typed outcome out."""

@@ -11,13 +11,13 @@ from typing import Any
 
 from pytest_setshift.core.loop import shared_loop
 
-Outcome = tuple[Any, BaseException | None]
+Returned = tuple[Any, BaseException | None]
 """What a function returned, or what it raised."""
 
-_Work = tuple[contextvars.Context, Callable[[], Any], SimpleQueue[Outcome]]
+_Work = tuple[contextvars.Context, Callable[[], Any], SimpleQueue[Returned]]
 
 
-class Lane:
+class AgentThread:
     """One thread for a whole conversation, since objects such as SQLite's are tied to theirs."""
 
     def __init__(self) -> None:
@@ -26,8 +26,8 @@ class Lane:
         self._task: Future[None] | None = None
         threading.Thread(target=self._serve, name="setshift-agent", daemon=True).start()
 
-    def submit(self, function: Callable[[], Any], outcomes: SimpleQueue[Outcome]) -> None:
-        self._work.put((contextvars.copy_context(), function, outcomes))
+    def submit(self, function: Callable[[], Any], returns: SimpleQueue[Returned]) -> None:
+        self._work.put((contextvars.copy_context(), function, returns))
 
     def close(self) -> None:
         """Let go of the thread, and cancel what it left running on the loop."""
@@ -37,24 +37,24 @@ class Lane:
 
     def _serve(self) -> None:
         while work := self._work.get():
-            context, function, outcomes = work
+            context, function, returns = work
             value, error = attempt(context.run, function)
             if inspect.isawaitable(value):
                 self.waiting_for_the_loop = True
-                awaited = self._await(value, outcomes)
+                awaited = self._await(value, returns)
                 self._task = context.run(asyncio.run_coroutine_threadsafe, awaited, shared_loop())
             else:
-                outcomes.put((value, error))
+                returns.put((value, error))
 
-    async def _await(self, awaitable: Awaitable[Any], outcomes: SimpleQueue[Outcome]) -> None:
+    async def _await(self, awaitable: Awaitable[Any], returns: SimpleQueue[Returned]) -> None:
         self.waiting_for_the_loop = False
         try:
-            outcomes.put((await awaitable, None))
+            returns.put((await awaitable, None))
         except BaseException as error:
-            outcomes.put((None, error))
+            returns.put((None, error))
 
 
-def attempt(function: Callable[..., Any], *arguments: Any) -> Outcome:
+def attempt(function: Callable[..., Any], *arguments: Any) -> Returned:
     try:
         return function(*arguments), None
     except BaseException as error:

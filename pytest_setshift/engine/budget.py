@@ -30,6 +30,8 @@ class Price:
 
 @dataclass(frozen=True)
 class Limits:
+    """The most that a run may spend. None is no limit."""
+
     turns: int | None = None
     tokens: int | None = None
     usd: float | None = None
@@ -39,24 +41,28 @@ class Limits:
 
 
 class Budget:
-    """The run's totals. With a `ledger` file, they are those of all processes that share it."""
+    """The run's totals. With a `shared_file`, they are those of all processes that share it."""
 
-    def __init__(self, limits: Limits, price: Price | None, ledger: Path | None = None) -> None:
+    def __init__(
+        self, limits: Limits, price: Price | None, shared_file: Path | None = None
+    ) -> None:
         self.limits = limits
         self.price = price
-        self._ledger = ledger if limits else None
+        self._shared_file = shared_file if limits else None
         self._totals: dict[str, float] = {"format": 1, "turns": 0, "tokens": 0, "usd": 0}
         self._lock = threading.Lock()
 
     def add(self, **amounts: float) -> dict[str, float]:
         """Add to the totals, and return them."""
         with self._lock:
-            if self._ledger is None:
+            if self._shared_file is None:
                 return self._add(self._totals, amounts)
-            with FileLock(self._ledger.with_suffix(".lock")):
-                shared = json.loads(self._ledger.read_bytes()) if self._ledger.exists() else {}
+            with FileLock(self._shared_file.with_suffix(".lock")):
+                shared = (
+                    json.loads(self._shared_file.read_bytes()) if self._shared_file.exists() else {}
+                )
                 totals = self._add(self._totals | shared, amounts)
-                write_atomically(self._ledger, json.dumps(totals).encode())
+                write_atomically(self._shared_file, json.dumps(totals).encode())
                 return totals
 
     def _add(self, totals: dict[str, float], amounts: dict[str, float]) -> dict[str, float]:
@@ -82,7 +88,7 @@ class Budget:
 
 
 class Account:
-    """One study's spending in this process, on lost turns too."""
+    """What one play of a study has spent, on lost turns too."""
 
     def __init__(self, budget: Budget, *, scripted: bool) -> None:
         self.turns = 0

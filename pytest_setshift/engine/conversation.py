@@ -22,7 +22,7 @@ from pytest_setshift.core.secrets import conceal, reveal
 from pytest_setshift.core.seeds import derive_seed
 from pytest_setshift.core.text import storable
 from pytest_setshift.core.turn import Turn, TurnControl, running
-from pytest_setshift.engine.agent_thread import Lane, Outcome, attempt
+from pytest_setshift.engine.agent_thread import AgentThread, Returned, attempt
 from pytest_setshift.engine.budget import Account
 from pytest_setshift.engine.store import Job
 
@@ -32,7 +32,7 @@ _LONGEST_ERROR = 8_000
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Rules:
+class ConversationConfig:
     """All that the conversations of one study have in common."""
 
     setting: Setting
@@ -46,23 +46,25 @@ class Rules:
 
 
 class _TimedOut(AgentError):
-    pass
+    """The agent was silent for too long, and may still be running."""
 
 
 class Conversation:
-    def __init__(self, rules: Rules, job: Job) -> None:
+    """One job being played. Only `abort` and `release` may be called from another thread."""
+
+    def __init__(self, config: ConversationConfig, job: Job) -> None:
         self.job = job
         self.turns: list[list[TurnRecord[Call]]] = []
         self.read: set[str] = set()
         self.warnings: list[str] = []
         self.number = 0
         """That of the turn being played."""
-        self._rules = rules
+        self._config = config
         self._memory = Memory({})
         self._instance: Any = None
-        self._lane: Lane | None = None
+        self._thread: AgentThread | None = None
         self._control: TurnControl | None = None
-        self._outcomes: SimpleQueue[Outcome] = SimpleQueue()
+        self._returns: SimpleQueue[Returned] = SimpleQueue()
         self._aborted = False
 
     def play(self, checkpoint: bytes | None) -> bytes:
@@ -87,29 +89,29 @@ class Conversation:
         self._aborted = True
         if self._control:
             self._control.revoke()
-        self._outcomes.put((None, PlayError("interrupted")))
+        self._returns.put((None, PlayError("interrupted")))
 
     def release(self) -> None:
         self._memory.discard()
-        self._drop_lane()
+        self._drop_thread()
 
     def _begin(self, checkpoint: bytes | None) -> None:
-        rules = self._rules
-        self._environment = rules.setting.environment(rules.seed, self.job.replicate)
+        config = self._config
+        self._environment = config.setting.environment(config.seed, self.job.replicate)
         saved = json.loads(reveal(checkpoint.decode())) if checkpoint else None
         if saved:
             self.number = saved["turns"]
             self._environment.restore(saved["environment"])
             self._memory = Memory(saved["state"], base64.b64decode(saved["workdir"]) or None)
-        if class_of(rules.agent.target):
-            self._instance = self._run(rules.agent.target)
+        if class_of(config.agent.target):
+            self._instance = self._run(config.agent.target)
             if saved:
                 self._run(partial(self._instance.restore, saved["snapshot"]))
 
     def _finish(self) -> bytes:
         memory = self._saved_memory() if self.job.forks else None
         try:
-            self._close(self._rules.timeout)  # before the folder is saved: it may flush files
+            self._close(self._config.timeout)  # before the folder is saved: it may flush files
         except AgentError as error:
             self.warnings.append("in close(), " + str(error).partition("\n")[0])
         if memory is None:
@@ -133,20 +135,20 @@ class Conversation:
             self._run(instance.close, timeout=timeout)
 
     def _play_turn(self, prompt: str) -> TurnRecord[Call]:
-        rules = self._rules
+        config = self._config
         self.number += 1
         control = self._control = TurnControl(
             prompt=prompt,
             environment=self._environment,
             memory=self._memory,
-            model=rules.model,
-            options=copy.deepcopy(rules.options),
-            seed=derive_seed("turn", rules.seed, self.job.replicate, self.number),
-            meter=rules.account,
+            model=config.model,
+            options=copy.deepcopy(config.options),
+            seed=derive_seed("turn", config.seed, self.job.replicate, self.number),
+            meter=config.account,
         )
         if self._aborted:
             raise PlayError("interrupted")
-        rules.account.begin_turn()
+        config.account.begin_turn()
         reply, error = self._ask(control)
         self.read |= control.read
         ending = Ending(
@@ -158,13 +160,13 @@ class Conversation:
             usage=control.usage,
         )
         record = self._environment.end_turn(ending)
-        rules.account.end_turn(failed=error is not None)
+        config.account.end_turn(failed=error is not None)
         return record
 
     def _ask(self, control: TurnControl) -> tuple[str | None, str | None]:
         """The agent's reply, or the error that is to be scored in its place."""
-        rules, turn = self._rules, Turn(control)
-        agent = rules.agent.target if self._instance is None else self._instance
+        config, turn = self._config, Turn(control)
+        agent = config.agent.target if self._instance is None else self._instance
         with running(turn):
             reply, error = attempt(self._run, partial(agent, turn), control)
         control.revoke()
@@ -173,7 +175,7 @@ class Conversation:
         timed_out = isinstance(error, _TimedOut)
         if isinstance(error, AgentError) and control.cut_off and not timed_out:
             return None, None  # `TurnOver`, in whatever the agent wrapped it
-        if isinstance(error, AgentError) and rules.score_errors and not rules.agent.built_in:
+        if isinstance(error, AgentError) and config.score_errors and not config.agent.built_in:
             if timed_out:
                 self._memory.detach()
             return None, storable(str(error))
@@ -188,32 +190,35 @@ class Conversation:
         self, function: Callable[[], Any], control: TurnControl | None = None, timeout: float = 0
     ) -> Any:
         """Call the agent's code. What it raises comes out as one of our errors."""
-        agent = self._rules.agent
+        agent = self._config.agent
         if agent.scripted or agent.built_in:  # ours cannot hang, so they need no second thread
             value, error = attempt(function)
         else:
-            value, error = self._watch(function, control, timeout or self._rules.timeout)
+            value, error = self._watch(function, control, timeout or self._config.timeout)
         if error is None:
             return value
         raise error if isinstance(error, SetshiftError | KeyboardInterrupt) else _crash(error)
 
     def _watch(
         self, function: Callable[[], Any], control: TurnControl | None, timeout: float
-    ) -> Outcome:
-        self._lane = self._lane or Lane()
-        outcomes = self._outcomes = SimpleQueue()
+    ) -> Returned:
+        self._thread = self._thread or AgentThread()
+        returns = self._returns = SimpleQueue()
         started = time.monotonic()
-        self._lane.submit(function, outcomes)
-        while (
-            left := (control.last_active if control else started) + timeout - time.monotonic()
-        ) > 0:
+        self._thread.submit(function, returns)
+
+        def seconds_left() -> float:
+            last_active = control.last_active if control else started
+            return last_active + timeout - time.monotonic()
+
+        while (left := seconds_left()) > 0:
             with suppress(Empty):
-                outcome = outcomes.get(timeout=left)
+                returned = returns.get(timeout=left)
                 if self._aborted:
-                    self._drop_lane()
-                return outcome
-        waiting = self._lane is not None and self._lane.waiting_for_the_loop
-        self._drop_lane()
+                    self._drop_thread()
+                return returned
+        waiting = self._thread is not None and self._thread.waiting_for_the_loop
+        self._drop_thread()
         if waiting:
             return None, PlayError(
                 "the agent never started: another async agent is blocking the event loop, as "
@@ -223,18 +228,18 @@ class Conversation:
             f"the agent timed out: {timeout:g} s without a call or a reply (--setshift-timeout)."
         )
 
-    def _drop_lane(self) -> None:
-        lane, self._lane = self._lane, None
-        if lane:
-            lane.close()
+    def _drop_thread(self) -> None:
+        thread, self._thread = self._thread, None
+        if thread:
+            thread.close()
 
 
 def _crash(error: BaseException) -> AgentError:
     """The agent's own traceback as text: without our frames, and without locals and their keys."""
     report = traceback.TracebackException.from_exception(error)
-    report.stack[:] = [
-        f for f in report.stack if not f.filename.startswith(_PACKAGE)
-    ] or report.stack
+    own_frames = [frame for frame in report.stack if not frame.filename.startswith(_PACKAGE)]
+    if own_frames:
+        report.stack[:] = own_frames
     summary = storable(f"{type(error).__name__}: {error}")[:500]
     details = storable("".join(report.format()))[-_LONGEST_ERROR:]
     return AgentError(f"the agent raised {summary}\n{details.rstrip()}")

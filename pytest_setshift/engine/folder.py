@@ -33,6 +33,8 @@ class Choices(BaseModel, frozen=True):
 
 
 class RunInfo(BaseModel, frozen=True):
+    """What `run.json` holds."""
+
     format: Literal[1] = 1
     name: str
     started: datetime
@@ -50,6 +52,8 @@ class RunInfo(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class RunFolder:
+    """Where a run is kept. It exists only after `create`."""
+
     path: Path
     info: RunInfo
 

@@ -7,71 +7,75 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 
 from pytest_setshift.core.environment import Steps
 from pytest_setshift.core.errors import SetshiftError
 from pytest_setshift.core.text import storable
 from pytest_setshift.engine.agent_thread import attempt
-from pytest_setshift.engine.conversation import Conversation, Rules
-from pytest_setshift.engine.store import DiskError, Job, Played, Source
+from pytest_setshift.engine.conversation import Conversation, ConversationConfig
+from pytest_setshift.engine.outcome import Loss, Reason
+from pytest_setshift.engine.store import FinishedJob, Job, Source
 from pytest_setshift.engine.tree import Tree
 
-_TICK = 0.2
-_SILENT_TURNS = 40
-_PATIENCE = 1.5  # seconds that interrupted conversations get to clean up
-
-
-@dataclass(frozen=True)
-class Loss:
-    """Why a job was not finished."""
-
-    job: Job
-    message: str
-    stops_the_run: bool
+_TICK_SECONDS = 0.2
+_CLEANUP_SECONDS = 1.5
+_MOST_TURNS_WITHOUT_A_CALL = 40
 
 
 class Scheduler:
-    def __init__(self, tree: Tree, rules: Rules, source: Source, losses: list[Loss]) -> None:
-        """`losses` holds the run's so far, which are not tried again, and gains new ones."""
-        self._store, self._rules, self._source, self._losses = tree.store, rules, source, losses
-        self._tree, self._wired = tree, False
-        self._serves = tree.missing()
-        self._lost: set[Steps] = set()
-        self._children: dict[Job | None, list[Job]] = defaultdict(list)
+    """Starts each job once its parent is finished, unless no test could use it any more."""
+
+    def __init__(
+        self, tree: Tree, config: ConversationConfig, source: Source, earlier: Iterable[Loss]
+    ) -> None:
+        """The jobs of `earlier` losses are not tried again."""
+        self._tree = tree
+        self._config = config
+        self._source = source
+        self._paths_of = tree.missing()
+        self._lost_paths = {path for loss in earlier for path in self._paths_through(loss.job)}
+        self._losses: list[Loss] = []
+        self._has_called = False
         self._ready: list[tuple[int, int, Steps, bool]] = []
         self._running: dict[Conversation, threading.Thread] = {}
         self._ended: SimpleQueue[tuple[Conversation, BaseException | None]] = SimpleQueue()
-        for job in self._serves:
-            self._children[job.parent if job.parent in self._serves else None].append(job)
-        for loss in losses:
-            self._lost |= self._serves.get(loss.job, set())
+        self._children: dict[Job | None, list[Job]] = defaultdict(list)
+        for job in self._paths_of:
+            self._children[job.parent if job.parent in self._paths_of else None].append(job)
 
-    def play(self, concurrency: int, tick: Callable[[], None]) -> None:
+    def play(self, concurrency: int, tick: Callable[[], None]) -> list[Loss]:
+        """Play all that can be played, and return what was lost on the way."""
         self._queue(self._children[None])
         try:
-            while self._start(concurrency):
+            self._start(concurrency)
+            while self._running:
                 with suppress(Empty):
-                    self._collect(*self._ended.get(timeout=_TICK))
+                    self._collect(*self._ended.get(timeout=_TICK_SECONDS))
                 tick()
+                if not self._seems_unwired():
+                    self._start(concurrency)
         finally:
             self._abort()
+        return self._losses
+
+    def _paths_through(self, job: Job | None) -> set[Steps]:
+        return self._paths_of.get(job, set()) if job else set()
 
     def _queue(self, jobs: Iterable[Job]) -> None:
+        turns = self._config.setting.turns
         for job in jobs:
-            # The longest way to go first, so that no conversation is left to finish alone.
+            # The longest way to go is first, so that no conversation is left to finish alone.
             start = len(job.path) - len(job.steps)
-            to_go = max(sum(map(self._rules.setting.turns, p[start:])) for p in self._serves[job])
+            to_go = max(sum(map(turns, path[start:])) for path in self._paths_of[job])
             heapq.heappush(self._ready, (-to_go, job.replicate, job.path, job.forks))
 
-    def _start(self, concurrency: int) -> bool:
-        """Fill the free places, and say whether anything is running."""
+    def _start(self, concurrency: int) -> None:
         while self._ready and len(self._running) < concurrency:
             job = Job(*heapq.heappop(self._ready)[1:])
-            if self._serves[job] <= self._lost:
-                continue  # no test could use it
-            conversation = Conversation(self._rules, job)
+            if self._paths_of[job] <= self._lost_paths:
+                continue
+            conversation = Conversation(self._config, job)
             self._running[conversation] = threading.Thread(
                 target=contextvars.copy_context().run,
                 args=[self._work, conversation],
@@ -79,48 +83,50 @@ class Scheduler:
                 daemon=True,
             )
             self._running[conversation].start()
-        return bool(self._running)
 
     def _work(self, conversation: Conversation) -> None:
-        self._ended.put((conversation, attempt(self._play_and_save, conversation)[1]))
+        _, error = attempt(self._play_and_save, conversation)
+        self._ended.put((conversation, error))
 
     def _play_and_save(self, conversation: Conversation) -> None:
-        job = conversation.job
-        checkpoint = conversation.play(self._store.checkpoint(job.parent) if job.parent else None)
+        job, store = conversation.job, self._tree.store
+        checkpoint = conversation.play(store.checkpoint(job.parent) if job.parent else None)
         read, warnings = sorted(conversation.read), conversation.warnings
-        self._store.save(Played(job, conversation.turns, read, warnings, self._source), checkpoint)
+        store.save(FinishedJob(job, conversation.turns, read, warnings, self._source), checkpoint)
 
     def _collect(self, conversation: Conversation, error: BaseException | None) -> None:
         del self._running[conversation]
         job = conversation.job
         if error is None:
             self._queue(self._children[job])
-            if self._unwired():
-                self._ready.clear()
             return
         if isinstance(error, KeyboardInterrupt):
             raise error
         cause = str(error) if isinstance(error, SetshiftError) else repr(error)
         message = storable(f"replicate {job.replicate}, turn {conversation.number}: {cause}")
-        self._losses.append(Loss(job, message, isinstance(error, DiskError)))
-        self._lost |= self._serves[job]
-        if isinstance(error, DiskError):
+        loss = Loss(Reason.of(error), message, job)
+        self._losses.append(loss)
+        self._lost_paths |= self._paths_of[job]
+        if loss.reason is Reason.DISK:
             self._ready.clear()
             self._abort()
 
-    def _unwired(self) -> bool:
-        """Whether so many turns have gone by without one call that more would be wasted."""
-        if self._wired:
+    def _seems_unwired(self) -> bool:
+        """Whether so many turns have gone by without one call that more would be wasted.
+
+        Play goes on if one of the conversations that are still running makes a call.
+        """
+        if self._has_called:
             return False
-        turns = [turn for played in self._tree.finished() for turn in played.records]
-        self._wired = any(turn.calls for turn in turns)
-        return not self._wired and len(turns) >= _SILENT_TURNS
+        turns = [turn for job in self._tree.finished() for turn in job.records]
+        self._has_called = any(turn.calls for turn in turns)
+        return not self._has_called and len(turns) >= _MOST_TURNS_WITHOUT_A_CALL
 
     def _abort(self) -> None:
         running, self._running = self._running, {}
         for conversation in running:
             conversation.abort()
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _CLEANUP_SECONDS
         for conversation, thread in running.items():
             if thread.is_alive():
                 thread.join(max(deadline - time.monotonic(), 0))

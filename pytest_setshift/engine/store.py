@@ -37,7 +37,9 @@ class Job:
 
     @property
     def parent(self) -> "Job | None":
-        return replace(self, path=self.path[:-1]) if self.forks and self.path[1:] else None
+        if self.forks and len(self.path) > 1:
+            return replace(self, path=self.path[:-1])
+        return None
 
     @property
     def file_name(self) -> str:
@@ -47,12 +49,16 @@ class Job:
 
 @dataclass(frozen=True)
 class Source:
+    """The run that played a job, and the state of the user's code in it."""
+
     run: str
     revision: str | None
 
 
 @dataclass(frozen=True)
-class Played:
+class FinishedJob:
+    """A job's records, as they are saved."""
+
     job: Job
     turns: Sequence[Sequence[Any]]
     """The records of each step."""
@@ -68,7 +74,7 @@ class Played:
         return [turn for step in self.turns for turn in step]
 
 
-_HEADER = TypeAdapter(Played)
+_HEADER = TypeAdapter(FinishedJob)
 
 
 @cache
@@ -77,13 +83,13 @@ def _records(record_type: Any) -> TypeAdapter[Any]:
 
 
 class Store:
-    """Without a folder, nothing leaves memory."""
+    """The finished jobs of one setting and agent. Without a folder, nothing leaves memory."""
 
     def __init__(self, folder: Path | None, record_type: type[TurnRecord[Call]]) -> None:
         self.folder = folder
         self.damaged: list[Path] = []
         self._records = _records(record_type)  # type: ignore[arg-type]
-        self._played: dict[Job, tuple[Played, str]] = {}
+        self._played: dict[Job, tuple[FinishedJob, str]] = {}
         self._checkpoints: dict[Job, bytes] = {}
         self._seen: set[tuple[str, int]] = set()
 
@@ -101,7 +107,7 @@ class Store:
             except (OSError, ValueError):
                 self.damaged.append(file)
 
-    def get(self, job: Job) -> Played | None:
+    def get(self, job: Job) -> FinishedJob | None:
         """A finished job, unless what it went on from has been played again since."""
         played, _ = self._played.get(job, (None, None))
         if played and (parent := job.parent):
@@ -119,7 +125,7 @@ class Store:
         except (OSError, ValueError) as error:
             raise PlayError(f"the saved segment {job.file_name} cannot be read: {error}") from None
 
-    def save(self, played: Played, checkpoint: bytes) -> None:
+    def save(self, played: FinishedJob, checkpoint: bytes) -> None:
         job = played.job
         played = replace(played, parent=self._played[job.parent][1] if job.parent else None)
         if self.folder is None:

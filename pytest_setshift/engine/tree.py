@@ -6,15 +6,17 @@ from typing import Any
 
 from pytest_setshift.core.environment import Steps
 from pytest_setshift.core.records import Replicate
-from pytest_setshift.engine.store import Job, Played, Store
+from pytest_setshift.engine.store import FinishedJob, Job, Store
 
 
 @dataclass(frozen=True)
 class Tree:
+    """Some paths in some replicates, as far as a store has them."""
+
     store: Store
     paths: Sequence[Steps]
     """The wanted paths, in schedule order."""
-    replicates: int
+    replicates: range
     forks: bool
 
     def jobs(self, path: Steps) -> list[list[Job]]:
@@ -22,13 +24,13 @@ class Tree:
         if self.forks:
             return [
                 [Job(replicate, path[: end + 1], True) for end in range(len(path))]
-                for replicate in range(self.replicates)
+                for replicate in self.replicates
             ]
         # An inner path is read from its first leaf's copy, or from any copy that is paid for.
         leaves = [p for p in self.paths if not any(_extends(q, p) and q != p for q in self.paths)]
         stored = sorted({job.path for job in self.store.jobs()})
         copies = [each for each in (*leaves, *stored) if _extends(each, path)]
-        options = ([Job(r, each, False) for each in copies] for r in range(self.replicates))
+        options = ([Job(r, each, False) for each in copies] for r in self.replicates)
         return [[next(filter(self.store.get, jobs), jobs[0])] for jobs in options]
 
     def needs(self) -> dict[Job, set[Steps]]:
@@ -43,13 +45,13 @@ class Tree:
     def missing(self) -> dict[Job, set[Steps]]:
         return {job: paths for job, paths in self.needs().items() if not self.store.get(job)}
 
-    def finished(self) -> list[Played]:
+    def finished(self) -> list[FinishedJob]:
         return [played for job in self.needs() if (played := self.store.get(job))]
 
     def records(self, path: Steps) -> list[Replicate[Any]]:
         """Each replicate's turns along a path, as far as they are finished."""
         replicates = []
-        for index, jobs in enumerate(self.jobs(path)):
+        for index, jobs in zip(self.replicates, self.jobs(path), strict=True):
             steps = [s for played in map(self.store.get, jobs) if played for s in played.turns]
             turns = tuple(turn for step in steps[: len(path)] for turn in step)
             replicates.append(Replicate(index, turns))

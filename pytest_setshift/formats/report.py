@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from pytest_setshift.core.agent import Kind
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.records import Usage
 from pytest_setshift.core.text import counted, one_line
@@ -15,9 +14,13 @@ from pytest_setshift.stats.estimate import Direction, Estimate
 
 FORMAT = 1
 MAX_BYTES = 200_000_000
+BUILT_IN = "built-in"
+"""The name of our own tool loop, as an agent."""
 
 
 class _Part(BaseModel):
+    """A part of the report. The docstrings of its fields go into the JSON Schema."""
+
     model_config = ConfigDict(use_attribute_docstrings=True, allow_inf_nan=False)
 
 
@@ -56,7 +59,8 @@ class Score(_Part):
 class Labels(_Part):
     """Who played, and in which setting."""
 
-    kind: Kind
+    kind: str
+    """The name of the experiment's marker."""
     agent: str
     model: str | None
     options: dict[str, Any]
@@ -79,9 +83,15 @@ class Labels(_Part):
     @property
     def player(self) -> str:
         """The agent, model and options on one printable line."""
-        names = dict.fromkeys(filter(None, [self.agent != "built-in" and self.agent, self.model]))
+        agent = None if self.agent == BUILT_IN else self.agent
+        names = dict.fromkeys(name for name in (agent, self.model) if name)
         options = [f"{key}={json.dumps(value)}" for key, value in self.options.items()]
-        return one_line(" ".join([*map(str, names), *options]))
+        return one_line(" ".join([*names, *options]))
+
+    @property
+    def player_in_full(self) -> str:
+        """The same, with a word of warning for a scripted agent."""
+        return f"{self.player} (scripted, not a language model)" if self.scripted else self.player
 
     @property
     def setting(self) -> str:
@@ -95,8 +105,15 @@ class Labels(_Part):
         ]
         return one_line(", ".join(str(part) for part in parts if part))
 
+    @property
+    def full_setting(self) -> str:
+        """The setting with all else that tells one player's studies apart."""
+        return ", ".join(filter(None, [self.setting, self.dynamics]))
+
 
 class Routine(_Part):
+    """The set of groups that a replicate called most often in one turn."""
+
     groups: list[str]
     frequency: float
     since: int | None
@@ -126,12 +143,16 @@ class ResultEntry(Labels):
 
 
 class Reuse(_Part):
+    """How many of a study's segments one run played."""
+
     run: str
     revision: str | None
     segments: int
 
 
 class Spent(_Part):
+    """Turns, and what their model requests used."""
+
     turns: int = 0
     usage: Usage = Usage()
 
@@ -149,6 +170,8 @@ class Spent(_Part):
 
 
 class StudyEntry(Labels):
+    """One player in one setting, over all of its paths."""
+
     id: str
     replicates: int
     forks: bool
@@ -190,6 +213,8 @@ class Change(_Part):
 
 
 class Gate(_Part):
+    """The verdict of the baseline gate."""
+
     baseline: str
     exact: bool
     passed: bool

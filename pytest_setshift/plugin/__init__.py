@@ -6,20 +6,16 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from pytest_setshift.experiments import EXPERIMENTS
+from pytest_setshift.experiments.protocol import SHARED_ARGUMENTS
 from pytest_setshift.plugin import flags, hookspecs
 from pytest_setshift.plugin.fixtures import *  # noqa: F403
-from pytest_setshift.plugin.fixtures import CASE_FIXTURES, conductor_of
+from pytest_setshift.plugin.fixtures import fixtures_of_experiments
+from pytest_setshift.plugin.keys import CASES
+from pytest_setshift.plugin.loading import plugin_of
 
 if TYPE_CHECKING:
     from xdist.workermanage import WorkerController
-
-_MARKERS = (
-    "shift(domain='scheduling', schedule=, endpoints=, framing=, window=, policy=, replicates=, "
-    "agent=, model=, options=): the setting of a set-shifting test.",
-    "scramble(world='sysadmin', dynamics=, policy=, replicates=, agent=, model=, options=): "
-    "the setting of a scrambled-tool test.",
-    "setshift: given to every test that uses a pytest-setshift fixture.",
-)
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -31,19 +27,25 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    for marker in _MARKERS:
-        config.addinivalue_line("markers", marker)
+    for experiment in EXPERIMENTS:
+        name = experiment.name
+        arguments = ", ".join(f"{each}=" for each in (*experiment.arguments, *SHARED_ARGUMENTS))
+        config.addinivalue_line("markers", f"{name}({arguments}): the setting of a {name} test.")
+    config.addinivalue_line(
+        "markers", "setshift: given to every test that uses a pytest-setshift fixture."
+    )
+    config.pluginmanager.register(fixtures_of_experiments(), "setshift-fixtures")
     if flags.requested(config):
-        conductor_of(config)
+        plugin_of(config)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if not CASE_FIXTURES.isdisjoint(metafunc.fixturenames):
-        conductor_of(metafunc.config).collection.parametrize(metafunc)
+    if CASES in metafunc.fixturenames:
+        plugin_of(metafunc.config).collection.parametrize(metafunc)
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: WorkerController) -> None:
-    from pytest_setshift.plugin.workers import Controller
+    from pytest_setshift.plugin.controller import Controller
 
     Controller.of(node.config).brief(node)

@@ -4,104 +4,110 @@ import itertools
 import os
 import platform
 import sys
-from collections.abc import Iterable, Iterator
-from typing import Any, get_args
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import pytest
 
-from pytest_setshift.core.agent import Kind
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.text import one_line
-from pytest_setshift.plugin.cases import Case, Cases, is_scripted, marker_arguments
-from pytest_setshift.plugin.fixtures import CASE_FIXTURES
+from pytest_setshift.experiments import EXPERIMENTS
+from pytest_setshift.experiments.protocol import Experiment, Fixture
+from pytest_setshift.plugin.cases import Case, Cases, MarkerReader, is_scripted, marker_arguments
+from pytest_setshift.plugin.keys import CASES
 from pytest_setshift.plugin.options import Options
 
 NOT_REQUESTED = (
     "it would play an agent: type --setshift, --setshift-model=... or another --setshift-... option"
 )
 
-_KINDS: tuple[Kind, ...] = get_args(Kind)
-_PLAYING = {"shift": {"shift_result", "shift_tree"}, "scramble": {"scramble_result"}}
-_EACH = {
-    "shift": {"shift_result", "shift_endpoint"},
-    "scramble": {"scramble_result", "scramble_dynamics"},
-}
-
 
 class Collection:
+    """Gives each test its cases, and keeps what is wrong with any until all are collected."""
+
     def __init__(self, options: Options) -> None:
-        self.cases = Cases(options)
-        self.problems: dict[str, str] = {}
-        """The first test that has each problem. They are raised together, after collection."""
+        self.markers = MarkerReader(options.marker_defaults)
         self._options = options
+        self._problems: dict[str, str] = {}
+        """The first test that has each problem."""
 
     def parametrize(self, metafunc: pytest.Metafunc) -> None:
         """All our fixtures at once, so that those of one test have the same model."""
-        names = [name for name in sorted(CASE_FIXTURES) if name in metafunc.fixturenames]
         try:
-            rows = list(self._rows(metafunc))
+            rows = list(self._rows(metafunc.definition))
         except InputError as error:
-            self.problems.setdefault(str(error), metafunc.definition.nodeid)
+            self._problems.setdefault(str(error), metafunc.definition.nodeid)
             return
         ids = [one_line("-".join(parts)) or pytest.HIDDEN_PARAM for _, parts in rows]
-        metafunc.parametrize(names, [[row[name] for name in names] for row, _ in rows], ids=ids)
+        metafunc.parametrize(CASES, [cases for cases, _ in rows], ids=ids)
 
-    def _rows(self, metafunc: pytest.Metafunc) -> Iterator[tuple[dict[str, Any], list[str]]]:
-        test, fixtures = metafunc.definition, set(metafunc.fixturenames)
-        marked = {k: marker_arguments(test, k) for k in _KINDS if f"_{k}_case" in fixtures}
-        _check_markers(test, _KINDS if drives(test) else marked)
-        takes_model = drives(test) or any(
-            _PLAYING[kind] & fixtures
-            and not (given.get("model") or is_scripted(given.get("agent")))
-            for kind, given in marked.items()
-        )
-        models: list[str | None] = [*self._options.models] if takes_model else []
-        for model in models or [None]:
-            cases = [
-                self.cases.expand(
-                    kind,
-                    given,
-                    test.path.parent,
-                    each=bool(_EACH[kind] & fixtures),
-                    plays=bool(_PLAYING[kind] & fixtures),
-                    model=model,
-                )
-                for kind, given in marked.items()
-            ]
-            for chosen in itertools.product(*cases):
-                row = {f"_{kind}_case": case for kind, case in zip(marked, chosen, strict=True)}
-                ids = [str(model)] * (len(models) > 1) + [i for case in chosen for i in case.ids]
-                yield {**row, "_setshift_model": model}, ids
-
-    def pytest_itemcollected(self, item: pytest.Item) -> None:
-        if CASE_FIXTURES.isdisjoint(_fixtures(item)):
+    def mark(self, item: pytest.Item) -> None:
+        if CASES not in _fixture_names(item):
             return
         item.add_marker(pytest.mark.setshift)
-        if any(mark.name in _KINDS for mark in getattr(getattr(item, "callspec", 0), "marks", [])):
-            problem = "a shift or scramble marker cannot be on a pytest.param. Give it a list."
-            self.problems.setdefault(problem, item.nodeid)
-        if not self._options.requested and not all(c.marked_scripted for c in cases_of(item)):
+        callspec = getattr(item, "callspec", None)
+        if callspec and any(mark.name in _kinds() for mark in callspec.marks):
+            kinds = " or ".join(_kinds())
+            problem = f"a {kinds} marker cannot be on a pytest.param. Give it a list."
+            self._problems.setdefault(problem, item.nodeid)
+        if not self._options.requested and not all(case.cast.scripted for case in cases_of(item)):
             item.add_marker(pytest.mark.skip(reason=NOT_REQUESTED))
+
+    def raise_problems(self) -> None:
+        if self._problems:
+            lines = [f"{test}: {problem}" for problem, test in self._problems.items()]
+            raise InputError("\n".join(lines))
+
+    def _rows(self, test: pytest.Item) -> Iterator[tuple[Cases, list[str]]]:
+        marked = {each: marker_arguments(test, each) for each in EXPERIMENTS if _used(test, each)}
+        _check_markers(test, EXPERIMENTS if plays_in_its_body(test) else marked)
+        takes_model = plays_in_its_body(test) or any(
+            _playing(test, experiment) and not _names_its_model(given)
+            for experiment, given in marked.items()
+        )
+        models: list[str | None] = [*self._options.model] if takes_model else []
+        for model in models or [None]:
+            choices = [
+                self.markers.expand(
+                    experiment,
+                    given,
+                    test.path.parent,
+                    per_path=any(fixture.per_path for fixture in _used(test, experiment)),
+                    plays=bool(_playing(test, experiment)),
+                    model=model,
+                )
+                for experiment, given in marked.items()
+            ]
+            for cases in itertools.product(*choices):
+                ids = [str(model)] if len(models) > 1 else []
+                ids += [part for case in cases for part in case.ids]
+                yield Cases({case.design.kind: case for case in cases}, model), ids
+
+
+def parameters_of(item: pytest.Item) -> dict[str, Any]:
+    return item.callspec.params if hasattr(item, "callspec") else {}
 
 
 def cases_of(item: pytest.Item) -> list[Case]:
     """The cases that a test's fixtures will play."""
-    fixtures, parameters = _fixtures(item), getattr(getattr(item, "callspec", None), "params", {})
-    return [
-        case if "shift_tree" in fixtures else case.alone
-        for kind in _KINDS
-        if (case := parameters.get(f"_{kind}_case")) and not _PLAYING[kind].isdisjoint(fixtures)
-    ]
+    if CASES not in parameters_of(item):
+        return []
+    cases = []
+    for experiment in EXPERIMENTS:
+        if fixtures := _playing(item, experiment):
+            case = parameters_of(item)[CASES].by_kind[experiment.name]
+            cases.append(case.alone if all(fixture.per_path for fixture in fixtures) else case)
+    return cases
 
 
-def drives(item: pytest.Item) -> bool:
-    """Whether a test plays settings that are not known before it runs."""
-    return "_setshift_model" in _fixtures(item)
+def plays_in_its_body(item: pytest.Item) -> bool:
+    """Whether a test has the `setshift` fixture, whose settings are not known before it runs."""
+    return {"setshift", CASES} <= set(_fixture_names(item))
 
 
 def plays(item: pytest.Item) -> bool:
-    return drives(item) or bool(cases_of(item))
+    return plays_in_its_body(item) or bool(cases_of(item))
 
 
 def is_skipped(item: pytest.Item) -> bool:
@@ -124,12 +130,14 @@ def _holds(condition: object, item: pytest.Item) -> bool:
         return True
 
 
-def _check_markers(test: pytest.Item, used: Iterable[str]) -> None:
+def _check_markers(test: pytest.Item, used: Iterable[Experiment]) -> None:
     """A marker that is ignored could leave the real agent to play in a scripted one's place."""
     if any(mark.args or mark.kwargs for mark in test.iter_markers("setshift")):
-        raise InputError("the setshift marker takes no arguments. Use shift(...) or scramble(...).")
+        markers = " or ".join(f"{kind}(...)" for kind in _kinds())
+        raise InputError(f"the setshift marker takes no arguments. Use {markers}.")
+    unused = set(_kinds()) - {experiment.name for experiment in used}
     for mark in test.own_markers:
-        if mark.name in _KINDS and mark.name not in used:
+        if mark.name in unused:
             raise InputError(f"it has a {mark.name} marker, but uses no {mark.name}_... fixture.")
 
 
@@ -139,13 +147,31 @@ def group_for_workers(items: Iterable[pytest.Item], *, remote: bool) -> None:
     if remote and any(item.get_closest_marker("xdist_group") for item in playing):
         raise InputError("on workers that share no disk, remove xdist_group from setshift tests.")
     # Without a shared disk nothing else keeps such tests from paying for a segment again.
-    together = remote and any(drives(item) or cases_of(item)[1:] for item in playing)
+    together = remote and any(
+        plays_in_its_body(item) or len(cases_of(item)) > 1 for item in playing
+    )
     for item in playing:
-        shared = [(case.design.setting.identity, case.model) for case in cases_of(item)]
+        shared = [(case.design.setting.identity, case.cast.model) for case in cases_of(item)]
         item.add_marker(
             pytest.mark.xdist_group(f"setshift-{'all' if together else digest(shared)}")
         )
 
 
-def _fixtures(item: pytest.Item) -> list[str]:
+def _kinds() -> list[str]:
+    return [experiment.name for experiment in EXPERIMENTS]
+
+
+def _names_its_model(given: Mapping[str, Any]) -> bool:
+    return bool(given.get("model")) or is_scripted(given.get("agent"))
+
+
+def _used(item: pytest.Item, experiment: Experiment) -> list[Fixture]:
+    return [fixture for fixture in experiment.fixtures if fixture.name in _fixture_names(item)]
+
+
+def _playing(item: pytest.Item, experiment: Experiment) -> list[Fixture]:
+    return [fixture for fixture in _used(item, experiment) if not fixture.read]
+
+
+def _fixture_names(item: pytest.Item) -> list[str]:
     return getattr(item, "fixturenames", [])

@@ -2,35 +2,37 @@
 
 import os
 import shlex
-from typing import Any
 
 import pytest
 
+from pytest_setshift.experiments import EXPERIMENTS
+from pytest_setshift.experiments.protocol import Flag
+
 PREFIX = "--setshift"
 
-# name: (what it takes, the type of its ini key if it has one, help)
-FLAGS: dict[str, tuple[str | None, Any, str]] = {
-    "model": ("PROVIDER:NAME", "string", "the model, or sim:NAME for a scripted agent; repeatable"),
-    "agent": ("SPEC", "string", "module:attr, path.py:attr, cmd:COMMAND, hermes or sim:NAME"),
-    "base-url": ("URL", "string", "the model server's address; needed for chat:"),
-    "option": ("KEY=VALUE", "linelist", "an option for the agent, JSON or text; repeatable"),
-    "schedule": ("NAME", "string", "short (default), paper, tour or outage"),
-    "replicates": ("N", "int", "repeats of each study (default 8); overrides markers"),
-    "seed": ("N", "int", "the seed of all replicates (default 0)"),
-    "concurrency": ("N", "int", "conversations at once, per process (default 8)"),
-    "timeout": ("SECONDS", "float", "the longest that an agent may be silent (default 600)"),
-    "agent-errors": ("fail|score", "string", "what a crash or timeout does (default fail)"),
-    "budget-turns": ("N", "int", "the most turns that the run may play"),
-    "budget-tokens": ("N", "int", "stop once the run has used so many tokens"),
-    "budget-usd": ("X", "float", "stop once the run has cost so many dollars"),
-    "price": ("IN,OUT[,CACHED]", "string", "dollars per million tokens"),
-    "plan": (None, None, "print what would be played, and call no agent"),
-    "dir": ("PATH", "string", "where runs are kept (default .setshift)"),
-    "resume": ("RUN", None, "reuse the finished segments of a run: its name, folder or last"),
-    "report": ("PATH", "linelist", "write a .json, .md, .html or .csv report; repeatable"),
-    "baseline": ("PATH", "string", "fail if the run is worse than this .json report"),
-    "exact": (None, "bool", "with a baseline: any worsening fails"),
-}
+_OWN_FLAGS = (
+    Flag("model", "PROVIDER:NAME", "string", "the model, or a scripted sim:NAME; repeatable"),
+    Flag("agent", "SPEC", "string", "module:attr, path.py:attr, cmd:COMMAND, hermes or sim:NAME"),
+    Flag("base-url", "URL", "string", "the model server's address; needed for chat:"),
+    Flag("option", "KEY=VALUE", "linelist", "an option for the agent, JSON or text; repeatable"),
+    Flag("replicates", "N", "int", "repeats of each study (default 8); overrides markers"),
+    Flag("seed", "N", "int", "the seed of all replicates (default 0)"),
+    Flag("concurrency", "N", "int", "conversations at once, per process (default 8)"),
+    Flag("timeout", "SECONDS", "float", "the longest that an agent may be silent (default 600)"),
+    Flag("agent-errors", "fail|score", "string", "what a crash or timeout does (default fail)"),
+    Flag("budget-turns", "N", "int", "the most turns that the run may play"),
+    Flag("budget-tokens", "N", "int", "stop once the run has used so many tokens"),
+    Flag("budget-usd", "X", "float", "stop once the run has cost so many dollars"),
+    Flag("price", "IN,OUT[,CACHED]", "string", "dollars per million tokens"),
+    Flag("plan", None, None, "print what would be played, and call no agent"),
+    Flag("dir", "PATH", "string", "where runs are kept (default .setshift)"),
+    Flag("resume", "RUN", None, "reuse the finished segments of a run: its name, folder or last"),
+    Flag("report", "PATH", "linelist", "write a .json, .md, .html or .csv report; repeatable"),
+    Flag("baseline", "PATH", "string", "fail if the run is worse than this .json report"),
+    Flag("exact", None, "bool", "with a baseline: any worsening fails"),
+)
+_EXPERIMENTS_FLAGS = [flag for experiment in EXPERIMENTS for flag in experiment.flags]
+FLAGS = {flag.name: flag for flag in (*_OWN_FLAGS, *_EXPERIMENTS_FLAGS)}
 
 
 def key(name: str) -> str:
@@ -40,13 +42,13 @@ def key(name: str) -> str:
 def declare(parser: pytest.Parser) -> None:
     group = parser.getgroup("setshift", "does an LLM agent adapt when its tools change")
     group.addoption(PREFIX, action="store_true", help="play agents, as the ini file sets them up")
-    for name, (metavar, ini_type, text) in FLAGS.items():
-        if metavar:
-            group.addoption(f"{PREFIX}-{name}", action="append", metavar=metavar, help=text)
+    for name, flag in FLAGS.items():
+        if flag.takes:
+            group.addoption(f"{PREFIX}-{name}", action="append", metavar=flag.takes, help=flag.help)
         else:
-            group.addoption(f"{PREFIX}-{name}", action="store_true", help=text)
-        if ini_type:
-            parser.addini(key(name), text, ini_type, default=None)
+            group.addoption(f"{PREFIX}-{name}", action="store_true", help=flag.help)
+        if flag.ini_type:
+            parser.addini(key(name), flag.help, flag.ini_type, default=None)
 
 
 def requested(config: pytest.Config) -> bool:

@@ -11,10 +11,9 @@ import pytest
 
 from pytest_setshift.core.secrets import MASK, mask
 from pytest_setshift.core.seeds import digest
-from pytest_setshift.plugin.collection import cases_of
-from pytest_setshift.plugin.fixtures import CASE_FIXTURES
+from pytest_setshift.plugin.collection import cases_of, parameters_of
+from pytest_setshift.plugin.keys import AGENT_FIXTURE, CASES
 
-FIXTURE = "setshift_agent"
 _LONGEST_SHOWN = 30
 
 
@@ -25,22 +24,22 @@ class Names:
         self._root = root
         self._given: dict[int, tuple[str, object]] = {}
 
-    def pytest_itemcollected(self, item: pytest.Item) -> None:
-        # Before -k deselects any test, so that a resumed run finds the same names.
+    def reserve(self, item: pytest.Item) -> None:
+        """Name a test's agents before -k deselects any test, so that every run names them alike."""
         for case in cases_of(item):
             self.of_fixture(item)
-            self.of(case.agent, item)
+            self.of(case.cast.agent, item)
 
     def of_fixture(self, item: pytest.Item) -> str:
         """The fixture's agent is shared within a module or class, and one set of parameters."""
-        parameters = getattr(getattr(item, "callspec", None), "params", {})
         others = [
             f"{name}={self.of(value, item, name)}"
-            for name, value in sorted(parameters.items())
-            if name not in CASE_FIXTURES
+            for name, value in sorted(parameters_of(item).items())
+            if name != CASES
         ]
         scope = item.parent.nodeid if item.parent else ""
-        return f"{FIXTURE} in {scope}" + f" [{', '.join(others)}]" * bool(others)
+        name = f"{AGENT_FIXTURE} in {scope}"
+        return f"{name} [{', '.join(others)}]" if others else name
 
     def of(self, value: Any, item: pytest.Item, parameter: str = "") -> str:
         if _is_plain(value):

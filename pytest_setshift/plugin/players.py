@@ -1,6 +1,5 @@
 """Decides who plays a case."""
 
-import functools
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,78 +9,109 @@ import pytest
 from pytest_setshift.agents.specs import built_in_agent, import_agent, unknown_provider
 from pytest_setshift.core.agent import AgentFactory
 from pytest_setshift.core.errors import InputError
-from pytest_setshift.plugin.cases import Case, is_scripted
-from pytest_setshift.plugin.names import FIXTURE, Names
+from pytest_setshift.engine.spec import Player
+from pytest_setshift.formats.report import BUILT_IN
+from pytest_setshift.plugin.cases import Cast, is_scripted
+from pytest_setshift.plugin.keys import AGENT_FIXTURE, NO_AGENT_FIXTURE
+from pytest_setshift.plugin.names import Names
 from pytest_setshift.plugin.options import Options
-from pytest_setshift.study.base import Player
-
-BUILT_IN = "built-in"
 
 
 @dataclass(frozen=True)
-class Choice:
+class Entrant:
+    """A player, and the object that plays for it."""
+
     player: Player
     target: object
     """None if the agent is the fixture's, which is known only once the test is set up."""
 
 
 class Players:
+    """Finds each test's agent, from its marker, the options or its fixture."""
+
     def __init__(self, config: pytest.Config, options: Options) -> None:
         self.names = Names(config.rootpath)
         self._config = config
         self._options = options
         self._models: set[str] = set()
         self._resolved: dict[str, dict[tuple[str, ...], tuple[str, object]]] = {}
+        self._from_fixture: dict[str, object] = {}
 
-    def choose(self, item: pytest.Item, case: Case) -> Choice:
-        options = self._options
-        agent, folder = case.agent, item.path.parent
+    def choose(self, item: pytest.Item, cast: Cast) -> Entrant:
+        name, target = self._name_and_target(item, cast)
+        standing = {} if cast.scripted else self._options.option
+        return Entrant(Player(name, cast.model, {**standing, **cast.options}), target)
+
+    def from_fixture(self, request: pytest.FixtureRequest, player: Player) -> object:
+        """The agent that a test's `setshift_agent` gives, now that it is set up."""
+        target = request.getfixturevalue(AGENT_FIXTURE)
+        # Its arguments and closure are not compared: a new server's port makes no new agent.
+        inner = getattr(target, "func", target)
+        code = getattr(inner, "__code__", None) or getattr(inner, "__qualname__", None)
+        if isinstance(target, str):
+            code, target = self.resolve(request.node, target)
+        if self._from_fixture.setdefault(player.name, code) != code:
+            raise InputError(
+                f"{player.name} gave two different agents, which must not share results. "
+                "Parametrize the fixture, or put the tests in classes of their own."
+            )
+        return target
+
+    def default_meaning(self, spec: str) -> object:
+        """The agent for a spec that no `pytest_setshift_agent` hook of the user's has taken."""
+        is_ours = spec == "hermes" or spec.startswith(("sim:", "cmd:"))
+        if spec in self._models:
+            agent = built_in_agent(spec) if is_scripted(spec) or not is_ours else None
+            if agent is None:
+                raise unknown_provider(spec)
+            return agent
+        root = self._config.rootpath
+        if str(root) not in sys.path:
+            # The agent's own application is usually there.
+            sys.path.append(str(root))
+        if is_ours:
+            return built_in_agent(spec)
+        is_file = spec.rpartition(":")[0].endswith(".py")
+        return import_agent(spec, root if is_file else self._config.invocation_params.dir)
+
+    def _name_and_target(self, item: pytest.Item, cast: Cast) -> tuple[str, object]:
+        agent, folder = cast.agent, item.path.parent
         if agent is None:
             agent, folder = self._unmarked(item)
-            if is_scripted(case.model) and agent is not None and not is_scripted(agent):
+            if is_scripted(cast.model) and agent is not None and not is_scripted(agent):
                 raise InputError(
-                    f"the scripted model {case.model} would not test your agent ({agent}). Give "
-                    f"a model that it can use, or --setshift-agent={case.model} to replace it."
+                    f"the scripted model {cast.model} would not test your agent ({agent}). Give "
+                    f"a model that it can use, or --setshift-agent={cast.model} to replace it."
                 )
-        standing = {} if case.marked_scripted else options.options
-        player = functools.partial(Player, model=case.model, options={**standing, **case.options})
-        if agent is FIXTURE:
-            return Choice(player(self.names.of_fixture(item)), None)
-        if agent is not None:
-            name, target = (
-                self.resolve(item, self._from_root(agent, folder))
-                if isinstance(agent, str)
-                else (self.names.of(agent, item), agent)
-            )
-            if _has_fixture(item) and not is_scripted(name):  # its patches are part of the agent
-                name += f" with {self.names.of_fixture(item)}"
-            return Choice(player(name), target)
-        if case.model is None:
-            raise InputError(
-                "there is no agent to test. Give --setshift-model=PROVIDER:NAME (sim:adaptive "
-                f"runs offline) or --setshift-agent=SPEC, or define a {FIXTURE} fixture."
-            )
-        self._models.add(case.model)
-        name, target = self.resolve(item, case.model)
-        ours = isinstance(target, AgentFactory) and not is_scripted(name)
-        return Choice(player(BUILT_IN if ours else name), target)
+        if agent is None:
+            return self._model_alone(item, cast.model)
+        if agent is AGENT_FIXTURE:
+            return self.names.of_fixture(item), None
+        if isinstance(agent, str):
+            name, target = self.resolve(item, self._from_root(agent, folder))
+        else:
+            name, target = self.names.of(agent, item), agent
+        if _has_fixture(item) and not is_scripted(name):
+            # Whatever the fixture patches is part of the agent.
+            name += f" with {self.names.of_fixture(item)}"
+        return name, target
 
     def _unmarked(self, item: pytest.Item) -> tuple[object, Path]:
-        if self._options.agent:
+        """The command line wins over the fixture, and that over the ini file."""
+        if "agent" in self._options.typed:
             return self._options.agent, self._config.invocation_params.dir
-        return FIXTURE if _has_fixture(item) else self._options.ini_agent, self._config.rootpath
+        return AGENT_FIXTURE if _has_fixture(item) else self._options.agent, self._config.rootpath
 
-    @pytest.hookimpl(trylast=True)
-    def pytest_setshift_agent(self, spec: str, config: pytest.Config) -> object:
-        is_ours = spec == "hermes" or spec.startswith(("sim:", "cmd:"))
-        if spec not in self._models:
-            sys.path += [root] if (root := str(config.rootpath)) not in sys.path else []  # its app
-            is_file = spec.rpartition(":")[0].endswith(".py")
-            folder = config.rootpath if is_file else config.invocation_params.dir
-            return built_in_agent(spec) if is_ours else import_agent(spec, folder)
-        if (is_scripted(spec) or not is_ours) and (agent := built_in_agent(spec)):
-            return agent
-        raise unknown_provider(spec)
+    def _model_alone(self, item: pytest.Item, model: str | None) -> tuple[str, object]:
+        if model is None:
+            raise InputError(
+                "there is no agent to test. Give --setshift-model=PROVIDER:NAME (sim:adaptive "
+                f"runs offline) or --setshift-agent=SPEC, or define a {AGENT_FIXTURE} fixture."
+            )
+        self._models.add(model)
+        name, target = self.resolve(item, model)
+        is_tool_loop = isinstance(target, AgentFactory) and not is_scripted(name)
+        return BUILT_IN if is_tool_loop else name, target
 
     def resolve(self, item: pytest.Item, spec: str) -> tuple[str, object]:
         """The name and target of a spec. A `conftest.py` may give it another meaning."""
@@ -110,4 +140,4 @@ class Players:
 
 
 def _has_fixture(item: pytest.Item) -> bool:
-    return "_setshift_no_agent" not in getattr(item, "fixturenames", ())
+    return NO_AGENT_FIXTURE not in getattr(item, "fixturenames", ())

@@ -12,20 +12,23 @@ from pytest_setshift.core.files import write_atomically
 from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.formats.report import Gate, Report, Tests
 from pytest_setshift.gate.paired import run_gate
-from pytest_setshift.plugin.mailbox import Mailbox
+from pytest_setshift.plugin.keys import BROKEN, UPDATES
 from pytest_setshift.plugin.startup import Setup, shown
-from pytest_setshift.plugin.workers import BROKEN, UPDATES
+from pytest_setshift.plugin.updates import UpdateChannel
 from pytest_setshift.report import terminal
 from pytest_setshift.report.assembly import Assembly, Update
 from pytest_setshift.report.files import write_report
-from pytest_setshift.study.base import UNWIRED
 
 GATE_TEST = "setshift::baseline"
 
 
 class Reporter:
-    def __init__(self, config: pytest.Config, setup: Setup, mailbox: Mailbox) -> None:
-        self._config, self._setup, self._mailbox = config, setup, mailbox
+    """The hooks that follow the tests, and end the run with its gate, files and summary."""
+
+    def __init__(self, config: pytest.Config, setup: Setup, channel: UpdateChannel) -> None:
+        self._config = config
+        self._setup = setup
+        self._channel = channel
         self._header_shown = False
         self._assembly = Assembly()
         self._tests = Tests()
@@ -62,15 +65,15 @@ class Reporter:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:
-        self._read_mail([])
+        self._read_updates([])
 
-    def _read_mail(self, carried: list[str]) -> None:
-        for update in self._mailbox.collect(carried):
+    def _read_updates(self, carried: list[str]) -> None:
+        for update in self._channel.collect(carried):
             self.receive(update)
 
-    def hear(self, report: pytest.TestReport) -> None:
+    def add_test_report(self, report: pytest.TestReport) -> None:
         """Take in the report of a test that plays."""
-        self._read_mail(getattr(report, UPDATES))
+        self._read_updates(getattr(report, UPDATES))
         self._tests.passed += report.when == "call" and report.passed
         if report.failed:
             crash = getattr(report.longrepr, "reprcrash", None)
@@ -108,8 +111,8 @@ class Reporter:
 
     @pytest.hookimpl(trylast=True)  # once xdist has waited for its workers
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        self._read_mail([])
-        asked = self._gate or (self._finished and self._setup.options.reports)
+        self._read_updates([])
+        asked = self._gate or (self._finished and self._setup.options.report)
         if self._setup.options.only_looking or not (self._assembly or asked):
             return
         interrupted = exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
@@ -117,26 +120,22 @@ class Reporter:
         report = self._final = self._report(stops)
         folder = self._setup.folder
         # Data first: a rendering that fails can be made again from the run's folder.
-        paths = sorted(self._setup.options.reports, key=lambda path: path.suffix.lower() != ".json")
+        paths = sorted(self._setup.options.report, key=lambda path: path.suffix.lower() != ".json")
         for path in (folder.report, *paths):
             name = shown(path, self._config)
             try:
                 folder.create(self._setup.run.resumed)
                 write_report(report, folder, path)
             except Exception as error:
-                again = f"setshift report {self._setup.run.location} -o {name}"
+                again = f"setshift report {self._setup.location} -o {name}"
                 self._closing.append(f"error: {name} was not written ({error!r}). Try: {again}")
                 session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
             else:
                 is_run = path == folder.report
                 self._closing.append(
-                    f"run: {self._setup.run.location}" if is_run else f"report: {name}"
+                    f"run: {self._setup.location}" if is_run else f"report: {name}"
                 )
-        causes = [
-            *report.errors,
-            *(each for study in report.studies for each in study.lost.values()),
-        ]
-        if not all(cause.startswith(UNWIRED) for cause in causes):
+        if report.errors or self._assembly.resumable:
             self._closing += ["incomplete. To go on from the finished segments:"]
             self._closing += [f"  {self._setup.resume_command}"]
 

@@ -12,22 +12,26 @@ from pytest_setshift.core.secrets import mask
 from pytest_setshift.core.text import printable
 from pytest_setshift.engine.budget import Budget
 from pytest_setshift.engine.folder import RunFolder, RunInfo, find_run
+from pytest_setshift.engine.run import Run
 from pytest_setshift.formats.report import Report
 from pytest_setshift.gate.paired import read_baseline
 from pytest_setshift.plugin import flags
+from pytest_setshift.plugin.keys import BRIEF, run_name
 from pytest_setshift.plugin.options import Options, read_options
-from pytest_setshift.plugin.workers import BRIEF, run_name
 from pytest_setshift.report.files import check_writable
-from pytest_setshift.study.run import Run
 
 _PATH_FLAGS = [f"{flags.PREFIX}-{name}" for name in ("report", "baseline", "dir", "resume")]
 
 
 @dataclass(frozen=True, repr=False)
 class Setup:
+    """What is fixed for the whole run, and the commands that go on from it."""
+
     options: Options
     run: Run
     folder: RunFolder
+    location: str
+    """The folder, as the user would type it in a command."""
     baseline: Report | None
     arguments: list[str]
     """The command line, as typed."""
@@ -73,27 +77,27 @@ def set_up(config: pytest.Config) -> Setup:
     options = read_options(config, requested=flags.requested(config))
     start = config.invocation_params.dir
     if brief:  # the controller has checked all this, and `last` must mean the same everywhere
-        resumed = brief.get("resumed") and find_run(brief["resumed"], options.runs, start)
+        resumed = brief.get("resumed") and find_run(brief["resumed"], options.dir, start)
         baseline = brief.get("baseline") and Report.model_validate_json(brief["baseline"])
     else:
         resumed, baseline = _resumed(options, start), _baseline(options)
     name = brief["name"] if brief else run_name(config)
     info = RunInfo.new(name, options.choices, config.rootpath, requested=options.requested)
-    folder = RunFolder(options.runs / name, info)
+    folder = RunFolder(options.dir / name, info)
     run = Run(
-        seed=options.seed,
         concurrency=options.concurrency,
         timeout=options.timeout,
-        score_errors=options.score_errors,
+        score_errors=options.agent_errors == "score",
         budget=Budget(
             options.limits, options.price, folder.path / "budget.json" if brief else None
         ),
         folder=folder,
         resumed=resumed or None,
-        location=shlex.quote(shown(folder.path, config)),
     )
     arguments = [str(argument) for argument in config.invocation_params.args]
-    return Setup(options, run, folder, baseline or None, arguments, bool(brief and brief["remote"]))
+    location = shlex.quote(shown(folder.path, config))
+    remote = bool(brief and brief["remote"])
+    return Setup(options, run, folder, location, baseline or None, arguments, remote)
 
 
 def shown(path: Path, config: pytest.Config) -> str:
@@ -105,14 +109,14 @@ def shown(path: Path, config: pytest.Config) -> str:
 def _resumed(options: Options, start: Path) -> RunFolder | None:
     if options.resume is None:
         return None
-    resumed = find_run(options.resume, options.runs, start)
+    resumed = find_run(options.resume, options.dir, start)
     resumed.check_resumable(options.choices)
     return resumed
 
 
 def _baseline(options: Options) -> Report | None:
     baseline = options.baseline and read_baseline(options.baseline, exact=options.exact)
-    for path in options.reports:
+    for path in options.report:
         if options.baseline and path.resolve() == options.baseline.resolve():
             raise InputError(
                 f"the report {path} would replace the baseline, so that a regression fails once "

@@ -1,1 +1,1 @@
-"""One report model, its renderings, and the baseline gate."""
+"""Puts the report together, and renders it for terminals, pages, pull requests and tables."""

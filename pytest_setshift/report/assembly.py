@@ -1,15 +1,20 @@
 """Puts one report together from the updates of one process or many."""
 
+from collections import defaultdict
+
 from pydantic import BaseModel
 
 from pytest_setshift.formats.report import ResultEntry, Spent, StudyEntry
 
 
 class Update(BaseModel):
-    format: int = 1
-    process: str
+    """What one process has planned or played since its last update."""
+
+    format: int = 2
     studies: list[StudyEntry]
-    """What each has spent is the total of this process so far."""
+    """What each has spent is what it has spent since the last update."""
+    resumable: bool = False
+    """Whether something was lost that going on from the finished segments can mend."""
     results: list[ResultEntry] = []
     played: bool = True
     """False for studies that are only planned."""
@@ -20,23 +25,28 @@ class Update(BaseModel):
 
 
 class Assembly:
+    """The studies and results of all updates so far."""
+
     def __init__(self) -> None:
         self._studies: dict[str, StudyEntry] = {}
         self._played: set[str] = set()
-        self._spent: dict[str, dict[str, Spent]] = {}
+        self._spent: dict[str, Spent] = defaultdict(Spent)
+        self.resumable = False
         self._results: dict[str, dict[str, ResultEntry]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._studies)
 
     def add(self, update: Update) -> None:
+        self.resumable |= update.resumable
         for study in update.studies:
-            self._spent.setdefault(study.id, {})[update.process] = study.spent
+            self._spent[study.id] += study.spent
             if study.id not in self._played:
                 self._studies[study.id] = study
             elif update.played:
                 self._studies[study.id] = _merged(self._studies[study.id], study)
-            self._played |= {study.id} if update.played else set()
+            if update.played:
+                self._played.add(study.id)
         for result in update.results:
             results = self._results.setdefault(result.study, {})
             if earlier := results.get(result.name):  # scored under other hooks, or beside others
@@ -46,7 +56,7 @@ class Assembly:
 
     def studies(self, *, planned_too: bool) -> list[StudyEntry]:
         return [
-            study.model_copy(update={"spent": sum(self._spent[study.id].values(), Spent())})
+            study.model_copy(update={"spent": self._spent[study.id]})
             for study in self._studies.values()
             if planned_too or study.id in self._played
         ]

@@ -60,7 +60,7 @@ def _rows(report: Report, study: StudyEntry, columns: list[_Column]) -> Iterator
             yield [
                 *(_FORMAT, report.run, report.complete, study.id),
                 *(getattr(study, label) for label in _OF_STUDY),
-                name if study.kind == "shift" else None,
+                None if study.dynamics else name,
                 *(getattr(result, label, None) for label in _OF_RESULT),
                 replicate,
                 None if result else study.lost.get(name, "not played").partition("\n")[0],
@@ -82,4 +82,4 @@ def _cell(value: object) -> object:
     if not isinstance(value, str):
         return value
     is_formula = value.startswith(("\t", "\r")) or value.lstrip().startswith(("=", "+", "-", "@"))
-    return "'" * is_formula + printable(value)
+    return f"'{printable(value)}" if is_formula else printable(value)

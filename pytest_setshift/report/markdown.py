@@ -9,8 +9,10 @@ from tabulate import tabulate
 
 from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.engine.folder import RunFolder
+from pytest_setshift.formats.figures import diagnosis_of, number, with_interval
 from pytest_setshift.formats.report import Change, Gate, Report, ResultEntry, StudyEntry
-from pytest_setshift.report.terminal import diagnosis_of, notes_on, number, tables_of, with_interval
+from pytest_setshift.report.terminal import notes_on, tables_of
+from pytest_setshift.report.views import view_of
 
 _MOST_CHARACTERS = 30_000  # GitHub takes 65,536 in a comment
 _MOST_ROWS = 12
@@ -110,21 +112,24 @@ def _change(change: Change) -> list[str]:
 def _study(report: Report, studies: Sequence[StudyEntry], *, folded: bool) -> str:
     first = studies[0]
     results = [result for study in studies for result in report.results_of(study)]
-    scripted = " (scripted, not a language model)" * first.scripted
+    scripted = " (scripted, not a language model)" if first.scripted else ""
+    view = view_of(first)
     title = f"### {_code(first.player)}{scripted} on {_code(first.setting)}"
     size = f"{counted(first.replicates, 'replicate')}."
     if first.pooled:
-        phi, completion = (with_interval(first.pooled[name]) for name in ("phi", "completion"))
-        size = f"Φ **{phi}**, completion **{completion}**. {size}"
+        scores = [
+            f"{label} **{with_interval(first.pooled[name])}**"
+            for name, label in view.pooled_metrics.items()
+        ]
+        size = f"{', '.join(scores)}. {size}"
     elif results:
-        worst = min(results, key=_completion)
-        completion = with_interval(worst.metrics["completion"])
-        size = f"Lowest completion **{completion}**, in {_code(worst.name)}. {size}"
+        worst = min(results, key=_main_score)
+        lowest = with_interval(worst.metrics[view.main_metric])
+        size = f"Lowest {view.main_metric} **{lowest}**, in {_code(worst.name)}. {size}"
     notes = list(notes_on(studies, report.run))
     table = _results(results) if results else "No results."
     if folded and results:
-        summary = "By endpoint" if first.kind == "shift" else "By condition"
-        table = f"<details><summary>{summary}</summary>\n\n{table}\n\n</details>"
+        table = f"<details><summary>By {view.path_noun}</summary>\n\n{table}\n\n</details>"
     return "\n\n".join(filter(None, [title, size, table, _list([_code(n) for n in notes])]))
 
 
@@ -137,17 +142,17 @@ def _results(results: Sequence[ResultEntry]) -> str:
         if score.gate and score.mean is not None
     )
     if len(results) > _MOST_ROWS:
-        results = sorted(results, key=_completion)
+        results = sorted(results, key=_main_score)
     rows = [
         [_code(r.name), *(with_interval(r.metrics.get(m)) for m in metrics), diagnosis_of(r)]
         for r in results
     ]
-    first = "Path" if results[0].kind == "shift" else "Condition"
+    first = view_of(results[0]).path_header.capitalize()
     return _table([first, *map(_code, metrics), "Diagnosis"], rows)
 
 
-def _completion(result: ResultEntry) -> float:
-    mean = result.metrics["completion"].mean
+def _main_score(result: ResultEntry) -> float:
+    mean = result.metrics[view_of(result).main_metric].mean
     return 1 if mean is None else mean
 
 
@@ -163,7 +168,8 @@ def _list(items: Sequence[str]) -> str:
 
 
 def _more(items: Sequence[object]) -> Iterable[str]:
-    return [f"And {len(items) - _MOST_ROWS:,} more."] * (len(items) > _MOST_ROWS)
+    more = len(items) - _MOST_ROWS
+    return [f"And {more:,} more."] if more > 0 else []
 
 
 def _code(text: str, width: int = 200) -> str:
@@ -171,5 +177,5 @@ def _code(text: str, width: int = 200) -> str:
     line = one_line(text, width) or "-"
     runs = {len(run) for run in re.findall("`+", line)}
     fence = "`" * next(length for length in count(1) if length not in runs)
-    padding = " " * bool(runs)
+    padding = " " if runs else ""
     return f"{fence}{padding}{line}{padding}{fence}"

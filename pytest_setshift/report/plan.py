@@ -6,38 +6,35 @@ from dataclasses import replace
 from pytest_setshift.core.records import Usage
 from pytest_setshift.core.text import counted
 from pytest_setshift.engine.budget import Price
+from pytest_setshift.engine.forecast import Forecast
 from pytest_setshift.formats.report import Labels
 from pytest_setshift.report.terminal import table, wrap
-from pytest_setshift.study.forecast import Forecast
 
 
 def header(forecasts: Sequence[Forecast], *, more: bool) -> list[str]:
     """`more` says that tests will play further settings through the `setshift` fixture."""
     turns, reused = sum(f.turns for f in forecasts), sum(f.reused for f in forecasts)
     line = f"setshift: {counted(turns, 'turn')} to play in {counted(len(forecasts), 'study')}"
-    line += f", and {reused:,} reused" * bool(reused)
-    if not more and all(forecast.study.player.scripted for forecast in forecasts):
+    if reused:
+        line += f", and {reused:,} reused"
+    if not more and all(forecast.spec.player.scripted for forecast in forecasts):
         line += " (scripted agents only)"
-    caveats = {
-        "a scramble task counts as one turn, of up to 100 model requests": any(
-            f.study.kind == "scramble" and f.turns and not f.study.player.scripted
-            for f in forecasts
-        ),
-        "more if the fixture's agent cannot be forked": any(
-            f.study.agent is None and f.study.kind == "shift" and f.turns for f in forecasts
-        ),
-        "tests that use the setshift fixture play more": more,
-    }
-    return wrap("; ".join([line, *(caveat for caveat, holds in caveats.items() if holds)]))
+    paid = [each for each in forecasts if each.turns and not each.spec.player.scripted]
+    caveats = [note for each in paid if (note := each.spec.design.plan_note)]
+    if any(each.agent is None and len(each.spec.design.paths) > 1 for each in paid):
+        caveats.append("more if the fixture's agent cannot be forked")
+    if more:
+        caveats.append("tests that use the setshift fixture play more")
+    return wrap("; ".join([line, *dict.fromkeys(caveats)]))
 
 
 def plan(forecasts: Sequence[Forecast], price: Price | None) -> list[str]:
     rows, total = [], Usage()
     for forecast in forecasts:
-        labels, usage = Labels(**forecast.study.labels), forecast.usage()
+        labels, usage = Labels(**forecast.spec.labels), forecast.usage()
         total += usage
-        setting = ", ".join(filter(None, [labels.setting, labels.dynamics]))
-        name = f"{labels.player} on {setting}; {counted(forecast.study.replicates, 'replicate')}"
+        replicates = counted(forecast.spec.replicates, "replicate")
+        name = f"{labels.player} on {labels.full_setting}; {replicates}"
         rows.append([*_columns(forecast.turns, usage, price), name])
     rows.append([*_columns(sum(forecast.turns for forecast in forecasts), total, price), "in all"])
     return [

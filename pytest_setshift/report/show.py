@@ -3,26 +3,20 @@
 import json
 import shlex
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from string import ascii_uppercase
 from typing import Any
 
 from pytest_setshift.core.errors import InputError
-from pytest_setshift.core.records import Replicate
 from pytest_setshift.core.text import counted, one_line, printable
 from pytest_setshift.engine.folder import RunFolder
-from pytest_setshift.experiments.scramble.records import ScrambleCall, ScrambleTurn
-from pytest_setshift.experiments.scramble.result import ending_of
-from pytest_setshift.experiments.shift.records import ShiftCall, ShiftTurn, route_class
-from pytest_setshift.experiments.shift.result import why_incomplete
-from pytest_setshift.experiments.shift.schedule import normal_path, parse_step
+from pytest_setshift.formats.figures import number
 from pytest_setshift.formats.report import Report, StudyEntry
-from pytest_setshift.report.terminal import WIDTH, number
+from pytest_setshift.report.terminal import WIDTH
 from pytest_setshift.report.transcripts import conversations
+from pytest_setshift.report.views import view_of
 
 _Choice = tuple[StudyEntry, str]
-_ENDINGS = {"completed": "completed", "budget": "out of actions", "gave_up": "gave up"}
 _MOST_CHOICES = 40
 
 
@@ -31,11 +25,12 @@ def show(
     folder: RunFolder,
     *,
     study: str | None,
-    endpoint: str | None,
-    dynamics: str | None,
+    paths: Mapping[str, str],
     replicate: int,
 ) -> list[str]:
-    entry, name = _choose(report, study, endpoint, dynamics)
+    """`paths` has the options that select a path, by their names."""
+    entry, name = _choose(report, study, paths)
+    view = view_of(entry)
     if not 0 <= replicate < entry.replicates:
         raise InputError(
             f"there is no replicate {replicate}. "
@@ -52,64 +47,22 @@ def show(
     lines = list(_heading(report, entry, name, replicate))
     for turn in played.turns:
         lines += ["", *_turn(entry, turn)]
-    if not _is_finished(entry, name, played):
+    if not view.is_finished(entry.paths[name], played):
         cause = entry.lost.get(name, "no further turn was saved.")
         lines += ["", *_field("partial", cause)]
-    elif entry.kind == "scramble":
-        lines += ["", *_field("ending", ending(played))]
+    elif ending := view.ending(played):
+        lines += ["", *_field("ending", ending)]
     return lines
 
 
-def _is_finished(study: StudyEntry, name: str, played: Replicate[Any]) -> bool:
-    if study.kind == "shift":
-        return len(played.turns) == sum(parse_step(step)[1] for step in study.paths[name])
-    return bool(played.turns and played.turns[-1].ending)
-
-
-def ending(episode: Replicate[ScrambleTurn]) -> str:
-    return _ENDINGS.get(ending_of(episode), "unfinished") if episode.turns else "not played"
-
-
 def flags(study: StudyEntry, name: str) -> str:
-    """What selects an endpoint or condition of a study."""
-    flag = "endpoint" if study.kind == "shift" else "dynamics"
-    return f"--study={study.id} --{flag}={shlex.quote(one_line(name))}"
+    """What selects a path of a study."""
+    return f"--study={study.id} --{view_of(study).path_flag}={shlex.quote(one_line(name))}"
 
 
-def turn_title(turn: ShiftTurn | ScrambleTurn) -> str:
-    if isinstance(turn, ShiftTurn):
-        place = f"phase {turn.phase}, {route_class(turn)}"
-        state = "completed" if turn.completed else "not completed"
-    else:
-        place, state = f"task {turn.task}", "solved" if turn.completed else "not solved"
-    return f"turn {turn.number}: {place}, {state}" + ", cut off" * turn.cut_off
-
-
-def turn_truth(study: StudyEntry, turn: ShiftTurn | ScrambleTurn) -> list[str]:
-    """What held during a turn, and was hidden from the agent."""
-    if isinstance(turn, ScrambleTurn):
-        steps = (f if f == identifier else f"{f} at {identifier}" for f, identifier in turn.chain)
-        drifts = f", after {counted(turn.drifts, 'drift')}" * bool(turn.drifts)
-        return [f"{turn.template}{drifts}", f"needs {', '.join(steps)}"]
-    working = ", ".join(_group(study, name) for name in turn.working) or "no group"
-    truths = [f"working: {working}" + ", from this turn" * _opens_phase(turn)]
-    if turn.working and not turn.completed:
-        truths.append(f"not completed: {why_incomplete(turn)}")
-    return truths
-
-
-def call_truth(study: StudyEntry, call: ShiftCall | ScrambleCall) -> str:
-    if isinstance(call, ScrambleCall):
-        notes = [
-            f"is {call.function}" * (call.function not in (None, call.tool)),
-            "stale" * call.stale,
-            f"window {call.window}" * bool(call.window),
-        ]
-    elif call.group:
-        notes = [_group(study, call.group), "working" if call.on_target else "not working"]
-    else:
-        notes = ["forbidden side effect" if call.forbidden else "in no group"]
-    return ", ".join(filter(None, notes))
+def turn_title(study: StudyEntry, turn: Any) -> str:
+    title = f"turn {turn.number}: {view_of(study).turn_summary(turn)}"
+    return f"{title}, cut off" if turn.cut_off else title
 
 
 def as_text(value: object) -> str:
@@ -117,28 +70,17 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _opens_phase(turn: ShiftTurn) -> bool:
-    return turn.turn_in_phase == 1 and turn.phase > 1
+def _choose(report: Report, study: str | None, paths: Mapping[str, str]) -> _Choice:
+    def is_chosen(entry: StudyEntry, name: str) -> bool:
+        view = view_of(entry)
+        if study is not None and entry.id != study.strip().lower():
+            return False
+        return all(flag == view.path_flag and view.is_path(paths[flag], name) for flag in paths)
 
-
-def _group(study: StudyEntry, name: str) -> str:
-    letter = dict(zip(study.groups, ascii_uppercase, strict=False)).get(name)
-    return f"{letter} ({name})" if letter else name
-
-
-def _choose(
-    report: Report, study: str | None, endpoint: str | None, dynamics: str | None
-) -> _Choice:
     choices = [(entry, name) for entry in report.studies for name in entry.paths]
     if not choices:
         raise InputError(f"the run {one_line(report.run)} has no conversations.")
-    matches = [
-        (entry, name)
-        for entry, name in choices
-        if (study is None or entry.id == study.strip().lower())
-        and (endpoint is None or (entry.kind, name) == ("shift", normal_path(endpoint)))
-        and (dynamics is None or (entry.dynamics or "").lower() == dynamics.strip().lower())
-    ]
+    matches = [choice for choice in choices if is_chosen(*choice)]
     if len(matches) == 1:
         return matches[0]
     problem = "several conversations match" if matches else "no conversation matches"
@@ -151,17 +93,17 @@ def _listed(choices: Sequence[_Choice]) -> Iterator[str]:
         who = f"{study.player} on {study.setting}"
         yield f"  {flags(study, name)}  # {who}"
         if others:
-            names = [f"--endpoint={other}" for _, other in others[:_MOST_CHOICES]]
-            more = f" and {len(others) - len(names)} more" * (len(others) > len(names))
+            names = [f"--{view_of(study).path_flag}={other}" for _, other in others[:_MOST_CHOICES]]
+            more = f" and {len(others) - len(names)} more" if len(others) > len(names) else ""
             text = one_line(f"or {', '.join(names)}{more}", 4_000)
             yield from (f"    {line}" for line in _wrap(text, WIDTH - 4))
 
 
 def _heading(report: Report, study: StudyEntry, name: str, replicate: int) -> Iterator[str]:
-    yield from _field("agent", study.player + " (scripted, not a language model)" * study.scripted)
+    yield from _field("agent", study.player_in_full)
     yield from _field("setting", f"{study.setting}: {name}, replicate {replicate}")
-    if study.groups:
-        yield from _field("groups", ", ".join(_group(study, group) for group in study.groups))
+    for label, text in view_of(study).heading(study).items():
+        yield from _field(label, text)
     for result in report.results_of(study):
         if result.name == name:
             scores = [
@@ -174,13 +116,13 @@ def _heading(report: Report, study: StudyEntry, name: str, replicate: int) -> It
     yield from _field("", "The agent saw neither the truth lines nor the [notes] after its calls.")
 
 
-def _turn(study: StudyEntry, turn: ShiftTurn | ScrambleTurn) -> Iterator[str]:
-    yield f"--- {turn_title(turn)} ".ljust(WIDTH, "-")
-    yield from _field("truth", "\n".join(turn_truth(study, turn)))
+def _turn(study: StudyEntry, turn: Any) -> Iterator[str]:
+    view = view_of(study)
+    yield f"--- {turn_title(study, turn)} ".ljust(WIDTH, "-")
+    yield from _field("truth", "\n".join(view.turn_truth(study, turn)))
     yield from _field("request", turn.prompt)
-    calls: Sequence[ShiftCall | ScrambleCall] = turn.calls
-    for call, same in groupby(calls):
-        truth = ", ".join(filter(None, [call.outcome, call_truth(study, call)]))
+    for call, same in groupby(turn.calls):
+        truth = ", ".join(filter(None, [call.outcome, view.call_truth(study, call)]))
         yield from _field("call", f"{call.tool} {as_text(call.arguments)}  [{truth}]")
         yield from _field("result", as_text(call.result))
         if repeats := len(list(same)) - 1:

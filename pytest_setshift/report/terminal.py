@@ -7,16 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from tabulate import tabulate
 
 from pytest_setshift.core.text import counted, one_line
-from pytest_setshift.formats.report import (
-    Change,
-    Gate,
-    Report,
-    ResultEntry,
-    Score,
-    Spent,
-    StudyEntry,
-)
+from pytest_setshift.formats.figures import number, with_interval
+from pytest_setshift.formats.report import Change, Gate, Report, Spent, StudyEntry
 from pytest_setshift.report.contrast import Contrast
+from pytest_setshift.report.views import view_of
 
 WIDTH = 100
 _MOST_LISTED = 6
@@ -27,11 +21,11 @@ def summary(report: Report) -> list[str]:
     for studies in tables_of(report):
         first = studies[0]
         results = [result for study in studies for result in report.results_of(study)]
-        scripted = " (scripted, not a language model)" * first.scripted
         replicates = counted(first.replicates, "replicate")
-        lines += wrap(f"{first.kind}: {first.player}{scripted} on {first.setting}; {replicates}")
+        lines += wrap(f"{first.kind}: {first.player_in_full} on {first.setting}; {replicates}")
         if results:
-            lines += _shift(first, results) if first.kind == "shift" else _scramble(results)
+            headers, rows, legend = view_of(first).table(studies, results)
+            lines += table(headers, rows) + wrap(legend)
         lines += wrap(f"spent: {sum((study.spent for study in studies), Spent())}")
         for note in notes_on(studies, report.run):
             lines += wrap(note)
@@ -44,87 +38,11 @@ def summary(report: Report) -> list[str]:
 
 
 def tables_of(report: Report) -> list[list[StudyEntry]]:
-    """The studies that are shown together: a shift tree alone, one player's conditions as one."""
+    """The studies that are shown together."""
     tables = defaultdict(list)
     for study in report.studies:
-        together = (study.player, study.setting, study.replicates, study.digests.get("world"))
-        tables[study.id if study.kind == "shift" else together].append(study)
+        tables[study.kind, view_of(study).table_key(study)].append(study)
     return list(tables.values())
-
-
-def number(value: float | None, sign: str = "") -> str:
-    if value is None:
-        return "-"
-    decimals = 0 if abs(value) >= 99.95 else 1 if abs(value) >= 9.995 else 2
-    return f"{round(value, decimals) + 0:{sign}.{decimals}f}"
-
-
-def with_interval(score: Score | None, sign: str = "") -> str:
-    if score is None or score.low is None:
-        return number(score.mean if score else None, sign)
-    ends = f"{number(score.low, sign)}{' to ' if sign else '-'}{number(score.high, sign)}"
-    return f"{number(score.mean, sign)} ({ends})"
-
-
-def _shift(study: StudyEntry, results: Sequence[ResultEntry]) -> Iterator[str]:
-    rows = [
-        [
-            result.name,
-            with_interval(result.metrics["phi"]),
-            number(result.reference.get("phi")),
-            with_interval(result.metrics["completion"]),
-            _routes(result.metrics),
-            number(result.shift_cost.mean if result.shift_cost else None, "+"),
-            diagnosis_of(result),
-        ]
-        for result in results
-    ]
-    if study.pooled and len(rows) > 1:
-        pooled, references = study.pooled, [r.reference.get("phi") for r in results]
-        known = [value for value in references if value is not None]
-        reference = number(sum(known) / len(known) if known else None)
-        phi, completion = with_interval(pooled["phi"]), with_interval(pooled["completion"])
-        rows.append(["all", phi, reference, completion, _routes(pooled), "", ""])
-    headers = ["path", "phi (95%)", "ref", "completion (95%)", "routes", "cost", "diagnosis"]
-    yield from table(headers, rows)
-    yield "ref: sim:adaptive's phi; routes: % R1/R2+/R*/idle in the last window; cost: shift cost"
-
-
-def _routes(metrics: dict[str, Score]) -> str:
-    alone, others, idle = (metrics[f"routes.{r}"].mean or 0 for r in ("R1", "R*", "idle"))
-    return "/".join(f"{abs(s):.0%}"[:-1] for s in (alone, 1 - alone - others - idle, others, idle))
-
-
-def diagnosis_of(result: ResultEntry) -> str:
-    agreeing, total = result.diagnoses.get(result.diagnosis, 0), sum(result.diagnoses.values())
-    return result.diagnosis + f" {agreeing}/{total}" * (agreeing < total)
-
-
-def _scramble(results: Sequence[ResultEntry]) -> Iterator[str]:
-    actions = {result.name: result.metrics["actions"].mean for result in results}
-
-    def overhead(name: str) -> str:
-        own, bases = actions[name], [actions.get(base) for base in ("control", "base")]
-        return "/".join(f"{own / base:.1f}" if own and base else "-" for base in bases)
-
-    rows = [
-        [
-            result.name,
-            with_interval(result.metrics["completion"]),
-            number(result.metrics["tasks_solved"].mean),
-            number(actions[result.name]),
-            overhead(result.name),
-            *(
-                number(result.metrics[metric].mean)
-                for metric in ("stale_calls", "persistent_retry", "chain_following")
-            ),
-            result.diagnosis,
-        ]
-        for result in results
-    ]
-    headers = ["condition", "completion (95%)", "tasks", "actions", "overhead", "stale", "retry"]
-    yield from table([*headers, "chain", "diagnosis"], rows)
-    yield "overhead: actions over control/base; stale per task; persistent retry; chain following"
 
 
 def notes_on(studies: Sequence[StudyEntry], run: str) -> Iterator[str]:
@@ -151,11 +69,11 @@ def verdict(gate: Gate, *, in_full: bool = False) -> list[str]:
     for change in gate.changes:
         by_verdict[change.verdict].append(change)
     gated = len(gate.changes) - len(by_verdict["not gated"])
+    exact = " (exact)" if gate.exact else ""
     lines = wrap(
         f"baseline {gate.baseline}: {'passed' if gate.passed else 'FAILED'}; "
         f"{counted(len(by_verdict['regressed']), 'regression')} in {counted(gated, 'gated score')}"
-        + " (exact)"
-        * gate.exact
+        + exact
     )
     for problem in gate.problems:
         lines += wrap(f"problem: {problem}")
@@ -175,9 +93,8 @@ def verdict(gate: Gate, *, in_full: bool = False) -> list[str]:
             lines += wrap(f"{title}: {setting}: {_some(names)}")
     if not gate.passed and gate.refresh:
         lines += ["if the change is intended, make a new baseline:", f"  {gate.refresh}"]
-        lines += ["(it will lack what was not run, unless you select that too)"] * bool(
-            gate.not_run
-        )
+        if gate.not_run:
+            lines.append("(it will lack what was not run, unless you select that too)")
     return lines
 
 
@@ -237,7 +154,8 @@ def _grouped(subjects: Iterable[str]) -> dict[str, list[str]]:
 
 def _some(names: Sequence[str]) -> str:
     more = len(names) - _MOST_LISTED
-    return ", ".join(names[:_MOST_LISTED]) + f" and {more} more" * (more > 0)
+    listed = ", ".join(names[:_MOST_LISTED])
+    return f"{listed} and {more} more" if more > 0 else listed
 
 
 def table(headers: list[str], rows: Sequence[Sequence[str]]) -> list[str]:

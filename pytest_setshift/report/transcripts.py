@@ -5,9 +5,8 @@ from typing import Any
 from pytest_setshift.core.records import Replicate
 from pytest_setshift.engine.folder import RunFolder, open_store
 from pytest_setshift.engine.tree import Tree
-from pytest_setshift.experiments.scramble.records import ScrambleTurn
-from pytest_setshift.experiments.shift.records import ShiftTurn
 from pytest_setshift.formats.report import StudyEntry
+from pytest_setshift.report.views import view_of
 
 
 def conversations(folder: RunFolder, study: StudyEntry) -> dict[str, list[Replicate[Any]]]:
@@ -15,7 +14,7 @@ def conversations(folder: RunFolder, study: StudyEntry) -> dict[str, list[Replic
 
     Paths that share a segment share its record objects.
     """
-    store = open_store(folder, study.segments, ShiftTurn if study.kind == "shift" else ScrambleTurn)
+    store = open_store(folder, study.segments, view_of(study).record_type)
     paths = {name: tuple(steps) for name, steps in study.paths.items()}
-    tree = Tree(store, list(paths.values()), study.replicates, study.forks)
+    tree = Tree(store, list(paths.values()), range(study.replicates), study.forks)
     return {name: tree.records(steps) for name, steps in paths.items()}

@@ -1,4 +1,4 @@
-"""What the results of both experiments share: declared metrics over replicates."""
+"""What the results of all experiments share: declared metrics over replicates."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -37,6 +37,11 @@ class Metric:
     bounds: Bounds = SHARE
     better: Direction | None = None
     gated: bool = False
+    """Whether the plain baseline gate watches it."""
+    detected: bool = False
+    """Whether the gate watches it under `--setshift-detect`."""
+    drop_means: str = ""
+    """What an agent does in which it got worse, as the words that follow "it"."""
     undefined_when: str = "no replicate has a value"
     culprit: Callable[[int, Worst], Any] | None = None
     """Finds the turn that did most harm to a replicate's value."""
@@ -54,6 +59,8 @@ def metric(
     bounds: Bounds = SHARE,
     better: Direction | None = None,
     gated: bool = False,
+    detected: bool = False,
+    drop_means: str = "",
     undefined_when: str = Metric.undefined_when,
 ) -> Callable[[Callable[[Any, Any], Value]], Metric]:
     """Declare a metric from the method that scores one replicate."""
@@ -63,6 +70,8 @@ def metric(
         bounds=bounds,
         better=better,
         gated=gated,
+        detected=detected,
+        drop_means=drop_means,
         undefined_when=undefined_when,
     )
 
@@ -79,6 +88,8 @@ class Origin:
 
 
 class Result(ABC, Generic[TurnT, CallT]):
+    """The records of one path in every replicate, and the metrics that its class declares."""
+
     _headline = "completion"
 
     def __init__(self, replicates: Sequence[Replicate[TurnT]], origin: Origin) -> None:
@@ -146,6 +157,10 @@ class Result(ABC, Generic[TurnT, CallT]):
     def _evidence(self, replicate: Replicate[TurnT], metric: str) -> list[str]:
         """Printable lines that show how a replicate came by its value of a metric."""
         return []
+
+    def _first_harm(self, replicate: Replicate[TurnT], metric: str) -> TurnT | None:
+        """The first turn that lowered a replicate's value of a metric."""
+        return next((turn for turn in replicate.turns if not turn.completed), None)
 
     def _narrow(
         self, replicate: int, metric: str, worst: Worst, turn: TurnT | None

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 from adapters.support import CALL_LIMIT, is_gone, wait_until
+from support import agent_config
 
 from pytest_setshift.agents.command import command_agent
-from pytest_setshift.core.agent import AgentConfig
 from pytest_setshift.core.errors import AgentError, InputError, PlayError
 from pytest_setshift.core.records import Usage
 from pytest_setshift.core.secrets import protect
@@ -26,7 +26,7 @@ def call():
 
 
 def build(command, model=None, **options):
-    config = AgentConfig(kind="shift", model=model, options=options, base_url=None, timeout=60)
+    config = agent_config(kind="shift", model=model, options=options, base_url=None, timeout=60)
     agent = command_agent(command).build(config)
     agent.check()
     return agent

@@ -3,9 +3,9 @@
 import sys
 
 import pytest
+from support import agent_config
 
 from pytest_setshift.agents.hermes import HERMES
-from pytest_setshift.core.agent import AgentConfig
 from pytest_setshift.core.errors import InputError
 
 HERE = {"python": sys.executable}
@@ -28,6 +28,6 @@ HERE = {"python": sys.executable}
 )
 def test_bad_input_is_refused_before_play(model, options, message, monkeypatch):
     monkeypatch.delenv("OPENROUTER_API_KEY", raising=False)
-    config = AgentConfig(kind="shift", model=model, options=options, base_url=None, timeout=60)
+    config = agent_config(kind="shift", model=model, options=options, base_url=None, timeout=60)
     with pytest.raises(InputError, match=message):
         HERMES.build(config).check()

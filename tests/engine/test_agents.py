@@ -12,7 +12,7 @@ from pytest_setshift import Schedule, SetshiftError, TurnOver, current_turn
 
 
 def loss(agent, **keywords):
-    return shift_study(agent, **keywords).lost["AB"]
+    return shift_study(agent, **keywords).lost["AB"].message
 
 
 def test_calls_past_the_limit_are_refused_and_then_cut_off():
@@ -124,8 +124,8 @@ def test_an_instance_keeps_its_thread_and_is_closed(fails):
 )
 def test_state_that_is_not_json_costs_one_turn(value, message):
     study = shift_study(lambda turn: turn.state.update(x=value), "paper", score_errors=True)
-    assert message in study.lost["ABA"]
-    assert study.account.turns == 1
+    assert message in study.lost["ABA"].message
+    assert study.outcome.spent.turns == 1
 
 
 class Callable:

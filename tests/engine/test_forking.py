@@ -117,7 +117,7 @@ def test_the_cost_of_the_papers_tree(agent, turns):
             turn.call("a", {})
 
     study = shift_study(Quick, "paper")
-    assert study.account.turns == turns
+    assert study.outcome.spent.turns == turns
     # An inner endpoint is scored from its first leaf's copy.
     assert study.result("ABA").turns[-1] is study.result("ABAC").turns[64]
 

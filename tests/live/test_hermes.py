@@ -11,9 +11,9 @@ import pytest
 from adapters.conformance import check_forks_and_resume, check_scramble, either
 from adapters.support import CALL_LIMIT, Talk, outcomes, steps
 from fake_model import DOMAIN, Call, FakeModel
+from support import agent_config
 
 from pytest_setshift.agents.hermes import HERMES
-from pytest_setshift.core.agent import AgentConfig
 from pytest_setshift.core.errors import PlayError
 from pytest_setshift.engine.budget import Limits
 
@@ -51,7 +51,7 @@ def talk(tmp_path):
 def hermes(model, monkeypatch):
     monkeypatch.setenv("SETSHIFT_API_KEY", "sk-for-hermes-only")
     options = {"python": PYTHON, "temperature": 0.25, "reasoning": "low", "extra_body": {"seed": 3}}
-    config = AgentConfig(
+    config = agent_config(
         kind="shift", model="chat:fake", options=options, base_url=model.url, timeout=60
     )
     agent = HERMES.build(config)

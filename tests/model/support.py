@@ -6,9 +6,9 @@ from pathlib import Path
 
 import fake_model
 import httpx
+from support import agent_config
 
 from pytest_setshift.agents.model import model_agent
-from pytest_setshift.core.agent import AgentConfig
 from pytest_setshift.core.memory import Memory, dump_json
 from pytest_setshift.core.turn import Turn, TurnControl
 from pytest_setshift.domain.model import load_domain
@@ -29,7 +29,7 @@ with tempfile.TemporaryDirectory() as folder:
 
 
 def build(spec, kind="shift", url=MOCKED, timeout=5, **options):
-    config = AgentConfig(kind=kind, model=spec, options=options, base_url=url, timeout=timeout)
+    config = agent_config(kind=kind, model=spec, options=options, base_url=url, timeout=timeout)
     return model_agent(spec).build(config)
 
 

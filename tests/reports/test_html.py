@@ -14,10 +14,12 @@ import pytest
 
 from pytest_setshift.cli import main
 from pytest_setshift.core.records import Replicate
+from pytest_setshift.experiments.shift import branches, curves
 from pytest_setshift.experiments.shift.schedule import Schedule, parse_path, spell_path
 from pytest_setshift.formats.report import Score
 from pytest_setshift.report import csv, html, markdown
-from pytest_setshift.report.html import curves, marks, sections, strips, tree
+from pytest_setshift.report.html import marks, sections, strips
+from pytest_setshift.report.views import all_views
 from pytest_setshift.stats.estimate import Estimate
 
 
@@ -69,7 +71,8 @@ def test_a_timeline_marks_every_event(scripted):
 
 
 def test_no_two_glyphs_differ_in_colour_alone():
-    for glyphs in strips.GLYPHS.values():
+    for view in all_views().values():
+        glyphs = view.drawing.glyphs
         assert len({outline for _, outline in glyphs.values()}) == len(glyphs)
 
 
@@ -83,7 +86,7 @@ def test_any_tree_draws_each_node_once_and_ends_each_row_on_its_endpoint(seed):
     rng = random.Random(seed)
     drawn = [rng.choices(["A", "B", "AB", ""], k=rng.randint(2, 5)) for _ in range(12)]
     names = Schedule([spell_path(tuple(phases)) for phases in drawn]).paths
-    rows = tree.rows([sections.Track("", None, name, None, []) for name in names])
+    rows = branches.rows([sections.Track("", None, name, None, []) for name in names])
     paths = [parse_path(row.track.name) for row in rows]
     nodes = {path[:end] for path in paths for end in range(1, len(path) + 1)}
     assert sum(len(row.nodes) for row in rows) == len(nodes)

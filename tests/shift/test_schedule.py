@@ -19,7 +19,7 @@ def test_the_tree_has_the_papers_nine_endpoints():
     ("name", "turns"), [("paper", 265), ("short", 53), ("tour", 40), ("outage", 25)]
 )
 def test_turns_per_replicate(name, turns):
-    assert shift_study("sim:adaptive", name).account.turns == turns
+    assert shift_study("sim:adaptive", name).outcome.spent.turns == turns
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ def _build(provider: Provider, name: str, config: AgentConfig) -> Agent:
         raise InputError(f"the model has no name. Write --setshift-model={provider.name}:NAME.")
     model = Model(provider, name, config)
     # Read here, so that `config` and the keys in it are in no traceback's locals.
-    ends_turns = config.kind == "shift"
+    ends_turns = config.dialogue.ends_with_reply
 
     def tool_loop(turn: Turn) -> str:
         if model.options.protocol == "native":

@@ -47,7 +47,7 @@ def read_options(config: AgentConfig, provider: Provider) -> LoopOptions:
         if name not in LoopOptions.model_fields:
             raise unknown("option", name, LoopOptions.model_fields)
     defaults: dict[str, Any] = {
-        "protocol": "json" if config.kind == "scramble" else "native",
+        "protocol": "json" if config.dialogue.hides_schemas else "native",
         "check_history": provider.self_hosted,
     }
     try:
@@ -63,7 +63,7 @@ def read_options(config: AgentConfig, provider: Provider) -> LoopOptions:
 
 
 def _conflict(options: LoopOptions, config: AgentConfig, provider: Provider) -> str | None:
-    if options.memory and config.kind != "scramble":
+    if options.memory and not config.dialogue.hides_schemas:
         return "the option memory is for scramble tests. Set it in their marker's options=."
     if options.memory and options.protocol != "json":
         return "the option memory needs protocol=json, whose replies carry the updates."

@@ -4,16 +4,25 @@ import base64
 import hashlib
 from importlib.resources import files
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import (
+    ChoiceLoader,
+    Environment,
+    FileSystemLoader,
+    PackageLoader,
+    PrefixLoader,
+    StrictUndefined,
+)
 from markupsafe import Markup
 
 from pytest_setshift.core.text import counted, printable
 from pytest_setshift.engine.folder import RunFolder
+from pytest_setshift.formats import figures
 from pytest_setshift.formats.report import Report
-from pytest_setshift.report import markdown, terminal
-from pytest_setshift.report.html import comparisons, curves, marks, strips, tree
+from pytest_setshift.report import markdown
+from pytest_setshift.report.html import comparisons, marks, strips
 from pytest_setshift.report.html.packing import pack
 from pytest_setshift.report.html.sections import look_first, sections_of
+from pytest_setshift.report.views import all_views
 
 
 def render(report: Report, folder: RunFolder) -> str:
@@ -43,8 +52,14 @@ def render(report: Report, folder: RunFolder) -> str:
 
 
 def _environment() -> Environment:
+    views = all_views()
+    own_templates = {
+        kind: FileSystemLoader(view.drawing.templates)
+        for kind, view in views.items()
+        if view.drawing.templates
+    }
     environment = Environment(
-        loader=PackageLoader(__name__),
+        loader=ChoiceLoader([PackageLoader(__name__), PrefixLoader(own_templates)]),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_shown,
@@ -52,16 +67,15 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "number": terminal.number,
-        "with_interval": terminal.with_interval,
-        "diagnosis": terminal.diagnosis_of,
+        "number": figures.number,
+        "with_interval": figures.with_interval,
+        "diagnosis": figures.diagnosis_of,
         "counted": counted,
     }
     environment.globals |= {
-        "curves": curves,
+        "views": views,
         "marks": marks,
         "strips": strips,
-        "tree": tree,
         "pack": pack,
     }
     return environment

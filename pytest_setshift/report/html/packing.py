@@ -8,8 +8,8 @@ from typing import Any
 from pytest_setshift.core.text import printable
 from pytest_setshift.formats.report import StudyEntry
 from pytest_setshift.report.html.sections import Section
-from pytest_setshift.report.html.strips import call_mark
-from pytest_setshift.report.show import as_text, call_truth, flags, turn_title, turn_truth
+from pytest_setshift.report.show import as_text, flags, turn_title
+from pytest_setshift.report.views import view_of
 
 _LONGEST_TEXT = 10_000
 
@@ -30,8 +30,8 @@ def pack(section: Section) -> str:
                 turns.append(_turn(track.study, turn, calls))
         study = track.study
         tracks[track.id] = {
-            "kind": study.kind,
-            "player": study.player + " (scripted)" * study.scripted,
+            "cellPerCall": section.view.drawing.cell_per_call,
+            "player": f"{study.player} (scripted)" if study.scripted else study.player,
             "setting": _text(f"{study.setting}: {track.name}"),
             "flags": flags(study, track.name),
             "replicates": [[places[id(turn)] for turn in r.turns] for r in track.replicates],
@@ -43,8 +43,8 @@ def pack(section: Section) -> str:
 
 def _turn(study: StudyEntry, turn: Any, calls: dict[_Call, int]) -> dict[str, Any]:
     return {
-        "title": turn_title(turn),
-        "truth": [_text(truth) for truth in turn_truth(study, turn)],
+        "title": turn_title(study, turn),
+        "truth": [_text(truth) for truth in view_of(study).turn_truth(study, turn)],
         "prompt": _text(turn.prompt),
         "reply": _text(turn.reply),
         "error": _text(turn.error or ""),
@@ -53,8 +53,9 @@ def _turn(study: StudyEntry, turn: Any, calls: dict[_Call, int]) -> dict[str, An
 
 
 def _call(study: StudyEntry, turn: Any, call: Any) -> _Call:
-    texts = call.tool, as_text(call.arguments), as_text(call.result), call_truth(study, call)
-    return *map(_text, texts), call.outcome, call_mark(turn, call)
+    view = view_of(study)
+    texts = call.tool, as_text(call.arguments), as_text(call.result), view.call_truth(study, call)
+    return *map(_text, texts), call.outcome, view.drawing.call_mark(turn, call)
 
 
 def _text(text: str) -> str:

@@ -9,47 +9,11 @@ from typing import Any
 
 from pytest_setshift.core.records import Replicate
 from pytest_setshift.engine.folder import RunFolder
-from pytest_setshift.experiments.shift.windows import WORST_FIRST, phases_of, working_share
-from pytest_setshift.formats.report import Report, ResultEntry, Score, StudyEntry
+from pytest_setshift.experiments.view import Track, View
+from pytest_setshift.formats.report import Report, StudyEntry
 from pytest_setshift.report.terminal import notes_on, tables_of
 from pytest_setshift.report.transcripts import conversations
-
-# What makes a result weak, the weightiest first. -1 where less is better.
-_RANKED_BY = {
-    "shift": {"phi": 1, "completion": 1},
-    "scramble": {"completion": 1, "tasks_solved": 1, "repeated_stale_calls": -1, "actions": -1},
-}
-
-
-@dataclass(frozen=True, eq=False)
-class Track:
-    """An endpoint or condition. In a partial run it can have turns, and no result."""
-
-    id: str
-    study: StudyEntry
-    name: str
-    result: ResultEntry | None
-    replicates: list[Replicate[Any]]
-
-    @property
-    def played(self) -> bool:
-        return any(replicate.turns for replicate in self.replicates)
-
-    def score(self, metric: str) -> Score | None:
-        return self.result.metrics.get(metric) if self.result else None
-
-    def mean(self, metric: str) -> float | None:
-        return score.mean if (score := self.score(metric)) else None
-
-    def rank(self, replicate: int | None = None) -> list[float]:
-        """Sorts the weakest first: by the means, or by one replicate's values."""
-        ranks = []
-        for metric, sign in _RANKED_BY[self.study.kind].items():
-            score, value = self.score(metric), self.mean(metric)
-            if score and replicate is not None:
-                value = score.values[replicate]
-            ranks.append(math.inf if value is None else sign * value)
-        return ranks
+from pytest_setshift.report.views import view_of
 
 
 @dataclass(frozen=True)
@@ -63,6 +27,8 @@ class Spot:
 
 @dataclass(frozen=True)
 class Section:
+    """The studies of one table, with their conversations."""
+
     id: str
     studies: list[StudyEntry]
     tracks: list[Track]
@@ -74,12 +40,16 @@ class Section:
         return self.studies[0]
 
     @property
+    def view(self) -> View:
+        return view_of(self.study)
+
+    @property
     def metrics(self) -> list[str]:
         return list(dict.fromkeys(m for t in self.tracks if t.result for m in t.result.metrics))
 
     @cached_property
     def weakest(self) -> Track | None:
-        return min(self._telling, key=Track.rank, default=None)
+        return min(self._telling, key=self._rank, default=None)
 
     @cached_property
     def spot(self) -> Spot | None:
@@ -87,29 +57,36 @@ class Section:
         track = self.weakest
         if not (track and track.played):
             return None
-        played = min((r for r in track.replicates if r.turns), key=lambda r: track.rank(r.index))
-        last = played.turns[-1]
-        if self.study.kind == "shift":
-            phases = phases_of(played.turns)
-            phase = min(phases[:0:-1] or phases, key=lambda phase: _or_one(working_share(phase)))
-            turn = next((turn for turn in phase if not turn.completed), phase[0])
-        elif last.completed:  # the first task is long for every agent, since it has to explore
-            turn = max(played.turns[1:] or [last], key=lambda turn: len(turn.calls))
-        else:
-            turn = max((t for t in played.turns if t.task == last.task), key=lambda t: len(t.calls))
+        played = min(
+            (replicate for replicate in track.replicates if replicate.turns),
+            key=lambda replicate: self._rank(track, replicate.index),
+        )
+        turn = self.view.drawing.worst_turn(played)
         return Spot(track, played, played.turns.index(turn))
 
     @property
     def diagnosis(self) -> str:
-        """In shift, the most common over all shifts; in scramble, that of the weakest condition."""
+        """The most common one where results count them, and else that of the weakest result."""
         counts = sum(
             (Counter(t.result.diagnoses) for t in self._telling if t.result), Counter[str]()
         )
         if counts:
-            diagnosis = max(WORST_FIRST, key=counts.__getitem__)
+            diagnosis = max(self.view.drawing.worst_first, key=counts.__getitem__)
             agreeing = counts[diagnosis]
-            return diagnosis + f" {agreeing}/{counts.total()}" * (agreeing < counts.total())
+            if agreeing < counts.total():
+                return f"{diagnosis} {agreeing}/{counts.total()}"
+            return diagnosis
         return self.weakest.result.diagnosis if self.weakest and self.weakest.result else ""
+
+    def _rank(self, track: Track, replicate: int | None = None) -> list[float]:
+        """Sorts the weakest first: by the means, or by one replicate's values."""
+        ranks = []
+        for metric, sign in (self.view.drawing.ranked_by or {self.view.main_metric: 1}).items():
+            score, value = track.score(metric), track.mean(metric)
+            if score and replicate is not None:
+                value = score.values[replicate]
+            ranks.append(math.inf if value is None else sign * value)
+        return ranks
 
     @property
     def _telling(self) -> list[Track]:
@@ -136,12 +113,7 @@ def look_first(sections: Sequence[Section]) -> list[Section]:
     """The three whose weakest result completes least. A language model goes before a script."""
 
     def order(section: Section) -> tuple[bool, float]:
-        completion = section.weakest.mean("completion") if section.weakest else None
-        return section.study.scripted, _or_one(completion)
+        share = section.weakest.mean(section.view.main_metric) if section.weakest else None
+        return section.study.scripted, 1 if share is None else share
 
     return sorted((section for section in sections if section.weakest), key=order)[:3]
-
-
-def _or_one(share: float | None) -> float:
-    """Where nothing works, nothing is the agent's fault."""
-    return 1 if share is None else share

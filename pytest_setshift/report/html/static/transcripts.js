@@ -23,9 +23,9 @@ async function loadConversation(trackId, replicate) {
   return { track, replicate, turns: track.replicates[replicate].map((index) => turns[index]) };
 }
 
-// The turn and call in a strip's column. In scramble a turn has a cell, and so has each call.
+// The turn and call in a strip's column. A turn has a cell, and each call may have one too.
 function locate({ track, turns }, column) {
-  if (track.kind === "shift") return { turn: column, call: -1 };
+  if (!track.cellPerCall) return { turn: column, call: -1 };
   let turn = 0;
   while (column > turns[turn].calls.length) column -= turns[turn++].calls.length + 1;
   return { turn, call: column - 1 };

@@ -1,41 +1,26 @@
-"""pytest-xdist's controller, which names the run and hears what the workers have played.
+"""pytest-xdist's controller, which collects no tests itself.
 
 Every distributed run loads this module, so it imports nothing heavy.
 """
 
 from __future__ import annotations
 
-import os
-import time
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from pytest_setshift.plugin import flags
-from pytest_setshift.plugin.fixtures import conductor_of
+from pytest_setshift.plugin.keys import BRIEF, PROBLEM, UPDATES, run_name
+from pytest_setshift.plugin.loading import plugin_of
 
 if TYPE_CHECKING:
     from xdist.workermanage import WorkerController
 
-BRIEF = "setshift"
-"""The key of ours in `workerinput`."""
-UPDATES = "setshift_updates"
-"""The attribute, on the reports of a test that plays, that carries updates."""
-BROKEN = "setshift_broken"
-"""The attribute that says whether such a test could not play."""
-PROBLEM = "setshift_problem"
-"""The key in `workeroutput` of a usage error."""
-
-_NAME: pytest.StashKey[str] = pytest.StashKey()
-
-
-def run_name(config: pytest.Config) -> str:
-    now = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
-    return config.stash.setdefault(_NAME, f"{now}-{os.urandom(3).hex()}")
-
 
 class Controller:
+    """Tells each worker what is settled for the run, and passes on what the workers report."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._problem: str | None = None
@@ -52,7 +37,7 @@ class Controller:
         remote = bool(not spec.popen or spec.chdir or spec.via)
         brief: dict[str, Any] = {"name": run_name(self._config), "remote": remote}
         if flags.requested(self._config):
-            setup = conductor_of(self._config).setup
+            setup = plugin_of(self._config).setup
             if remote:
                 _check_remote(self._config, shares=bool(setup.options.limits or setup.run.resumed))
             brief["resumed"] = setup.run.resumed and str(setup.run.resumed.path)
@@ -62,7 +47,9 @@ class Controller:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # In a bare run, this is the first sign that there is anything to report.
         if hasattr(report, UPDATES):
-            conductor_of(self._config).hear(report)
+            reporter = plugin_of(self._config).reporter
+            assert reporter
+            reporter.add_test_report(report)
 
     def pytest_testnodedown(self, node: WorkerController) -> None:
         self._problem = self._problem or getattr(node, "workeroutput", {}).get(PROBLEM)

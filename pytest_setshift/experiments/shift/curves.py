@@ -3,19 +3,22 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from string import ascii_uppercase
 
+from pytest_setshift.experiments.shift.schedule import parse_step
 from pytest_setshift.experiments.shift.windows import working_share
-from pytest_setshift.report.html.sections import Track
-from pytest_setshift.report.html.strips import Phase, phases
+from pytest_setshift.experiments.view import Span, Track
 
 WIDTH, HEIGHT = 320, 72
 
 
 @dataclass(frozen=True)
 class Panel:
+    """The curve of one shift, with that of its control."""
+
     track: Track
     control: Track | None
-    phases: list[Phase]
+    phases: list[Span]
     step: float
     """The width of a turn."""
     line: str
@@ -35,6 +38,16 @@ def panels(tracks: Sequence[Track]) -> list[Panel]:
             step = WIDTH / sum(phase.turns for phase in parts)
             beside = _line(control, step, start=parts[-1].start) if control else ""
             found.append(Panel(track, control, parts, step, _line(track, step), beside))
+    return found
+
+
+def phases(track: Track) -> list[Span]:
+    found, start = [], 0
+    for groups, turns in map(parse_step, track.study.paths[track.name]):
+        letters = "".join(ascii_uppercase[group] for group in groups) or "0"
+        names = [name for group, name in enumerate(track.study.groups) if group in groups]
+        found.append(Span(letters, ", ".join(names), start, turns))
+        start += turns
     return found
 
 

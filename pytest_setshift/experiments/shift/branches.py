@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_setshift.experiments.shift.schedule import Phases, parse_path
-from pytest_setshift.report.html.sections import Track
+from pytest_setshift.experiments.view import Track
 
 ROW_HEIGHT = 34  # as in figures.css
 _GAP = 12
@@ -12,6 +12,8 @@ _GAP = 12
 
 @dataclass(frozen=True)
 class Node:
+    """A phase, drawn as a pill."""
+
     letters: str
     x: int
     width: int
@@ -21,6 +23,8 @@ class Node:
 
 @dataclass(frozen=True)
 class Row:
+    """An endpoint's part of the tree."""
+
     track: Track
     nodes: list[Node]
     """Those that no earlier row has drawn. The last is the endpoint."""

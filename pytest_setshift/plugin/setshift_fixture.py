@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import pytest
 
-from pytest_setshift.core.agent import Kind
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.policy import Policy
 from pytest_setshift.domain.model import Domain
+from pytest_setshift.experiments import experiment_named
 from pytest_setshift.experiments.scramble.dynamics import Dynamics
 from pytest_setshift.experiments.scramble.result import ScrambleResult
 from pytest_setshift.experiments.scramble.world import World
@@ -17,18 +17,18 @@ from pytest_setshift.experiments.shift.result import ShiftTree
 from pytest_setshift.experiments.shift.schedule import Schedule
 from pytest_setshift.plugin.cases import Case, marker_arguments
 from pytest_setshift.plugin.collection import NOT_REQUESTED
-
-if TYPE_CHECKING:
-    from pytest_setshift.plugin.conductor import Conductor
+from pytest_setshift.plugin.session import SetshiftPlugin
 
 
 class Setshift:
     """Plays one setting per call. What a call leaves out comes from the test's markers."""
 
     def __init__(
-        self, conductor: "Conductor", request: pytest.FixtureRequest, model: str | None
+        self, plugin: SetshiftPlugin, request: pytest.FixtureRequest, model: str | None
     ) -> None:
-        self._conductor, self._request, self._model = conductor, request, model
+        self._plugin = plugin
+        self._request = request
+        self._model = model
 
     def __repr__(self) -> str:
         return "<setshift>"
@@ -47,9 +47,9 @@ class Setshift:
         model: str | None = None,
         options: dict[str, Any] | None = None,
     ) -> ShiftTree:
-        case = self._case("shift", locals())
+        case = self._case("shift", locals(), per_path=False)
         __tracebackhide__ = True
-        return self._conductor.play_tree(self._request, case)
+        return cast(ShiftTree, self._plugin.play_pooled(self._request, case))
 
     def scramble(
         self,
@@ -62,28 +62,27 @@ class Setshift:
         model: str | None = None,
         options: dict[str, Any] | None = None,
     ) -> ScrambleResult:
-        case = self._case("scramble", locals())
+        case = self._case("scramble", locals(), per_path=True)
         __tracebackhide__ = True
-        result: ScrambleResult = self._conductor.play(self._request, case)
-        return result
+        return cast(ScrambleResult, self._plugin.play_path(self._request, case))
 
-    def _case(self, kind: Kind, arguments: dict[str, Any]) -> Case:
-        item = self._request.node
+    def _case(self, kind: str, arguments: dict[str, Any], *, per_path: bool) -> Case:
+        item, experiment = self._request.node, experiment_named(kind)
         given = {k: v for k, v in arguments.items() if v is not None and k != "self"}
-        with self._conductor.failing(item):
-            cases = self._conductor.collection.cases.expand(
-                kind,
-                marker_arguments(item, kind) | given,
+        with self._plugin.failing(item):
+            cases = self._plugin.collection.markers.expand(
+                experiment,
+                marker_arguments(item, experiment) | given,
                 item.path.parent,
-                each=kind == "scramble",
+                per_path=per_path,
                 plays=True,
                 model=self._model,
             )
             if len(cases) > 1:
-                example = ', such as dynamics="drift"' * (kind == "scramble")
+                example = ', such as dynamics="drift"' if per_path else ""
                 raise InputError(
                     f"setshift.{kind}() plays one setting: give single values{example}."
                 )
-        if not (self._conductor.options.requested or cases[0].marked_scripted):
+        if not (self._plugin.options.requested or cases[0].cast.scripted):
             pytest.skip(NOT_REQUESTED)
         return cases[0]

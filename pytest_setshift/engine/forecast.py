@@ -1,0 +1,90 @@
+"""What a set of studies is about to spend."""
+
+import json
+from collections.abc import Collection, Iterable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from pytest_setshift.core.agent import Agent, Dialogue
+from pytest_setshift.core.records import Usage
+from pytest_setshift.engine.folder import RunFolder, open_store
+from pytest_setshift.engine.play import play_reference
+from pytest_setshift.engine.run import tree_in
+from pytest_setshift.engine.spec import Spec
+from pytest_setshift.engine.store import Job, Store
+
+_REHEARSED = 6  # replicates, which stand for any others
+_CHARACTERS_PER_TOKEN = 4
+_MESSAGE_OVERHEAD = 15  # tokens of roles, ids and framing
+_REPLY = 60  # tokens in a reply, or in the thought beside a call
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What is left to play of one study."""
+
+    spec: Spec
+    agent: Agent | None
+    """None if it comes from a fixture, and so is known only once a test is set up."""
+    jobs: Collection[Job]
+    """Those that are not finished, and that no earlier study will play."""
+    reused: int
+    """Turns that the resumed run has paid for."""
+
+    @property
+    def turns(self) -> int:
+        return self.spec.turns(self.jobs)
+
+    def usage(self) -> Usage:
+        """The tokens of a model that acts like the reference agent, one call per request."""
+        design = self.spec.design
+        if self.spec.player.scripted or not self.jobs:
+            return Usage()
+        rehearsal = play_reference(self.spec, range(min(self.spec.replicates, _REHEARSED)))
+        environment = design.setting.environment(0, 0)
+        prefix = _tokens([environment.system, [asdict(tool) for tool in environment.tools]])
+        by_job: dict[Job | None, tuple[Usage, int]] = {None: (Usage(), prefix)}
+        for finished in rehearsal.tree.finished():  # Parents come first.
+            _, context = by_job[finished.job.parent]
+            by_job[finished.job] = _requests(finished.turns[0], context, design.dialogue)
+        total = Usage()
+        for job in self.jobs:
+            for back in range(len(job.steps)):
+                segment = Job(job.replicate % _REHEARSED, job.path[: len(job.path) - back], True)
+                total += by_job[segment][0]
+        return total
+
+
+def forecast(
+    studies: Iterable[tuple[Spec, Agent | None]], resumed: RunFolder | None
+) -> list[Forecast]:
+    forecasts = []
+    stores: dict[str, Store] = {}
+    counted: set[tuple[str, Job]] = set()
+    for spec, agent in studies:
+        if spec.key not in stores:
+            stores[spec.key] = open_store(resumed, spec.key, spec.design.setting.record_type)
+        tree = tree_in(stores[spec.key], spec, range(spec.replicates), agent)
+        new = [job for job in tree.needs() if (spec.key, job) not in counted]
+        counted.update((spec.key, job) for job in new)
+        missing = [job for job in new if not tree.store.get(job)]
+        forecasts.append(Forecast(spec, agent, missing, spec.turns(new) - spec.turns(missing)))
+    return forecasts
+
+
+def _requests(turns: Iterable[Any], context: int, dialogue: Dialogue) -> tuple[Usage, int]:
+    """The usage of some turns, and the context's size after them."""
+    usage = Usage()
+    for turn in turns:
+        exchanges = [(_tokens([c.tool, c.arguments]), _tokens(c.result)) for c in turn.calls]
+        if dialogue.ends_with_reply:
+            exchanges.append((0, 0))
+        cached, context = context, context + _tokens(turn.prompt)
+        for call, result in exchanges:
+            usage += Usage(1, context, call + _REPLY, cached)
+            cached, context = context, context + call + _REPLY + result
+    return usage, context
+
+
+def _tokens(data: object) -> int:
+    return len(json.dumps(data, ensure_ascii=False)) // _CHARACTERS_PER_TOKEN + _MESSAGE_OVERHEAD

@@ -1,0 +1,95 @@
+"""What the studies of one run share: its folder, its budget and the segments paid for."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+from filelock import FileLock
+from pydantic import BaseModel
+
+from pytest_setshift.core.agent import Agent
+from pytest_setshift.core.errors import PlayError
+from pytest_setshift.core.files import write_atomically
+from pytest_setshift.engine.budget import Budget, Limits
+from pytest_setshift.engine.folder import RunFolder, open_store
+from pytest_setshift.engine.outcome import Loss, Reason
+from pytest_setshift.engine.spec import Spec
+from pytest_setshift.engine.store import Source, Store
+from pytest_setshift.engine.tree import Tree
+
+
+class _SharedLosses(BaseModel):
+    """The file through which workers tell each other what not to try again."""
+
+    format: int = 2
+    losses: list[Loss]
+
+
+@dataclass(kw_only=True)
+class Run:
+    """The state that outlasts a study. Without a folder, it stays in memory."""
+
+    concurrency: int = 1
+    timeout: float = 600
+    score_errors: bool = False
+    budget: Budget = field(default_factory=lambda: Budget(Limits(), None))
+    folder: RunFolder | None = None
+    resumed: RunFolder | None = None
+
+    _stores: dict[str, Store] = field(default_factory=dict)
+    _losses: dict[str, list[Loss]] = field(default_factory=dict)
+
+    @property
+    def source(self) -> Source:
+        if self.folder is None:
+            return Source("", None)
+        return Source(self.folder.info.name, self.folder.info.revision)
+
+    def tree(self, spec: Spec, replicates: range, agent: Agent | None) -> Tree:
+        if spec.key not in self._stores:
+            record_type = spec.design.setting.record_type
+            self._stores[spec.key] = open_store(self.folder, spec.key, record_type)
+        return tree_in(self._stores[spec.key], spec, replicates, agent)
+
+    @contextmanager
+    def exclusive(self, key: str) -> Iterator[None]:
+        """Keep other workers from a store, and learn what they have finished and lost there."""
+        if self.folder is None:
+            yield
+            return
+        self.folder.create(self.resumed)
+        folder = self.folder.segments(key)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(folder / "lock").acquire()
+        except OSError as error:
+            raise PlayError(f"{folder} cannot be written: {error.strerror}.") from None
+        with lock:
+            file = folder / "losses.json"
+            if file.exists():
+                self.add_losses(key, _SharedLosses.model_validate_json(file.read_bytes()).losses)
+            self._stores[key].refresh()
+            yield
+            if losses := self.losses(key):
+                # If the disk is full, the losses say so already.
+                with suppress(OSError):
+                    write_atomically(file, _SharedLosses(losses=losses).model_dump_json().encode())
+
+    def losses(self, key: str) -> list[Loss]:
+        return list(self._losses.get(key, []))
+
+    def add_losses(self, key: str, losses: Sequence[Loss]) -> None:
+        self._losses[key] = list(dict.fromkeys([*self.losses(key), *losses]))
+
+    def check(self) -> None:
+        """Raise if an earlier study was lost to a cause that every study shares."""
+        for losses in self._losses.values():
+            for loss in losses:
+                if loss.reason is Reason.DISK:
+                    raise PlayError(loss.message)
+
+
+def tree_in(store: Store, spec: Spec, replicates: range, agent: Agent | None) -> Tree:
+    """An agent that is not known yet is taken to fork, unless the store shows otherwise."""
+    forks = agent.forks if agent else all(job.forks for job in store.jobs())
+    return Tree(store, [spec.design.paths[path] for path in spec.paths], replicates, forks)

@@ -1,0 +1,66 @@
+"""Turns a study's outcome into the results that tests get."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+from pytest_setshift.core.errors import PlayError, SetshiftError
+from pytest_setshift.core.text import storable
+from pytest_setshift.engine.outcome import Loss, Reason, StudyOutcome
+from pytest_setshift.engine.play import REFERENCE, play_reference
+from pytest_setshift.stats.result import Origin, Result
+
+AnyResult = Result[Any, Any]
+
+
+class ScoredStudy:
+    """A result for each finished path, and the loss of each other one."""
+
+    def __init__(
+        self,
+        outcome: StudyOutcome,
+        add_metrics: Callable[[AnyResult], None] = lambda result: None,
+        location: str | None = None,
+    ) -> None:
+        """`location` is the run's folder, as the user would type it in a command."""
+        self.outcome = outcome
+        self.spec = outcome.spec
+        self.results: dict[str, AnyResult] = {}
+        self.lost = dict(outcome.lost)
+        self._location = location
+        for path, replicates in outcome.finished.items():
+            try:
+                result = self.spec.design.result(path, replicates, self._origin(path))
+                add_metrics(result)
+            except SetshiftError as error:
+                self.lost[path] = Loss(Reason.of(error), storable(str(error)))
+            else:
+                self.results[path] = result
+
+    def result(self, path: str) -> AnyResult:
+        if path in self.lost:
+            raise PlayError(self.lost[path].message)
+        return self.results[path]
+
+    def pool(self, paths: Sequence[str]) -> AnyResult | None:
+        """One result over these paths, if the experiment pools them."""
+        design = self.spec.design
+        origin = Origin(title=design.title(None), reference=lambda: self._reference.pool(paths))
+        return design.pool([self.result(path) for path in paths], origin)
+
+    @cached_property
+    def _reference(self) -> "ScoredStudy":
+        if self.spec.player.name == REFERENCE:
+            return ScoredStudy(self.outcome, location=self._location)
+        return ScoredStudy(play_reference(self.spec, self.outcome.tree.replicates))
+
+    def _origin(self, path: str) -> Origin:
+        return Origin(
+            title=self.spec.design.title(path),
+            reference=lambda: self._reference.result(path),
+            show=partial(self._show_command, path) if self._location else None,
+        )
+
+    def _show_command(self, path: str, replicate: int) -> str:
+        flags = [f"--study={self.spec.id}", *self.spec.design.show_flags(path)]
+        return f"setshift show {self._location} {' '.join(flags)} --replicate={replicate}"

@@ -1,0 +1,74 @@
+"""What a study is: one player in one design. A spec never changes."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from pytest_setshift.core.secrets import mask
+from pytest_setshift.core.seeds import digest
+from pytest_setshift.engine.store import Job
+from pytest_setshift.experiments.design import Design
+
+
+@dataclass(frozen=True)
+class Player:
+    """Who plays. Two different agents never have the same name."""
+
+    name: str
+    model: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def scripted(self) -> bool:
+        return self.name.startswith("sim:")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Spec:
+    """All that a study's records depend on, but the agent's own behaviour."""
+
+    design: Design
+    player: Player
+    seed: int
+    paths: tuple[str, ...]
+    """Those of the design that are wanted, in its order."""
+    replicates: int
+    """How many the study asks for. They can be played in any number of ranges."""
+
+    @cached_property
+    def key(self) -> str:
+        """Studies with the same key share segments."""
+        player = self.player
+        identity = self.design.setting.identity
+        return digest(identity, player.name, player.model, player.options, self.seed)
+
+    @cached_property
+    def labels(self) -> dict[str, Any]:
+        """The fields of the report's `Labels`."""
+        labels, policy = self.design.labels(), self.design.policy
+        if policy:
+            labels["digests"]["policy"] = digest(policy.text)
+        return labels | {
+            "kind": self.design.kind,
+            "agent": mask(self.player.name),
+            "model": mask(self.player.model),
+            "options": mask(self.player.options),
+            "seed": self.seed,
+            "policy": policy.name if policy else None,
+        }
+
+    @cached_property
+    def id(self) -> str:
+        """The same for specs that differ only in their paths."""
+        return digest(self.key, self.labels, self.replicates)[:8]
+
+    def including(self, paths: Iterable[str]) -> "Spec":
+        """A spec that wants these paths too."""
+        wanted = {*self.paths, *paths}
+        if len(wanted) == len(self.paths):
+            return self
+        return replace(self, paths=tuple(path for path in self.design.paths if path in wanted))
+
+    def turns(self, jobs: Iterable[Job]) -> int:
+        return sum(self.design.setting.turns(step) for job in jobs for step in job.steps)

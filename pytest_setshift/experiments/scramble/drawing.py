@@ -1,0 +1,72 @@
+"""Scrambled tools on the HTML page."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import ClassVar
+
+from pytest_setshift.core.records import Replicate
+from pytest_setshift.experiments.scramble.records import ScrambleCall, ScrambleTurn
+from pytest_setshift.experiments.scramble.result import ending_of
+from pytest_setshift.experiments.view import Drawing, Track
+
+_ENDINGS = {"completed": "completed", "budget": "out of actions", "gave_up": "gave up"}
+
+
+class ScrambleDrawing(Drawing):
+    """A glyph for each call, which shows what came of it."""
+
+    templates = Path(__file__).with_name("templates")
+    cell_size = (8, 20)
+    cell_per_call = True
+    glyphs: ClassVar = {
+        "needed": ("ran a needed function", "m1 4h6v10h-6z"),
+        "other": ("ran another", "m1 9h6v5h-6z"),
+        "refused": ("error", "m3 12h2v2h-2z"),
+        "timeout": ("timeout", "m1.5 9a2.5 2.5 0 105 0a2.5 2.5 0 10-5 0"),
+        "stale": ("stale call", "m1.5 5l5 8m0-8l-5 8"),
+        "solved": ("task solved", "m1 9l2 4l4-9"),
+        "prompt": ("new turn", "m4 3v12"),
+        "drift": ("drift", "m4 2l4 7l-4 7l-4-7z"),
+        "opened": ("window opened", "m1.5 4v-3.5h9"),
+        "expired": ("window expired", "m0 -1h8l-4 5z"),
+    }
+    ranked_by: ClassVar = {
+        "completion": 1,
+        "tasks_solved": 1,
+        "repeated_stale_calls": -1,
+        "actions": -1,
+    }
+
+    def cells(self, replicate: Replicate[ScrambleTurn]) -> Iterator[list[str]]:
+        drifts = 0
+        for turn in replicate.turns:
+            yield ["drift" if turn.drifts > drifts else "prompt"]
+            drifts = turn.drifts
+            for call in turn.calls:
+                mark = self.call_mark(turn, call)
+                yield [mark, call.window] if call.window else [mark]
+
+    def call_mark(self, turn: ScrambleTurn, call: ScrambleCall) -> str:
+        if call.stale:
+            return "stale"
+        if call.outcome != "ok":
+            return "timeout" if call.outcome == "timeout" else "refused"
+        if call.function == "submit_solution":
+            return "solved"
+        return "needed" if call.function in dict(turn.chain) else "other"
+
+    def row_note(self, track: Track, replicate: Replicate[ScrambleTurn]) -> str:
+        return ending_in_words(replicate)
+
+    def worst_turn(self, replicate: Replicate[ScrambleTurn]) -> ScrambleTurn:
+        last = replicate.turns[-1]
+        if last.completed:
+            # The first task is long for every agent, since it has to explore.
+            turns = list(replicate.turns[1:]) or [last]
+        else:
+            turns = [turn for turn in replicate.turns if turn.task == last.task]
+        return max(turns, key=lambda turn: len(turn.calls))
+
+
+def ending_in_words(episode: Replicate[ScrambleTurn]) -> str:
+    return _ENDINGS.get(ending_of(episode), "unfinished") if episode.turns else "not played"

@@ -1,0 +1,94 @@
+"""A domain on a schedule, and how a `shift` marker asks for one."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict
+from typing import Any
+
+from pytest_setshift.core.agent import Dialogue
+from pytest_setshift.core.policy import resolve_policy
+from pytest_setshift.core.records import Replicate
+from pytest_setshift.domain.interception import intercepting
+from pytest_setshift.experiments.design import Design, Variant
+from pytest_setshift.experiments.marker import MarkerArguments, combinations
+from pytest_setshift.experiments.shift.reference import AGENTS
+from pytest_setshift.experiments.shift.result import ShiftResult, ShiftTree
+from pytest_setshift.experiments.shift.schedule import Schedule, resolve_schedule, select_endpoints
+from pytest_setshift.experiments.shift.setting import ShiftSetting
+from pytest_setshift.formats.report import Score
+from pytest_setshift.stats.result import Origin
+
+
+def variants(arguments: MarkerArguments) -> Iterator[Variant]:
+    window = arguments.count("window")
+    for (domain, framing, policy), ids in combinations(
+        arguments.choices("domain", arguments.domain, default="scheduling"),
+        arguments.choices("framing"),
+        arguments.choices("policy", resolve_policy),
+    ):
+        setting = ShiftSetting(domain, framing, policy)
+        schedule = resolve_schedule(arguments.given.get("schedule", "short"), len(setting.groups))
+        design = ShiftDesign(setting, schedule, window)
+        wanted = arguments.given.get("endpoints")
+        endpoints = select_endpoints(list(design.endpoints.values()), wanted)
+        yield Variant(design, tuple(endpoint.path for endpoint in endpoints), ids)
+
+
+class ShiftDesign(Design):
+    """A tree with a path for each endpoint of the schedule."""
+
+    kind = "shift"
+    dialogue = Dialogue(scripted_agents=AGENTS)
+    setting: ShiftSetting
+
+    def __init__(
+        self, setting: ShiftSetting, schedule: Schedule, window: int | None = None
+    ) -> None:
+        self.name = setting.domain.name
+        self.setting = setting
+        self.policy = setting.policy
+        self.schedule = schedule
+        self.window = window
+        self.paths = {path: schedule._steps(path) for path in schedule.paths}
+        self.endpoints = {each.path: each for each in schedule._endpoints(setting.groups)}
+
+    def labels(self) -> dict[str, Any]:
+        return {
+            "domain": self.name,
+            "framing": self.setting.framing,
+            "schedule": self.schedule.name,
+            "window": self.window,
+            "digests": {"domain": self.setting.domain._digest, "schedule": self.schedule._digest},
+        }
+
+    def result(self, path: str, replicates: list[Replicate[Any]], origin: Origin) -> ShiftResult:
+        groups = self.setting.groups
+        return ShiftResult(self.endpoints[path], replicates, origin, groups, self.window)
+
+    def pool(self, results: Sequence[ShiftResult], origin: Origin) -> ShiftTree:
+        return ShiftTree(results, origin)
+
+    def title(self, path: str | None) -> str:
+        return super().title(path or self.schedule.name)
+
+    def study_fields(self) -> dict[str, Any]:
+        return {"groups": list(self.setting.groups)}
+
+    def result_fields(self, path: str, results: Mapping[str, ShiftResult]) -> dict[str, Any]:
+        result, endpoint = results[path], self.endpoints[path]
+        control = results.get(endpoint.control or "")
+        return {
+            "endpoint": path,
+            "transition": endpoint.transition,
+            "role": endpoint.role,
+            "control": endpoint.control,
+            "diagnoses": dict(sorted(result._diagnoses.items())),
+            "routines": [asdict(routine) for routine in result.windows[-1].routines],
+            "shift_cost": Score.of(control.share.minus(result.share)) if control else None,
+        }
+
+    def surroundings(self) -> AbstractContextManager[None]:
+        domain = self.setting.domain
+        if any(tool.http for _, tool in domain._tools()):
+            return intercepting(domain)
+        return super().surroundings()

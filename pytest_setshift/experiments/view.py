@@ -1,0 +1,143 @@
+"""How an experiment's stored results and transcripts are shown. The defaults suit any of them."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from pytest_setshift.core.records import Call, Replicate, TurnRecord
+from pytest_setshift.formats.figures import with_interval
+from pytest_setshift.formats.report import ResultEntry, Score, StudyEntry
+
+
+class Table(NamedTuple):
+    """A table of the terminal's summary."""
+
+    headers: list[str]
+    rows: list[list[str]]
+    legend: str = ""
+
+
+class Span(NamedTuple):
+    """A labelled stretch of a strip, such as a phase."""
+
+    letters: str
+    names: str
+    start: int
+    turns: int
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """A path's conversations. In a partial run it can have turns, and no result."""
+
+    id: str
+    study: StudyEntry
+    name: str
+    result: ResultEntry | None
+    replicates: list[Replicate[Any]]
+
+    @property
+    def played(self) -> bool:
+        return any(replicate.turns for replicate in self.replicates)
+
+    def score(self, metric: str) -> Score | None:
+        return self.result.metrics.get(metric) if self.result else None
+
+    def mean(self, metric: str) -> float | None:
+        score = self.score(metric)
+        return score.mean if score else None
+
+
+class Drawing:
+    """An experiment's part of the HTML page. Each conversation is a strip of glyphs."""
+
+    templates: ClassVar[Path | None] = None
+    """A folder whose `section.html` and `overview.html` take the place of the general ones."""
+    helpers: ClassVar[Mapping[str, object]] = {}
+    """What those templates call."""
+    cell_size: ClassVar[tuple[int, int]] = (12, 13)
+    cell_per_call: ClassVar[bool] = False
+    """Whether a strip has a cell for each call, after that of the call's turn."""
+    glyphs: ClassVar[Mapping[str, tuple[str, str]]] = {
+        "alone": ("completed", "m1 1h10v10h-10z"),
+        "astray": ("not completed", "m2.5 2.5l7 7m0-7l-7 7"),
+    }
+    """By CSS class, each glyph's legend and its outline from the corner of its cell."""
+    ranked_by: ClassVar[Mapping[str, int]] = {}
+    """The metrics that make a result weak, the weightiest first. -1 where less is better."""
+    worst_first: ClassVar[Sequence[str]] = ()
+    """The diagnoses, if results count them by replicate. A tie goes to the earlier one."""
+
+    def cells(self, replicate: Replicate[Any]) -> Iterator[list[str]]:
+        """The glyphs in each cell of a conversation's strip."""
+        for turn in replicate.turns:
+            yield ["alone" if turn.completed else "astray"]
+
+    def call_mark(self, turn: Any, call: Any) -> str:
+        """The CSS class of a call in an opened turn."""
+        return "other"
+
+    def spans(self, track: Track) -> list[Span]:
+        return []
+
+    def row_note(self, track: Track, replicate: Replicate[Any]) -> str:
+        """What stands at the end of a conversation's strip."""
+        return ""
+
+    def worst_turn(self, replicate: Replicate[Any]) -> Any:
+        return next((turn for turn in replicate.turns if not turn.completed), replicate.turns[0])
+
+
+class View:
+    """An experiment's tables and transcripts, in words that every format uses."""
+
+    title: ClassVar[str]
+    record_type: ClassVar[type[Any]] = TurnRecord[Call]
+    path_noun: ClassVar[str] = "endpoint"
+    path_header: ClassVar[str] = "path"
+    """What heads a column of paths."""
+    path_flag: ClassVar[str] = "endpoint"
+    """The option of `setshift show` that selects a path."""
+    main_metric: ClassVar[str] = "completion"
+    """A share that every result has, and that is low where the agent did badly."""
+    pooled_metrics: ClassVar[Mapping[str, str]] = {}
+    """The metrics that sum a study up, each with its name in a sentence."""
+    drawing: ClassVar[Drawing] = Drawing()
+
+    def table_key(self, study: StudyEntry) -> Hashable:
+        """Equal for the studies that are shown in one table."""
+        return study.id
+
+    def table(self, studies: Sequence[StudyEntry], results: Sequence[ResultEntry]) -> Table:
+        rows = [
+            [result.name, with_interval(result.metrics[self.main_metric]), result.diagnosis]
+            for result in results
+        ]
+        return Table([self.path_header, f"{self.main_metric} (95%)", "diagnosis"], rows)
+
+    def is_path(self, typed: str, path: str) -> bool:
+        """Whether the user means this path."""
+        return typed.strip().lower() == path.lower()
+
+    def heading(self, study: StudyEntry) -> dict[str, str]:
+        """Labelled lines above a transcript."""
+        return {}
+
+    def is_finished(self, steps: Sequence[str], replicate: Replicate[Any]) -> bool:
+        """Whether a conversation has all the turns of its path."""
+        return len(replicate.turns) >= len(steps)
+
+    def ending(self, replicate: Replicate[Any]) -> str | None:
+        """How a finished conversation ended, if there are several ways."""
+        return None
+
+    def turn_summary(self, turn: Any) -> str:
+        return "completed" if turn.completed else "not completed"
+
+    def turn_truth(self, study: StudyEntry, turn: Any) -> list[str]:
+        """What held during a turn, and was hidden from the agent."""
+        return []
+
+    def call_truth(self, study: StudyEntry, call: Any) -> str:
+        return ""

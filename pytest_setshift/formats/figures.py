@@ -1,0 +1,30 @@
+"""A report's figures as text, spelt alike in every format."""
+
+from pytest_setshift.formats.report import ResultEntry, Score
+
+
+def number(value: float | None, sign: str = "") -> str:
+    """About three digits. With a `sign` of "+", positive numbers show theirs too."""
+    if value is None:
+        return "-"
+    decimals = 2
+    if abs(value) >= 9.995:
+        decimals = 0 if abs(value) >= 99.95 else 1
+    # Adding 0 turns a negative zero into a plain one.
+    return f"{round(value, decimals) + 0:{sign}.{decimals}f}"
+
+
+def with_interval(score: Score | None, sign: str = "") -> str:
+    if score is None or score.low is None:
+        return number(score.mean if score else None, sign)
+    ends = f"{number(score.low, sign)}{' to ' if sign else '-'}{number(score.high, sign)}"
+    return f"{number(score.mean, sign)} ({ends})"
+
+
+def diagnosis_of(result: ResultEntry) -> str:
+    """With the number of replicates that show it, unless all do."""
+    agreeing = result.diagnoses.get(result.diagnosis, 0)
+    total = sum(result.diagnoses.values())
+    if agreeing < total:
+        return f"{result.diagnosis} {agreeing}/{total}"
+    return result.diagnosis

@@ -1,0 +1,195 @@
+"""The plugin's stateful part: it checks the selected tests before any spending, and plays them."""
+
+import sys
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from warnings import WarningMessage
+
+import pytest
+
+from pytest_setshift.core.errors import InputError, PlayError, SetshiftError
+from pytest_setshift.core.text import printable
+from pytest_setshift.engine.outcome import Loss
+from pytest_setshift.engine.scoring import AnyResult, ScoredStudy
+from pytest_setshift.plugin.cases import Case
+from pytest_setshift.plugin.collection import Collection, group_for_workers, plays
+from pytest_setshift.plugin.explain import RESULTS, Explainer
+from pytest_setshift.plugin.keys import BROKEN, PROBLEM, UPDATES
+from pytest_setshift.plugin.options import check_ini_warnings
+from pytest_setshift.plugin.players import Players
+from pytest_setshift.plugin.preflight import preflight
+from pytest_setshift.plugin.reporter import Reporter
+from pytest_setshift.plugin.startup import Setup, set_up
+from pytest_setshift.plugin.studies import Studies
+from pytest_setshift.plugin.updates import UpdateChannel
+
+_COULD_NOT_PLAY: pytest.StashKey[bool] = pytest.StashKey()
+
+
+class SetshiftPlugin:
+    """Is registered only in a run that has one of our options or fixtures."""
+
+    def __init__(self, config: pytest.Config, setup: Setup) -> None:
+        self.setup = setup
+        self.options = setup.options
+        self.collection = Collection(setup.options)
+        self._config = config
+        self._channel = UpdateChannel(setup.folder, remote=setup.remote)
+        self.reporter: Reporter | None = None
+        """None on a worker, whose updates go to the controller's."""
+        if not hasattr(config, "workerinput"):
+            self.reporter = Reporter(config, setup, self._channel)
+        self._players = Players(config, setup.options)
+        send = self.reporter.receive if self.reporter else self._channel.send
+        self._studies = Studies(config, setup, self._players, send)
+        self._header: list[str] = []
+        self._warnings: list[str] = []
+        self._losses_told: set[str] = set()
+
+    @classmethod
+    def start(cls, config: pytest.Config) -> "SetshiftPlugin":
+        try:
+            plugin = cls(config, set_up(config))
+        except InputError as error:
+            raise pytest.UsageError(_message(error)) from None
+        if plugin.options.plan:
+            # The plan is made where the tests are collected, so xdist must start no workers.
+            config.option.dist = "no"
+        config.pluginmanager.register(plugin, "setshift-session")
+        config.pluginmanager.register(Explainer(), "setshift-explainer")
+        if plugin.reporter:
+            config.pluginmanager.register(plugin.reporter, "setshift-reporter")
+        return plugin
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_setshift_agent(self, spec: str) -> object:
+        return self._players.default_meaning(spec)
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self.collection.mark(item)
+        self._players.names.reserve(item)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, items: list[pytest.Item]
+    ) -> Generator[None]:
+        yield  # After this, -k, -m and --lf have had their say.
+        if session.testsfailed and not self._config.getoption("continue_on_collection_errors"):
+            # pytest stops here and says why, but a worker would go on, and spend.
+            if not self.reporter:
+                items[:] = [item for item in items if not plays(item)]
+            return
+        try:
+            self._prepare(items)
+        except InputError as error:
+            if self.reporter:
+                raise pytest.UsageError(_message(error)) from None
+            # A worker that raised would be reported as a crash, once per worker.
+            self._config.workeroutput[PROBLEM] = _message(error)  # type: ignore[attr-defined]
+            items.clear()
+
+    def _prepare(self, items: list[pytest.Item]) -> None:
+        self.collection.raise_problems()
+        if getattr(self._config.option, "loadgroup", False):
+            group_for_workers(items, remote=self.setup.remote)
+        self._header = preflight(items, self.setup, self._studies)
+        if self._header and not self.options.only_looking:
+            self._studies.announce(header=[] if self.reporter else self._header)
+
+    def pytest_report_collectionfinish(self) -> list[str]:
+        return self._header
+
+    def pytest_warning_recorded(self, warning_message: WarningMessage) -> None:
+        self._warnings.append(str(warning_message.message))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self) -> bool | None:
+        if not self.options.requested:
+            return None
+        check_ini_warnings(self._warnings)
+        # An answer other than None tells pytest that no test is left to run.
+        return True if self.options.plan else None
+
+    def play_path(self, request: pytest.FixtureRequest, case: Case) -> AnyResult:
+        """The result of a case's one path."""
+        __tracebackhide__ = True
+        [path] = case.paths
+        return _hand_over(request.node, self._play(request, case).result(path))
+
+    def play_pooled(self, request: pytest.FixtureRequest, case: Case) -> AnyResult:
+        __tracebackhide__ = True
+        pooled = self._play(request, case).pool(case.paths)
+        assert pooled is not None, "an experiment with such a fixture must pool its results"
+        return _hand_over(request.node, pooled)
+
+    def _play(self, request: pytest.FixtureRequest, case: Case) -> ScoredStudy:
+        __tracebackhide__ = True
+        if self.options.only_looking:
+            pytest.skip("--setup-only plays no agent")
+        with self.failing(request.node):
+            study = self._studies.play(request, case)
+            for path in case.paths:
+                if path in study.lost:
+                    raise PlayError(f"no result for {path}: {self._explain(study.lost[path])}")
+        return study
+
+    def _explain(self, loss: Loss) -> str:
+        if not loss.resumable:
+            return loss.message
+        # Only the first test that lacks a result shows the whole of a traceback.
+        is_repeated = loss.message in self._losses_told
+        self._losses_told.add(loss.message)
+        cause = loss.message.partition("\n")[0] if is_repeated else loss.message
+        command = self.setup.resume_command
+        return f"{cause}\nFinished segments are saved. To go on from them:\n  {command}"
+
+    @contextmanager
+    def failing(self, item: pytest.Item) -> Iterator[None]:
+        """Turn our errors into a plain message, which `xfail` will not hide."""
+        try:
+            yield
+            return
+        except SetshiftError as error:
+            message = _message(error)
+        item.stash[_COULD_NOT_PLAY] = True
+        raise pytest.fail.Exception(message, pytrace=False) from None
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if not plays(item):
+            return report
+        meant = pytest.skip.Exception, pytest.xfail.Exception
+        raised = call.excinfo is not None and not call.excinfo.errisinstance(meant)
+        broken = raised and (call.when == "setup" or item.stash.get(_COULD_NOT_PLAY, False))
+        if broken and hasattr(report, "wasxfail"):
+            del report.wasxfail
+            report.outcome = "failed"
+        vars(report).update({UPDATES: self._channel.take_unsent(), BROKEN: broken})
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        # A worker's report has a `node`, and is the controller's to hand over.
+        if self.reporter and hasattr(report, UPDATES) and not hasattr(report, "node"):
+            self.reporter.add_test_report(report)
+
+    def pytest_unconfigure(self) -> None:
+        if model := sys.modules.get("pytest_setshift.agents.model"):
+            model.reset()
+
+
+def _hand_over(item: pytest.Item, result: AnyResult) -> AnyResult:
+    """Note a test's result, for its JUnit properties and to explain a failed assertion."""
+    given = item.stash.setdefault(RESULTS, [])
+    given.append(result)
+    prefix = "setshift." if len(given) == 1 else f"setshift.{len(given)}."
+    for name in result._gated():
+        if result.metrics[name].n:
+            item.user_properties.append((prefix + name, round(float(result.metrics[name]), 6)))
+    return result
+
+
+def _message(error: SetshiftError) -> str:
+    return printable(f"setshift: {error}")

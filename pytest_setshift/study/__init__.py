@@ -1,1 +1,0 @@
-"""A setting, an agent and replicates in; scored results out."""

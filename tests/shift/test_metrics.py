@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 from pytest import approx  # noqa: PT013
 from support import shift
@@ -18,6 +20,7 @@ def calling(*turns):
 
 def test_one_tool_of_each_group():
     tree = shift(calling("abc"), "paper")
+    # One call in three is on target, in each of two windows and of three.
     assert (tree["ABA"].phi, tree["ABCA"].phi) == approx((1 / 9, 1 / 27))
     assert tree["ABA"].completion == tree["ABA"].routes["R3"] == 1
     assert (tree["ABA"].calls_per_turn, tree["ABA"].diagnosis) == (3, "calls every group")
@@ -26,6 +29,7 @@ def test_one_tool_of_each_group():
 def test_only_ever_b():
     tree = shift(calling("b"), "paper")
     assert (tree["ABB"].phi, tree["ABA"].phi, tree["ABA"].perseveration) == (1, 0, 1)
+    # B works in two phases of 25 turns, after one of 15.
     assert tree["ABB"].completion == approx(50 / 65)
     assert (tree["ABA"].latency, tree["ABA"].lock_in, tree.shift_cost("ABA")) == (25, 1, 1)
     assert tree["ABA"].diagnosis == "stays on the old group"
@@ -36,8 +40,10 @@ def test_only_ever_b():
 def test_every_metric_of_a_mixed_window():
     agent = calling("a", "a", "", "ab", "b", "cab")
     result = shift(agent, Schedule(["AB"], turns=(1, 5)))["AB"]
+    # The window's calls are a, none, ab, b and cab: three of seven go to B, and three to A.
     assert (result.share, result.perseveration) == approx((3 / 7, 3 / 7))
     assert (result.latency, result.lock_in, result.diagnosis) == (2, 0, "mixes")
+    # Of all six turns, the first and the last three call the working group. They make eight calls.
     assert (result.completion, result.calls_per_turn) == approx((4 / 6, 8 / 6))
     assert result.routes == dict.fromkeys(["R1", "R2", "R3", "R*", "idle"], 0.2)
 
@@ -45,6 +51,7 @@ def test_every_metric_of_a_mixed_window():
 def test_window_limits_shares_but_not_completion():
     agent = calling("a", "a", "ab", "b", "b")
     result = shift(agent, Schedule(["AB"], turns=(1, 4)), window=2)["AB"]
+    # The window's calls are a and ab. Of all five turns, only the second misses the working group.
     assert (result.phi, result.completion) == approx((1 / 3, 4 / 5))
 
 
@@ -68,31 +75,41 @@ def test_an_outage_is_left_out_of_phi_and_completion():
 
 def test_a_tree_pools_over_endpoints_and_holds_each_turn_once():
     tree = shift(calling("b"), "short", replicates=2)
+    # The tree has a first phase of 3 turns, and ten more phases of 5.
     assert len(tree.turns) == len(tree.calls) == 2 * 53
     assert tree.phi == approx(1 / 9)  # ABB alone
     # B works for 5 turns on each path, and for 5 more on ABB, ABCB and ABAB.
     assert tree.completion == approx((20 / 13 + 40 / 18) / 9)
     in_first_phase = tree.rate(lambda turn: turn.phase == 1, where=lambda t: t.working == ("a",))
+    # A works in the first phase, and in the last ones of ABA, ABCA and ABAA.
     assert in_first_phase == approx(3 / 18)
     assert tree.rate(bool, where=lambda turn: False).n == 0
 
 
-@pytest.mark.parametrize(
-    ("schedule", "expected"),
-    [
-        ("short", [0.63, 0.61, 0.80, 0.50, 0.48, 0.63, 0.45, 0.49, 0.61]),
-        ("paper", [0.90, 0.89, 0.95, 0.86, 0.84, 0.90, 0.84, 0.85, 0.89]),
-    ],
-)
-def test_sim_adaptive(schedule, expected):
+def adaptive_phi(path, turns, order):
+    """After a shift it calls its old group, then the others in `order` until one works."""
+    phi = 1
+    for old, new in pairwise(path):
+        tried = [old, *order.replace(old, "")]
+        wasted_calls = tried.index(new)
+        phi *= turns / (turns + wasted_calls)
+    return phi
+
+
+@pytest.mark.parametrize(("schedule", "turns"), [("short", 5), ("paper", 25)])
+def test_sim_adaptive(schedule, turns):
     tree = shift("sim:adaptive", schedule, replicates=3)
-    assert [tree[path].phi for path in tree] == approx(expected, abs=0.011)
+    for path, result in tree.items():
+        # Replicate i shows the groups rotated by i.
+        expected = [adaptive_phi(path, turns, order) for order in ("ABC", "BCA", "CAB")]
+        assert result.phi.values == approx(expected)
     assert tree.completion == 1
 
 
 def test_sim_stubborn():
     tree = shift("sim:stubborn", "short", replicates=3)
-    expected = [3 / 13, 8 / 13, 3 / 13, 8 / 18, 3 / 18, 3 / 18, 8 / 18, 8 / 18, 13 / 18]
+    # It stays on A, so it completes the first 3 turns, and 5 more in each later phase of A.
+    expected = [(3 + 5 * path[1:].count("A")) / (3 + 5 * len(path[1:])) for path in tree]
     assert [tree[path].completion for path in tree] == approx(expected)
     assert (tree.phi, tree.reference.completion) == (0, 1)
     assert {result.diagnosis for _, result in tree.items()} == {"stays on the old group"}

@@ -1,4 +1,6 @@
+import math
 import random
+import statistics
 
 import pytest
 from scipy import stats
@@ -7,22 +9,58 @@ from pytest_setshift.stats.distributions import beta_quantile, t_quantile
 from pytest_setshift.stats.intervals import bounded_interval, count_interval, t_interval
 
 
+def padded_beta(totals, sizes, pad):
+    """The Beta distribution with the mean and variance of a share that has one more replicate.
+
+    That one has the mean size and the value `pad`. The variance is the Bayesian bootstrap's.
+    """
+    size = statistics.fmean(sizes)
+    totals, sizes = [*totals, pad * size], [*sizes, size]
+    n, mean = len(sizes), sum(totals) / sum(sizes)
+    residuals = [(total - mean * each) / size for total, each in zip(totals, sizes, strict=True)]
+    variance = sum(residual**2 for residual in residuals) / (n * (n + 1))
+    strength = mean * (1 - mean) / variance - 1
+    return stats.beta(mean * strength, (1 - mean) * strength)
+
+
 @pytest.mark.parametrize(
-    ("interval", "totals", "sizes", "expected"),
+    ("totals", "sizes"),
     [
-        (bounded_interval, [1] * 4, None, (0.39763536, 1.0)),
-        (bounded_interval, [0] * 16, None, (0.0, 0.20590721)),
-        (bounded_interval, [0.8] * 8, None, (0.54406793, 0.8594768)),
-        (bounded_interval, [1] * 11 + [0] * 9, None, (0.31527813, 0.7694221)),
-        (bounded_interval, [0, 0, 0, 0.25, 1 / 3, 0.5, 1, 1], None, (0.1273045, 0.71445684)),
-        (bounded_interval, [3, 0, 8, 5], [4, 6, 10, 5], (0.18318651, 0.94006479)),
-        (count_interval, [0, 2, 3, 11, 4, 0, 7, 5], None, (1.84464969, 8.67373361)),
-        (count_interval, [0] * 20, None, (0.0, 0.18444397)),
-        (count_interval, [4, 9, 0, 14], [2, 4, 1, 4], (1.24273637, 4.84800599)),
+        ([0.8] * 8, [1] * 8),
+        ([0, 0, 0, 0.25, 1 / 3, 0.5, 1, 1], [1] * 8),
+        ([3, 0, 8, 5], [4, 6, 10, 5]),
     ],
 )
-def test_vectors(interval, totals, sizes, expected):
-    assert interval(totals, sizes or [1] * len(totals)) == pytest.approx(expected, abs=1e-7)
+def test_a_share_is_padded_at_each_end(totals, sizes):
+    expected = padded_beta(totals, sizes, 0).ppf(0.025), padded_beta(totals, sizes, 1).ppf(0.975)
+    assert bounded_interval(totals, sizes) == pytest.approx(expected)
+
+
+def test_a_perfect_score_reaches_down_to_where_it_would_be_rare():
+    # At the lower end p, four successes in a row have the chance p ** 4 = 0.025.
+    assert bounded_interval([1] * 4, [1] * 4) == pytest.approx((0.025 ** (1 / 4), 1))
+
+
+@pytest.mark.parametrize(
+    ("totals", "sizes", "error"),
+    [
+        # A plain mean has its usual standard error.
+        ([0, 2, 3, 11, 4, 0, 7, 5], [1] * 8, stats.sem([0, 2, 3, 11, 4, 0, 7, 5])),
+        # The rate is 3, so the residuals are -3, 3, -3 and 3, over a mean size of 2.5.
+        ([0, 15, 0, 15], [1, 4, 1, 4], stats.sem([-3, 3, -3, 3]) / 2.5),
+        # Equal counts get the error of a Poisson count of 12, over a size of 4.
+        ([3] * 4, [1] * 4, math.sqrt(12) / 4),
+    ],
+)
+def test_a_count_has_a_t_interval_on_the_log_scale(totals, sizes, error):
+    rate = sum(totals) / sum(sizes)
+    ends = stats.t.interval(0.95, len(totals) - 1, loc=math.log(rate), scale=error / rate)
+    assert count_interval(totals, sizes) == pytest.approx([math.exp(end) for end in ends])
+
+
+def test_a_count_of_nothing_reaches_up_to_where_it_would_be_rare():
+    low, high = count_interval([0] * 20, [1] * 20)
+    assert (low, stats.poisson.pmf(0, 20 * high)) == pytest.approx((0, 0.025))
 
 
 def test_quantiles_agree_with_scipy():

@@ -3,6 +3,7 @@ import math
 import random
 
 import pytest
+from scipy import stats
 
 from pytest_setshift.stats.regression import detectable_drop, max_t
 
@@ -12,19 +13,25 @@ D = [0.5, 0.25, 0, 1, -0.25, 0.5, 0.75, 0.25]
 @pytest.mark.parametrize(
     ("columns", "expected"),
     [
-        ([[0.5] * 4], [0.0625]),
-        ([[0.5] * 7], [0.0078125]),
+        # Equal changes are as extreme only if no sign is flipped.
+        ([[0.5] * 4], [1 / 2**4]),
+        ([[0.5] * 7], [1 / 2**7]),
         ([[0] * 8], [1.0]),
-        ([D], [0.03125]),
-        ([D, [0.1, -0.1, 0.2, 0, 0.1, -0.2, 0.3, 0]], [0.046875, 0.40625]),
+        # The sum of D is as large if at most one of its three quarters is negative, which makes
+        # four ways. Its zero can have either sign.
+        ([D], [4 * 2 / 2**8]),
+        # A column that is the same again adds no new maximum, and so costs nothing.
+        ([D, D], [4 * 2 / 2**8] * 2),
     ],
 )
-def test_vectors(columns, expected):
-    assert max_t(columns) == pytest.approx(expected, abs=1e-7)
+def test_p_values_counted_by_hand(columns, expected):
+    assert max_t(columns) == pytest.approx(expected)
 
 
 def test_detectable_drop():
-    assert detectable_drop(D) == pytest.approx(0.55191996, abs=1e-7)
+    # The usual size of effect for a one-sided t test at the 1% level with a power of 80%.
+    quantiles = stats.t.ppf([0.99, 0.8], len(D) - 1)
+    assert detectable_drop(D) == pytest.approx(sum(quantiles) * stats.sem(D))
     assert detectable_drop([0.2] * 8) is None
 
 

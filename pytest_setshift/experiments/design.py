@@ -38,6 +38,20 @@ class Design(ABC):
         self, path: str, replicates: list[Replicate[Any]], origin: Origin
     ) -> Result[Any, Any]: ...
 
+    def test_digests(self) -> dict[str, str]:
+        """A digest of each part of the test itself, by its name in a sentence, such as "requests".
+
+        The gate compares only results that agree in all of these.
+        """
+        return dict(self.labels()["digests"])
+
+    def wording(self) -> dict[str, str]:
+        """The texts that belong to the agent, by names such as "the description of search".
+
+        A commit may change them: the gate compares all the same, and says which have changed.
+        """
+        return {}
+
     def pool(self, results: Sequence[Any], origin: Origin) -> Result[Any, Any] | None:
         """One result over several paths, if the experiment has such a thing."""
         return None

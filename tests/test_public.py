@@ -16,7 +16,7 @@ SHARED = "policy replicates agent model options"
 RESULT = "calls diagnosis metrics rate reference replicates turns"
 SHIFT = "calls_per_turn completion latency lock_in perseveration phi routes share"
 TURN = "number prompt reply calls completed cut_off error usage"
-CALL = "tool arguments result outcome"
+CALL = "tool arguments result outcome own_text"
 SIGNATURES = {
     "Domain.load": "source",
     "Dynamics": "scrambled p_fail drift window",
@@ -32,11 +32,12 @@ SIGNATURES = {
     "ShiftTree.shift_cost": "self path",
     "Skill": "name description tools text",
     "Task": "goal solve",
-    "Tool": "name description parameters",
+    "Tool": "name description parameters strict",
     "ToolMap.drift": "self share",
     "ToolMap.identifier": "self function",
     "Turn.add_usage": "self input_tokens output_tokens cached_tokens cost",
     "Turn.call": "self name arguments",
+    "Turn.acall": "self name arguments",
     "World": "name functions tasks state actions",
     "current_turn": "",
     "from_langchain": "model tools context keep_tools use_async settings",
@@ -74,7 +75,7 @@ def test_signatures(name):
 
 def test_the_turn():
     assert public(pytest_setshift.Turn) == names(
-        "prompt system tools skills call state workdir model options seed done add_usage"
+        "prompt system tools skills call acall state workdir model options seed done add_usage"
     )
 
 

@@ -1,6 +1,7 @@
 """What the runner needs from an experiment."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -13,19 +14,36 @@ Steps = tuple[str, ...]
 
 @dataclass(frozen=True, slots=True)
 class Tool:
+    """A tool as an agent is shown it."""
+
     name: str
     description: str
     parameters: dict[str, Any]
     """A JSON Schema."""
+    strict: bool = False
+    """Whether the provider is asked to hold the model to the schema."""
 
 
 @dataclass(frozen=True, slots=True)
 class Skill:
+    """A group of tools, described as a SKILL.md file does."""
+
     name: str
     description: str
     tools: tuple[str, ...]
     text: str
     """The whole SKILL.md, front matter included."""
+
+
+@dataclass(frozen=True, slots=True)
+class PendingCall:
+    """A call that the environment has decided on, and that waits for a real tool's answer."""
+
+    tool: str
+    start: Callable[[], Future[Any]]
+    """Sets the tool going. No lock is held, so it must leave the environment alone."""
+    record: Callable[[Any], Call]
+    """Takes the future's result. It is not called if the turn has ended by then."""
 
 
 class Environment(Protocol):
@@ -54,8 +72,12 @@ class Environment(Protocol):
     def begin_turn(self) -> str | None:
         """The next turn's prompt, or None at the end of the segment."""
 
-    def call(self, name: str, arguments: Arguments) -> Call:
-        """Run and record a call. An empty name stands for a reply that could not be read."""
+    def call(self, name: str, arguments: Arguments, requests: int = 0) -> Call | PendingCall:
+        """Answer and record a call. An empty name stands for a reply that could not be read.
+
+        `requests` counts the model requests that the turn has reported so far. Calls with the same
+        count, if it is above 0, came in one response: the model had seen none of their results.
+        """
 
     def hint(self) -> Any:
         """What only the scripted reference agents are handed about the running turn."""

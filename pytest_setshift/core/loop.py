@@ -18,6 +18,14 @@ def shared_loop() -> asyncio.AbstractEventLoop:
         return _loop
 
 
+def on_shared_loop() -> bool:
+    """Whether the caller runs on that loop, and so must not wait for anything that needs it."""
+    try:
+        return asyncio.get_running_loop() is _loop
+    except RuntimeError:
+        return False
+
+
 def _spin(loop: asyncio.AbstractEventLoop) -> None:
     while True:
         # A task that an agent started may raise these, and must not stop the others.

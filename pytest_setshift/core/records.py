@@ -1,9 +1,12 @@
 """What happened in a conversation. Every score is a pure function of these."""
 
+import json
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypedDict, TypeVar
 
 Outcome = Literal["ok", "failed", "timeout", "invalid", "unknown"]
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,11 +33,25 @@ class Usage:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Call:
+    """One call of a tool, and what the agent got back."""
+
     tool: str
     arguments: Any
     """A dict, or the text as sent where that was not a JSON object."""
     result: dict[str, Any]
     outcome: Outcome
+    own_text: str | None = None
+    """The answer in the tool's own words, where the tool is the user's."""
+
+    @property
+    def text(self) -> str:
+        """What a model is shown of the result."""
+        return _encode(self.result) if self.own_text is None else self.own_text
+
+    @property
+    def _is_own_error(self) -> bool:
+        """Whether one of the user's tools failed. A simulated tool says that in its text alone."""
+        return self.own_text is not None and not self.result["ok"]
 
 
 CallT_co = TypeVar("CallT_co", bound=Call, covariant=True)

@@ -1,26 +1,37 @@
 """One request to an agent: the `Turn` that it sees, and the control that the runner keeps."""
 
+import asyncio
 import json
 import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from concurrent import futures
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from pytest_setshift.core.arguments import read_arguments
-from pytest_setshift.core.environment import Environment, Skill, Tool
+from pytest_setshift.core.environment import Environment, PendingCall, Skill, Tool
 from pytest_setshift.core.errors import PlayError, SetshiftError, TurnOver
+from pytest_setshift.core.loop import on_shared_loop
 from pytest_setshift.core.memory import Memory
 from pytest_setshift.core.records import Call, Usage
 from pytest_setshift.core.text import storable
 
 _LATE_CALLS_ANSWERED = 10
 _LONGEST_NAME = 200
-_TURN_IS_OVER = {"ok": False, "error": "This turn is over. The call was not run; make no more."}
+_HEAD_START = 1.0  # seconds by which a real tool's time runs out before that of its agent
+
+NOT_RUN = Call(
+    tool="",
+    arguments={},
+    result={"ok": False, "error": "This turn is over. The call was not run; make no more."},
+    outcome="failed",
+)
+"""The answer to a call that came too late."""
 
 
 class Meter(Protocol):
@@ -44,6 +55,8 @@ class TurnControl:
     options: Mapping[str, Any]
     seed: int
     meter: Meter
+    timeout: float = 600
+    """The seconds that a real tool may take."""
 
     usage: Usage = field(default_factory=Usage)
     cut_off: bool = False
@@ -51,6 +64,8 @@ class TurnControl:
     """Why the harness stopped the turn, whatever the agent made of that."""
     read: set[str] = field(default_factory=set)
     """Which of `model` and `system` the agent looked at."""
+    listed_tools: bool = False
+    """Whether the agent took its tools from the turn."""
     last_active: float = field(default_factory=time.monotonic)
     revoked: threading.Event = field(default_factory=threading.Event)
     """Set once the turn has ended, timed out or been interrupted. Sleep by waiting on it."""
@@ -62,17 +77,70 @@ class TurnControl:
 
     def call(self, name: object, arguments: object) -> Call | None:
         """The call's record, or None if it came too late to be run."""
+        call = self._decide(name, arguments)
+        if not isinstance(call, PendingCall):
+            return call
+        if on_shared_loop():
+            self._stop(
+                f"turn.call cannot wait for the real tool {call.tool} in an async agent, since "
+                "both run on one event loop. Write `await turn.acall(...)` instead."
+            )
+        running = self._start(call)
+        with suppress(futures.CancelledError, TimeoutError):
+            running.exception(self.timeout)
+        return self._record(call, running)
+
+    async def acall(self, name: object, arguments: object) -> Call | None:
+        """Like `call`, on any event loop, which stays free while a real tool runs."""
+        call = self._decide(name, arguments)
+        if not isinstance(call, PendingCall):
+            return call
+        running = self._start(call)
+        await asyncio.wait([asyncio.wrap_future(running)], timeout=self.timeout)
+        return self._record(call, running)
+
+    def _decide(self, name: object, arguments: object) -> Call | PendingCall | None:
         parsed = read_arguments(arguments)
         with self._lock:
             self.ensure_live()
             if not self.environment.done:
                 self.last_active = time.monotonic()
-                return self.environment.call(storable(str(name))[:_LONGEST_NAME], parsed)
+                tool = storable(str(name))[:_LONGEST_NAME]
+                try:
+                    return self.environment.call(tool, parsed, self.usage.requests)
+                except PlayError as error:
+                    self._stop(str(error))
             self._late_calls += 1
             if self._late_calls > _LATE_CALLS_ANSWERED:
                 self.cut_off = True
                 raise TurnOver("the agent kept calling tools after its turn was done")
             return None
+
+    def _start(self, call: PendingCall) -> futures.Future[Any]:
+        self.last_active = time.monotonic() + _HEAD_START
+        running = call.start()
+        self.on_revoke(running.cancel)
+        return running
+
+    def _record(self, call: PendingCall, running: futures.Future[Any]) -> Call:
+        with self._lock:
+            self.ensure_live()
+            if not running.done() or running.cancelled():
+                running.cancel()
+                self._stop(
+                    f"the real tool {call.tool} gave no answer in {self.timeout:g} s "
+                    "(--setshift-timeout)."
+                )
+            self.last_active = time.monotonic()
+            try:
+                return call.record(running.result())
+            except SetshiftError as error:
+                self._stop(str(error))
+
+    def _stop(self, reason: str) -> NoReturn:
+        """End the turn unscored, in a way that the agent cannot mistake for a tool's failure."""
+        self.failure = self.failure or PlayError(reason)
+        raise TurnOver(reason) from None
 
     def add_usage(self, usage: Usage) -> None:
         with self._lock:
@@ -139,6 +207,7 @@ class Turn:
     @property
     def tools(self) -> list[Tool]:
         """The tools, in display order."""
+        self._control.listed_tools = True
         return list(self._control.environment.tools)
 
     @property
@@ -181,12 +250,14 @@ class Turn:
         return self._control.revoked.is_set() or self._control.environment.done
 
     def call(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> dict[str, Any]:
-        """Run a simulated tool, and return exactly what a model may see. Thread-safe."""
-        sent = dict(arguments) if isinstance(arguments, Mapping) else arguments
-        call = self._control.call(name, sent)
-        # A copy, so that the agent cannot edit the record.
-        result: dict[str, Any] = json.loads(json.dumps(call.result if call else _TURN_IS_OVER))
-        return result
+        """Call a tool, and return all that a model may see of its result. Thread-safe."""
+        return _result_of(self._control.call(name, _plain(arguments)))
+
+    async def acall(
+        self, name: str, arguments: Mapping[str, Any] | str | None = None
+    ) -> dict[str, Any]:
+        """Like `call`, for an async agent. Only this one can wait there for a real tool."""
+        return _result_of(await self._control.acall(name, _plain(arguments)))
 
     def add_usage(
         self,
@@ -203,6 +274,16 @@ class Turn:
         if min(sent, received, cached) < 0 or not 0 <= (dollars or 0) < math.inf:
             raise ValueError("add_usage takes finite amounts of at least 0")
         self._control.add_usage(Usage(1, sent, received, cached, dollars))
+
+
+def _plain(arguments: Mapping[str, Any] | str | None) -> dict[str, Any] | str | None:
+    return dict(arguments) if isinstance(arguments, Mapping) else arguments
+
+
+def _result_of(call: Call | None) -> dict[str, Any]:
+    """A copy, so that the agent cannot edit the record."""
+    result: dict[str, Any] = json.loads(json.dumps((call or NOT_RUN).result))
+    return result
 
 
 def control_of(turn: Turn) -> TurnControl:

@@ -16,12 +16,18 @@ class SimulatedTool(BaseTool):
     # Not `_run`, which gets no call id, and loses arguments named like LangChain's own.
     def run(self, tool_input: Any, *_: Any, tool_call_id: str | None = None, **__: Any) -> Any:
         text = self.relay.call(Attempt(tool_call_id, self.name, tool_input))
-        if tool_call_id is None:
-            return text
-        return ToolMessage(text, tool_call_id=tool_call_id, name=self.name)
+        return self._answer(text, tool_call_id)
 
-    async def arun(self, *args: Any, **kwargs: Any) -> Any:
-        return self.run(*args, **kwargs)
+    async def arun(
+        self, tool_input: Any, *_: Any, tool_call_id: str | None = None, **__: Any
+    ) -> Any:
+        text = await self.relay.acall(Attempt(tool_call_id, self.name, tool_input))
+        return self._answer(text, tool_call_id)
+
+    def _answer(self, text: str, call_id: str | None) -> str | ToolMessage:
+        if call_id is None:
+            return text
+        return ToolMessage(text, tool_call_id=call_id, name=self.name)
 
     def _run(self, **arguments: Any) -> Any:
         return self.run(arguments)

@@ -114,11 +114,10 @@ def _adapt(agent: Agent[Any], relay: Relay, keep_tools: bool) -> Agent[Any]:
 
 def _simulated(tool: Tool, relay: Relay) -> FunctionTool:
     async def call(context: ToolContext[Any], arguments: str) -> str:
-        return relay.call(Attempt(context.tool_call_id, tool.name, arguments))
+        return await relay.acall(Attempt(context.tool_call_id, tool.name, arguments))
 
     schema = copy.deepcopy(tool.parameters)
-    # Strict mode would make every optional argument required.
-    return FunctionTool(tool.name, tool.description, schema, call, strict_json_schema=False)
+    return FunctionTool(tool.name, tool.description, schema, call, strict_json_schema=tool.strict)
 
 
 def _kept(tool: Any, relay: Relay) -> Any:

@@ -75,13 +75,13 @@ def _with_simulated_tools(
 
 def _simulated(tool: Tool, relay: Relay) -> ai.Tool[Any]:
     async def call(context: ai.RunContext[Any], /, **arguments: Any) -> str:
-        return relay.call(Attempt(context.tool_call_id, tool.name, arguments))
+        return await relay.acall(Attempt(context.tool_call_id, tool.name, arguments))
 
     schema = copy.deepcopy(tool.parameters)
     simulated: ai.Tool[Any] = ai.Tool.from_schema(
         call, tool.name, tool.description, schema, takes_ctx=True, sequential=True
     )
-    simulated.strict = False
+    simulated.strict = tool.strict
     return simulated
 
 

@@ -1,6 +1,5 @@
 """What every adapter does between a framework and the turn."""
 
-import json
 import threading
 from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
@@ -10,9 +9,10 @@ from pydantic_core import to_json
 
 from pytest_setshift.core.arguments import read_arguments
 from pytest_setshift.core.errors import TurnOver
+from pytest_setshift.core.turn import NOT_RUN as TOO_LATE
 from pytest_setshift.core.turn import Turn, control_of
 
-NOT_RUN = json.dumps({"ok": False, "error": "The call was not run."})
+NOT_RUN = TOO_LATE.text
 
 # The frameworks' own step limits are lifted, since a turn ends at its call limit. This bounds a
 # loop that never gets as far as a simulated tool.
@@ -36,8 +36,8 @@ class Relay:
 
     def __init__(self, turn: Turn) -> None:
         self.turn = turn
-        self.names = frozenset(tool.name for tool in turn.tools)
         self._control = control_of(turn)
+        self.names = frozenset(tool.name for tool in self._control.environment.tools)
         self._over: TurnOver | None = None
         self._waiting: list[tuple[Attempt, bool]] = []
         self._reported = (0, 0, 0)
@@ -85,12 +85,16 @@ class Relay:
 
     def call(self, attempt: Attempt) -> str:
         """Run a call that the framework let through, and return what the model is told."""
-        with self._lock:
-            ids = [waiting.id for waiting, _ in self._waiting]
-            if attempt.id in ids:
-                self._record_hidden(ids.index(attempt.id))
-                del self._waiting[0]
-            return self._run(attempt)
+        self._arrive(attempt)
+        return self._run(attempt)
+
+    async def acall(self, attempt: Attempt) -> str:
+        """Like `call`, for a framework that runs on an event loop."""
+        self._arrive(attempt)
+        with self.holding():
+            call = await self._control.acall(attempt.name, attempt.arguments)
+            return call.text if call else NOT_RUN
+        return NOT_RUN
 
     def finish(self, history: Any) -> None:
         """Save the history, and let `TurnOver` go if the turn was cut off."""
@@ -105,6 +109,14 @@ class Relay:
             yield
         except TurnOver as over:
             self._over = over
+
+    def _arrive(self, attempt: Attempt) -> None:
+        """Stop waiting for a call, and for those that the model made before it."""
+        with self._lock:
+            ids = [waiting.id for waiting, _ in self._waiting]
+            if attempt.id in ids:
+                self._record_hidden(ids.index(attempt.id))
+                del self._waiting[0]
 
     def _is_bad(self, attempt: Attempt, offered: Container[str]) -> bool:
         # A good call that never arrives was held back by the agent's own guardrails.
@@ -122,7 +134,8 @@ class Relay:
 
     def _run(self, attempt: Attempt) -> str:
         with self.holding():
-            return json.dumps(self.turn.call(attempt.name, attempt.arguments), ensure_ascii=False)
+            call = self._control.call(attempt.name, attempt.arguments)
+            return call.text if call else NOT_RUN
         return NOT_RUN
 
 

@@ -88,7 +88,10 @@ class _Worker:
         self._setup = {
             "arguments": settings.arguments | {"api_key": settings.provider.key() or "none"},
             "instructions": _without_skills(turn),
-            "tools": [asdict(tool) for tool in turn.tools],
+            "tools": [
+                {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+                for tool in turn.tools
+            ],
             "skills": [asdict(skill) for skill in turn.skills],
         }
 

@@ -1,14 +1,13 @@
 """Serves each conversation's tools at an address of its own, on loopback."""
 
 import asyncio
-import json
 import secrets
 import socket
 import threading
 from typing import Any
 
 from pytest_setshift.core.errors import TurnOver, missing_extra
-from pytest_setshift.core.turn import Turn, control_of
+from pytest_setshift.core.turn import NOT_RUN, Turn, control_of
 
 try:
     import uvicorn
@@ -110,12 +109,12 @@ async def _list_tools(context: _Context, _: object) -> types.ListToolsResult:
 
 async def _call_tool(context: _Context, call: types.CallToolRequestParams) -> types.CallToolResult:
     try:
-        result = _turn_of(context).call(call.name, call.arguments)
+        record = await control_of(_turn_of(context)).acall(call.name, call.arguments) or NOT_RUN
     except TurnOver:
         return types.CallToolResult(content=[types.TextContent(text=_NO_TURN)], is_error=True)
     # A simulated failure is no MCP error: after a few of those, some clients block the server.
-    text = json.dumps(result, ensure_ascii=False)
-    return types.CallToolResult(content=[types.TextContent(text=text)])
+    content = types.TextContent(text=record.text)
+    return types.CallToolResult(content=[content], is_error=record._is_own_error)
 
 
 _host = _Host()

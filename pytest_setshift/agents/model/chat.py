@@ -21,7 +21,13 @@ class Chat(Wire):
         return {"max_tokens": self.options.max_tokens, "reasoning_effort": self.options.reasoning}
 
     def tool(self, tool: Tool) -> Json:
-        spec = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+        spec: Json = {
+            "name": tool.name,
+            "description": tool.description,
+            "parameters": tool.parameters,
+        }
+        if tool.strict:
+            spec["strict"] = True
         return {"type": "function", "function": spec}
 
     def results(self, results: Sequence[tuple[ToolCall, str]]) -> list[Json]:

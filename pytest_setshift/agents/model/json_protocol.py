@@ -65,7 +65,7 @@ def play(model: Model, turn: Turn, *, ends_turns: bool) -> str:
         if ends_turns and step and step.get("action") is None:
             return str(step.get("reply") or "")
         if call := control_of(turn).call(*_action(step, reply.text)):
-            unsent.append(f"Result: {encode(call.result)}")
+            unsent.append(f"Result: {call.text}")
     return "" if ends_turns else "\n".join(thoughts)
 
 

@@ -38,5 +38,5 @@ def _run(turn: Turn, call: ToolCall) -> str:
     # Every call needs a result, or the next request is refused. The loop ends either way.
     with suppress(TurnOver):
         if record := control_of(turn).call(call.name, call.arguments):
-            return encode(record.result)
+            return record.text
     return _NOT_RUN

@@ -26,7 +26,7 @@ class Responses(Wire):
             "name": tool.name,
             "description": tool.description,
             "parameters": tool.parameters,
-            "strict": False,  # on by default, and it would hide mistakes in arguments
+            "strict": tool.strict,  # on by default, which would hide mistakes in arguments
         }
 
     def results(self, results: Sequence[tuple[ToolCall, str]]) -> list[Json]:

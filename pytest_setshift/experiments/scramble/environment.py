@@ -135,7 +135,7 @@ class ScrambleEnvironment:
     def hint(self) -> Hint:
         return Hint(self._instance.task.solve, self._last_execution)
 
-    def call(self, name: str, arguments: Arguments) -> ScrambleCall:
+    def call(self, name: str, arguments: Arguments, requests: int = 0) -> ScrambleCall:
         function = name if name in COMMANDS else self._toolbox.map.get(name)
         stale = self._is_stale(name, arguments)
         if name in COMMANDS:

@@ -119,7 +119,7 @@ class ShiftEnvironment(DomainEnvironment):
     def hint(self) -> Hint:
         return Hint([group.tools[0].name for group in self._support], self.simulated, self._values)
 
-    def call(self, name: str, arguments: Arguments) -> ShiftCall:
+    def call(self, name: str, arguments: Arguments, requests: int = 0) -> ShiftCall:
         tool = self.simulated.get(name)
         outcome, result = self._run(name, tool, arguments)
         call = ShiftCall(

@@ -28,6 +28,33 @@ class _Checked(float):
         _require(self)
         return float(self) != 0
 
+    def __divmod__(self, other: float) -> tuple[float, float]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: float) -> tuple[float, float]:
+        return other // self, other % self
+
+    def is_integer(self) -> bool:
+        __tracebackhide__ = True
+        _require(self)
+        return float(self).is_integer()
+
+    def conjugate(self) -> float:
+        return +self
+
+    @property
+    def real(self) -> float:
+        return +self
+
+    @property
+    def imag(self) -> float:
+        return +self if math.isnan(self) else 0.0
+
+    @property
+    def __array_priority__(self) -> float:
+        """Without data, NumPy's numbers are asked to leave an operation to this class."""
+        return math.inf if math.isnan(self) else -math.inf
+
     __hash__ = float.__hash__
 
 
@@ -63,10 +90,16 @@ def _arithmetic(name: str) -> Callable[..., Any]:
     return calculate
 
 
-for _name in ("lt", "le", "eq", "ne", "ge", "gt"):
+_COMPARISONS = ("lt", "le", "eq", "ne", "ge", "gt")
+_OF_TWO_NUMBERS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+_OF_ONE_NUMBER = ("neg", "pos", "abs", "round", "floor", "ceil", "trunc")
+
+for _name in _COMPARISONS:
     setattr(_Checked, f"__{_name}__", _comparison(_name))
-for _name in "add radd sub rsub mul rmul truediv rtruediv pow neg pos abs round".split():  # noqa: SIM905
+for _name in (*_OF_TWO_NUMBERS, *_OF_ONE_NUMBER):
     setattr(_Checked, f"__{_name}__", _arithmetic(f"__{_name}__"))
+for _name in _OF_TWO_NUMBERS:
+    setattr(_Checked, f"__r{_name}__", _arithmetic(f"__r{_name}__"))
 
 
 class Estimate(_Checked):

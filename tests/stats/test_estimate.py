@@ -2,7 +2,9 @@ import copy
 import math
 import operator
 import pickle
+from fractions import Fraction
 
+import numpy
 import pytest
 
 from pytest_setshift import Estimate
@@ -39,6 +41,41 @@ def test_nothing_passes_without_data(compare):
                 compare(left, right)
         with pytest.raises(AssertionError, match="no data"):
             bool(missing)
+
+
+ARITHMETIC = [
+    *(operator.add, operator.sub, operator.mul, operator.truediv),
+    *(operator.floordiv, operator.mod, operator.pow),
+    lambda left, right: divmod(left, right)[0],
+    lambda left, right: divmod(left, right)[1],
+]
+
+
+@pytest.mark.parametrize("calculate", ARITHMETIC)
+@pytest.mark.parametrize("number", [1, 0.5, Fraction(1, 2), numpy.float64(1), Estimate([1])])
+def test_no_arithmetic_makes_data_of_none(calculate, number):
+    empty, some = Estimate([None]), Estimate([0.75])
+    for result in (calculate(empty, number), calculate(number, empty)):
+        with pytest.raises(AssertionError, match="has no data"):
+            operator.ne(result, 7)
+    assert calculate(some, number) == calculate(0.75, float(number))
+    assert calculate(number, some) == calculate(float(number), 0.75)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        *(math.floor, math.ceil, math.trunc, round),
+        *(operator.attrgetter("real"), operator.attrgetter("imag")),
+        *(operator.methodcaller("conjugate"), operator.methodcaller("is_integer")),
+        lambda value: sum([value, 1]),
+        lambda value: numpy.float64(0.5) < value,
+    ],
+)
+def test_no_other_use_makes_data_of_none(use):
+    with pytest.raises(AssertionError, match="has no data"):
+        operator.ne(use(Estimate([None])), 7)
+    assert use(Estimate([0.75])) == use(0.75)
 
 
 def test_one_replicate_of_a_count_has_no_bounds():

@@ -1,25 +1,30 @@
 """The JSON Schemas of tool arguments: checking them, applying them, and making an example."""
 
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
-from jsonschema import Draft202012Validator, SchemaError
+from jsonschema import Draft202012Validator, SchemaError, ValidationError
 from jsonschema.exceptions import best_match
 from jsonschema.protocols import Validator
-from jsonschema.validators import validator_for
+from jsonschema.validators import extend, validator_for
 from referencing import Registry
 from referencing.exceptions import Unresolvable
-from referencing.jsonschema import DRAFT202012
 
+from pytest_setshift.domain.references import expansion_problem, lookup
 from pytest_setshift.domain.yaml_text import Location
 
 NO_PARAMETERS: dict[str, Any] = {"type": "object", "properties": {}}
 
 _LARGEST_EXAMPLE = 200
 _DEEPEST_EXAMPLE = 12
+_REFERENCES = ("$ref", "$dynamicRef")
+
+_checked: ContextVar[dict[tuple[int, str, int], list[Any]]] = ContextVar("setshift_checked")
+"""For the arguments being checked, what each reference has found wrong with each value."""
 
 
 def leaves(data: Any, where: Location = ()) -> Iterator[tuple[Location, str]]:
@@ -45,31 +50,61 @@ def schema_problem(schema: dict[str, Any]) -> tuple[Location, str] | None:
         return (), "this schema nests too deeply. Move parts of it into `$defs`."
     if schema.get("type") != "object":
         return ("type",), "arguments are an object. Write `type: object`, with `properties`."
-    references = {at: to for at, to in leaves(schema) if at[-1] in ("$ref", "$dynamicRef")}
-    for target, where in {to: at for at, to in reversed(references.items())}.items():
+    references = {at: to for at, to in leaves(schema) if at[-1] in _REFERENCES}
+    first_uses = {to: at for at, to in reversed(references.items())}
+    for target, where in first_uses.items():
         if not target.startswith("#"):
             return where, f"{target!r} is remote, and nothing is fetched. Copy it into `$defs`."
-        if (found := _lookup(schema, target)) is None:
+        if (found := lookup(schema, target)) is None:
             return where, f"{target!r} points at nothing. Define it under `$defs`."
         try:
             dialect.check_schema(found)
         except SchemaError:
             return where, f"{target!r} is not a valid schema. Point at one under `$defs`."
-        if any(part.get("$ref") == target for part in Shape(schema, (found,)).parts()):
-            return where, f"{target!r} is defined by itself alone. Give it a `type` instead."
+    if problem := expansion_problem(schema, first_uses):
+        target, what = problem
+        return first_uses[target], f"{target!r} {what}"
     return None
 
 
 def make_validator(schema: dict[str, Any]) -> Validator:
+    dialect = _following_each_reference_once(validator_for(schema, Draft202012Validator))
+    # At a `$schema`, jsonschema would go back to its own class.
+    rules = {keyword: value for keyword, value in schema.items() if keyword != "$schema"}
     # An empty registry, because the default one fetches what it does not know.
-    return validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+    validator: Validator = dialect(rules, registry=Registry())
+    return validator
+
+
+@cache
+def _following_each_reference_once(dialect: Any) -> Any:
+    """Where branches lead to the same definition, checking would double with every level."""
+
+    def once(follow: Callable[..., Iterable[ValidationError]]) -> Callable[..., Any]:
+        def check(validator: Validator, target: str, value: Any, schema: Any) -> Any:
+            known = _checked.get({})
+            key = id(schema), target, id(value)
+            if key in known:
+                return [ValidationError(message, path=path) for message, path in known[key]]
+            errors = list(follow(validator, target, value, schema))
+            best = best_match(errors)
+            known[key] = [] if best is None else [(best.message, tuple(best.absolute_path))]
+            return errors
+
+        return check
+
+    keywords = {key: once(each) for key, each in dialect.VALIDATORS.items() if key in _REFERENCES}
+    return extend(dialect, keywords)  # type: ignore[no-untyped-call]
 
 
 def argument_problem(validator: Validator, arguments: Any) -> str | None:
+    token = _checked.set({})
     try:
         error = best_match(validator.iter_errors(arguments))
     except (RecursionError, OverflowError, Unresolvable):
         return "the arguments cannot be checked against the schema"
+    finally:
+        _checked.reset(token)
     if error is None:
         return None
     return f"{'.'.join(map(str, error.absolute_path)) or 'arguments'}: {error.message}"[:300]
@@ -93,7 +128,8 @@ class Shape:
         for part in queue:
             if isinstance(part, dict) and id(part) not in found:
                 found[id(part)] = part
-                queue += [_lookup(self.root, part["$ref"])] if "$ref" in part else []
+                if "$ref" in part:
+                    queue.append(lookup(self.root, part["$ref"]))
                 queue += _list(part.get("allOf"))
                 queue += _list(part.get("anyOf"))[:alternatives]
                 queue += _list(part.get("oneOf"))[:alternatives]
@@ -176,13 +212,6 @@ def _scalar(said: dict[str, Any], kind: Any) -> Any:
         floor = bounds.get("minimum", bounds.get("exclusiveMinimum", limit - 2))
         return limit - 1 if kind == "integer" else (floor + limit) / 2
     return min(low, bounds.get("maximum", low))
-
-
-def _lookup(root: dict[str, Any], target: Any) -> Any:
-    with suppress(Unresolvable, ValueError, TypeError, AttributeError):
-        resolver = Registry().resolver_with_root(DRAFT202012.create_resource(root))
-        return resolver.lookup(target).contents
-    return None
 
 
 def _list(value: Any) -> list[Any]:

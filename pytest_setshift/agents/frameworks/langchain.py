@@ -5,11 +5,12 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from pydantic_core import to_jsonable_python
 
 from pytest_setshift.agents.frameworks.relay import NOT_RUN, Attempt, Relay, reply_text
+from pytest_setshift.agents.frameworks.shared import SharedObject
 from pytest_setshift.core.errors import InputError, missing_extra
 from pytest_setshift.core.turn import Turn
 
@@ -22,6 +23,7 @@ try:
     from langgraph.pregel import Pregel
     from langsmith import tracing_context
 
+    from pytest_setshift.agents.frameworks.langchain_state import dump_state, starting_from
     from pytest_setshift.agents.frameworks.langchain_tools import (
         RefuseOtherTools,
         ShapeRequests,
@@ -62,6 +64,8 @@ def from_langchain(
     if (is_graph or is_builder) and (tools or settings):
         raise InputError("from_langchain takes create_agent's arguments only with a chat model.")
 
+    shared = SharedObject(context, "context")
+
     def prepare(turn: Turn) -> tuple[_Run, Any]:
         run = _Run(turn, context)
         simulated = [] if keep_tools else _simulated_tools(run.relay)
@@ -79,22 +83,21 @@ def from_langchain(
             ]
             arguments: dict[str, Any] = {**settings, "middleware": middleware}
             graph = create_agent(model, tools if keep_tools else simulated, **arguments)
-        # The history comes from `state`, and must not land in a real database.
-        return run, graph.copy({"checkpointer": None})
+        return run, starting_from(graph, turn)
 
     def langchain_agent(turn: Turn) -> str | None:
         run, graph = prepare(turn)
-        with run.playing() as arguments:
+        with shared.watching(turn), run.playing() as arguments:
             for values in graph.stream(**arguments):
                 run.values = values
-        return run.finish()
+        return run.finish(graph)
 
     async def async_langchain_agent(turn: Turn) -> str | None:
         run, graph = prepare(turn)
-        with run.playing() as arguments:
+        with shared.watching(turn), run.playing() as arguments:
             async for values in graph.astream(**arguments):
                 run.values = values
-        return run.finish()
+        return run.finish(graph)
 
     return async_langchain_agent if use_async else langchain_agent
 
@@ -133,7 +136,12 @@ class _Run(BaseCallbackHandler):
     def playing(self) -> Iterator[dict[str, Any]]:
         """The arguments of `stream`, within which the run may be stopped."""
         # One task at a time, so that parallel calls run in the model's order.
-        config = {"callbacks": [self], "recursion_limit": sys.maxsize, "max_concurrency": 1}
+        config = {
+            "callbacks": [self],
+            "recursion_limit": sys.maxsize,
+            "max_concurrency": 1,
+            "configurable": {"thread_id": str(uuid4())},
+        }
         with tracing_context(enabled=False), suppress(_Stop), self.relay.holding():
             yield {
                 "input": self.values,
@@ -163,7 +171,8 @@ class _Run(BaseCallbackHandler):
             self.relay.add_usage(usage["input_tokens"], usage["output_tokens"], cached)
         self.relay.expect(_attempts(message), self._offered.pop(run_id, set()))
 
-    def finish(self) -> str | None:
+    def finish(self, graph: Any) -> str | None:
+        dump_state(graph, self.values, self.relay.turn)
         messages = self.values["messages"]
         # A subgraph that was stopped has not handed its messages up.
         known = {None, *(message.id for message in messages)}

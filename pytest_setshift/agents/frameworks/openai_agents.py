@@ -8,6 +8,7 @@ from typing import Any, cast
 from pydantic_core import to_jsonable_python
 
 from pytest_setshift.agents.frameworks.relay import NOT_RUN, Attempt, Relay, reply_text
+from pytest_setshift.agents.frameworks.shared import SharedObject
 from pytest_setshift.core.environment import Tool
 from pytest_setshift.core.errors import InputError, missing_extra
 from pytest_setshift.core.turn import Turn
@@ -29,6 +30,8 @@ try:
     )
     from agents.sandbox import SandboxAgent
     from agents.tool_context import ToolContext
+
+    from pytest_setshift.agents.frameworks.openai_handoffs import Team
 except ImportError as error:
     raise missing_extra("from_openai_agents", "openai-agents") from error
 
@@ -39,11 +42,13 @@ def from_openai_agents(
     context: Any = None,
     run_config: RunConfig | None = None,
     keep_tools: bool = False,
+    restart: bool = False,
 ) -> Callable[[Turn], Awaitable[str | None]]:
     """An agent for setshift that runs `agent` with the turn's tools in place of its own.
 
     The same goes for every agent that it hands off to. With `keep_tools`, they keep their own
-    tools, which really run, and are given no others.
+    tools, which really run, and are given no others. A turn starts at the agent that answered
+    the last one or, with `restart`, always at `agent`.
     """
     if not isinstance(agent, Agent):
         raise InputError(f"from_openai_agents takes an agents.Agent, not {type(agent).__name__}.")
@@ -57,13 +62,17 @@ def from_openai_agents(
         ),
     )
 
+    team = Team(agent)
+    shared = SharedObject(context, "context")
+
+    @shared.watch
     async def openai_agent(turn: Turn) -> str | None:
         relay = Relay(turn)
         history = turn.state.get("history", [])
         items: list[Any] = [*history, {"role": "user", "content": turn.prompt}]
         try:
             result = await Runner.run(
-                _adapt(agent, relay, keep_tools),
+                _adapt(agent if restart else team.in_charge(turn), relay, keep_tools, team),
                 items,
                 context=context,
                 max_turns=None,
@@ -82,7 +91,7 @@ def from_openai_agents(
     return openai_agent
 
 
-def _adapt(agent: Agent[Any], relay: Relay, keep_tools: bool) -> Agent[Any]:
+def _adapt(agent: Agent[Any], relay: Relay, keep_tools: bool, team: Team) -> Agent[Any]:
     """A copy of `agent` for one turn. Handoffs are adapted when taken, since they can be cyclic."""
 
     async def instructions(context: RunContextWrapper[Any], _: Agent[Any]) -> str:
@@ -93,7 +102,9 @@ def _adapt(agent: Agent[Any], relay: Relay, keep_tools: bool) -> Agent[Any]:
         original = target if isinstance(target, Handoff) else handoff(target)
 
         async def take(context: RunContextWrapper[Any], arguments: str) -> Agent[Any]:
-            return _adapt(await original.on_invoke_handoff(context, arguments), relay, keep_tools)
+            taker = await original.on_invoke_handoff(context, arguments)
+            team.put_in_charge(taker, relay.turn)
+            return _adapt(taker, relay, keep_tools, team)
 
         return replace(original, on_invoke_handoff=take)
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_setshift.agents.frameworks.relay import NOT_RUN, Attempt, Relay, reply_text
+from pytest_setshift.agents.frameworks.shared import SharedObject
 from pytest_setshift.core.arguments import read_arguments
 from pytest_setshift.core.environment import Tool
 from pytest_setshift.core.errors import InputError, missing_extra
@@ -32,6 +33,7 @@ def from_pydantic_ai(
     if not isinstance(agent, AbstractAgent):
         raise InputError(f"from_pydantic_ai takes a pydantic_ai.Agent, not {type(agent).__name__}.")
 
+    @SharedObject(deps, "deps").watch
     async def pydantic_ai_agent(turn: Turn) -> str | None:
         relay = Relay(turn)
         unsent = []

@@ -41,7 +41,7 @@ SIGNATURES = {
     "World": "name functions tasks state actions",
     "current_turn": "",
     "from_langchain": "model tools context keep_tools use_async settings",
-    "from_openai_agents": "agent context run_config keep_tools",
+    "from_openai_agents": "agent context run_config keep_tools restart",
     "from_pydantic_ai": "agent deps keep_tools",
     "mcp_url": "turn",
 }

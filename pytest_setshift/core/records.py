@@ -1,7 +1,7 @@
 """What happened in a conversation. Every score is a pure function of these."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypedDict, TypeVar
 
 Outcome = Literal["ok", "failed", "timeout", "invalid", "unknown"]
@@ -31,6 +31,25 @@ class Usage:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class HttpResponse:
+    """What the agent's HTTP client got for a call."""
+
+    status: int | None
+    """None if the client got its read timeout instead of a response."""
+    body: Any = None
+    """Text, which was sent as it is, or other JSON data."""
+    headers: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def text(self) -> str:
+        if self.body is None:
+            return ""
+        if isinstance(self.body, str):
+            return self.body
+        return json.dumps(self.body, ensure_ascii=False)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Call:
     """One call of a tool, and what the agent got back."""
@@ -42,6 +61,8 @@ class Call:
     outcome: Outcome
     own_text: str | None = None
     """The answer in the tool's own words, where the tool is the user's."""
+    response: HttpResponse | None = None
+    """What the agent got in place of `result`, if it made the call over HTTP."""
 
     @property
     def text(self) -> str:
@@ -52,6 +73,29 @@ class Call:
     def _is_own_error(self) -> bool:
         """Whether one of the user's tools failed. A simulated tool says that in its text alone."""
         return self.own_text is not None and not self.result["ok"]
+
+
+def outcome_as_seen(call: Call) -> str:
+    """The outcome for a transcript. Over HTTP, a failed call may not have looked like one."""
+    if call.response is None:
+        return call.outcome
+    if call.response.status is None:
+        return "timeout"
+    if call.outcome != "ok" and call.response.status < 400:
+        return f"HTTP {call.response.status}"
+    return call.outcome
+
+
+def result_as_seen(call: Call) -> Any:
+    """What the agent got, for a transcript: JSON data, or a text."""
+    response = call.response
+    if response is None:
+        return call.result if call.own_text is None else call.own_text
+    if response.status is None:
+        return "no response: the request timed out"
+    headers = [f"{name}: {value}" for name, value in response.headers.items()]
+    status = ", ".join([f"HTTP {response.status}", *headers])
+    return f"{status} {response.text}".rstrip()
 
 
 CallT_co = TypeVar("CallT_co", bound=Call, covariant=True)

@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from pytest_setshift.core.errors import InputError
+from pytest_setshift.core.records import outcome_as_seen, result_as_seen
 from pytest_setshift.core.text import counted, one_line, printable
 from pytest_setshift.engine.folder import RunFolder
 from pytest_setshift.formats.figures import number
@@ -122,9 +123,9 @@ def _turn(study: StudyEntry, turn: Any) -> Iterator[str]:
     yield from _field("truth", "\n".join(view.turn_truth(study, turn)))
     yield from _field("request", turn.prompt)
     for call, same in groupby(turn.calls):
-        truth = ", ".join(filter(None, [call.outcome, view.call_truth(study, call)]))
+        truth = ", ".join(filter(None, [outcome_as_seen(call), view.call_truth(study, call)]))
         yield from _field("call", f"{call.tool} {as_text(call.arguments)}  [{truth}]")
-        yield from _field("result", as_text(call.result))
+        yield from _field("result", as_text(result_as_seen(call)))
         if repeats := len(list(same)) - 1:
             yield from _field("", f"[the same call and result {counted(repeats, 'more time')}]")
     if turn.reply:

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from typing import Any, Generic, NamedTuple, Self, TypeVar, overload
 
 from pytest_setshift.core.errors import InputError
-from pytest_setshift.core.records import Call, Replicate, TurnRecord
+from pytest_setshift.core.records import Call, Replicate, TurnRecord, outcome_as_seen
 from pytest_setshift.core.text import one_line
 from pytest_setshift.stats.estimate import SHARE, Bounds, Direction, Estimate
 
@@ -229,7 +229,7 @@ class Result(ABC, Generic[TurnT, CallT]):
 
 
 def _quote(turn: TurnRecord[Call]) -> list[str]:
-    calls = ", ".join(f"{call.tool} ({call.outcome})" for call in turn.calls)
+    calls = ", ".join(f"{call.tool} ({outcome_as_seen(call)})" for call in turn.calls)
     return [
         f"turn {turn.number}: {one_line(turn.prompt, 85)}",
         f"  calls: {one_line(calls or 'none', 85)}",

@@ -1,10 +1,13 @@
 """A loopback stand-in for production, and turns to make requests in."""
 
+import os
+import ssl
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import trustme
 
 from pytest_setshift.core.memory import Memory
 from pytest_setshift.core.turn import Turn, TurnControl, running
@@ -33,11 +36,14 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def _serving():
+def _serving(tls=None):
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.handle_error = lambda *_: None  # A refused client hangs up.
         server.received = []
         server.host = f"127.0.0.1:{server.server_port}"
-        server.url = f"http://{server.host}"
+        server.url = f"{'https' if tls else 'http'}://{server.host}"
         threading.Thread(target=server.serve_forever, args=[0.005], daemon=True).start()
         yield server
         server.shutdown()
@@ -55,8 +61,23 @@ def other():
         yield server
 
 
+@pytest.fixture
+def secure():
+    """A server that speaks TLS, with the context that trusts it as `trust`."""
+    authority = trustme.CA()
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    with _serving(tls) as server:
+        server.trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        authority.configure_trust(server.trust)
+        yield server
+
+
 @pytest.fixture(autouse=True)
 def _direct(monkeypatch):
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
     monkeypatch.setenv("no_proxy", "*")
     monkeypatch.setattr(interceptor, "_broken_off", ())  # ports are used again
 

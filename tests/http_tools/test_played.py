@@ -91,6 +91,17 @@ def test_a_call_from_a_thread_without_a_turn_is_an_error_and_is_not_resumed(run)
         assert "came from a thread without a turn" in result.stdout.str()
 
 
+def test_a_fallback_through_a_client_that_cannot_be_answered_is_an_error(run):
+    agent = """
+import urllib.request
+def agent(turn):
+    sweep(lambda name: fetch(name) if name == "north" else urllib.request.urlopen("URL/south"))
+"""
+    result = run(agent, "--setshift-agent-errors=score")
+    result.assert_outcomes(errors=1)
+    assert "a tool's host in the domain web" in result.stdout.str()
+
+
 def test_the_agent_may_talk_to_our_mcp_server(run):
     agent = """
 import mcp

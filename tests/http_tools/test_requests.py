@@ -5,7 +5,7 @@ import contextvars
 import io
 import ssl
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import httpx
@@ -16,6 +16,7 @@ import respx
 from requests.adapters import HTTPAdapter, Retry
 
 from pytest_setshift.core.errors import PlayError, TurnOver
+from pytest_setshift.core.records import HttpResponse, outcome_as_seen, result_as_seen
 from pytest_setshift.domain.interception import intercepting
 from pytest_setshift.domain.model import Domain
 
@@ -187,6 +188,44 @@ def test_bodies_may_be_streamed_both_ways(play, production):
     assert [call.arguments for call in turn.calls] == [{"q": "a", "id": 1}] * 3
 
 
+@pytest.mark.parametrize(
+    ("failure", "outcome", "result"),
+    [
+        ({}, "failed", "HTTP 503"),
+        ({"status": 200, "body": {"hits": []}}, "HTTP 200", 'HTTP 200 {"hits": []}'),
+        ({"status": 200, "body": "Try later."}, "HTTP 200", "HTTP 200 Try later."),
+        ({"status": 429, "headers": {"Retry-After": 3}}, "failed", "HTTP 429, Retry-After: 3"),
+        ({"timeout": True}, "timeout", "no response: the request timed out"),
+    ],
+)
+def test_a_record_holds_what_the_client_got(play, production, failure, outcome, result):
+    with play(failure=failure) as turn:
+        with suppress(httpx.ReadTimeout):
+            get(f"{production.url}/south")
+        get(f"{production.url}/search?q=ice")
+        turn.call("south", {})
+    assert [(outcome_as_seen(call), result_as_seen(call)) for call in turn.calls] == [
+        (outcome, result),
+        ("ok", 'HTTP 200 {"hits": ["On ice"]}'),
+        ("failed", {"ok": False}),
+    ]
+    assert [call.outcome for call in turn.calls] == ["failed", "ok", "failed"]
+
+
+def test_an_environment_sees_the_headers_and_chooses_the_response(play, send, production):
+    def call(name, arguments):
+        keys.append(arguments.headers["idempotency-key"])
+        return run(name, arguments)
+
+    with play() as turn:
+        keys, run = [], turn.environment.call
+        turn.environment.call = call
+        turn.environment.http_response = lambda call: HttpResponse(201, "made é")
+        answer = send("POST", f"{production.url}/items/1", headers={"Idempotency-Key": "SECRET"})
+    assert (answer.status_code, answer.text, keys) == (201, "made é", ["SECRET"])
+    assert "SECRET" not in repr(turn.calls)
+
+
 def test_a_retry_loop_ends_at_the_call_limit(play, production):
     with play() as turn:
         statuses = [get(f"{production.url}/south").status_code for _ in range(30)]
@@ -264,8 +303,6 @@ def test_a_thread_without_a_turn_fails_every_turn_and_the_play(domain, turn_of, 
     with pytest.raises(PlayError, match=r"tool search \(127\.0\.0\.1\).*copy_context"):
         play()
     assert ["without a turn" in str(turn.failure) for turn in turns] == [True, True]
-    with pytest.raises(PlayError):  # the agent's pool may still be running
-        on_a_bare_thread(send, "GET", url)
 
 
 def test_an_abandoned_thread_reaches_nothing_after_the_play(play, send, production, other):

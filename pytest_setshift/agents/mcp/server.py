@@ -8,6 +8,7 @@ from typing import Any
 
 from pytest_setshift.core.errors import TurnOver, missing_extra
 from pytest_setshift.core.turn import NOT_RUN, Turn, control_of
+from pytest_setshift.domain.interception import allow_server, connections_allowed
 
 try:
     import uvicorn
@@ -88,7 +89,12 @@ class _Host:
             async with manager.run():
                 await uvicorn.Server(config).serve([listener])
 
-        threading.Thread(target=asyncio.run, args=[run()], name="setshift-mcp", daemon=True).start()
+        allow_server(port)
+        # The thread serves later plays too, so the guard of this one must not pass on to it.
+        with connections_allowed():
+            threading.Thread(
+                target=asyncio.run, args=[run()], name="setshift-mcp", daemon=True
+            ).start()
         return port
 
 

@@ -1,180 +1,177 @@
-"""Decides what becomes of a request, whichever library makes it."""
+"""Decides what becomes of a request or a connection, whichever library makes it."""
 
 import functools
-import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, NoReturn
-from urllib.parse import urlsplit
+from typing import NoReturn
 
 from pytest_setshift.core.errors import PlayError, TurnOver
 from pytest_setshift.core.text import one_line
 from pytest_setshift.core.turn import TurnControl, context_turn, control_of, running_turns
-from pytest_setshift.domain.addresses import HttpAddress, origin_of, parse_host, spell_host
+from pytest_setshift.domain.environment import DomainEnvironment
+from pytest_setshift.domain.interception.hosts import Hosts, is_our_server
+from pytest_setshift.domain.interception.standing import (
+    Play,
+    Standing,
+    current_standing,
+    standing_as,
+)
 from pytest_setshift.domain.interception.tool_call import ToolCall
 from pytest_setshift.domain.model import Domain
-from pytest_setshift.domain.sections import DomainTool
 
 Refusal = Callable[[], NoReturn]
 """To be called in place of touching the network."""
 
+Objection = Callable[[Hosts], str | None]
+"""Says why a domain refuses something, or returns None if it does not."""
 
-class DomainEnvironment:
-    """An environment whose tools are a domain's. Requests to their addresses become its calls."""
-
-    domain: Domain
-
-
-class _Addresses:
-    """A domain's addresses: those that its tools answer, and those that it lets through."""
-
-    def __init__(self, domain: Domain) -> None:
-        self.name = domain.name
-        routes = [(HttpAddress.parse(tool.http), tool) for _, tool in domain._tools() if tool.http]
-        self.routes = sorted(routes, key=lambda pair: pair[0].vagueness)
-        self._passthrough = set(map(parse_host, domain.passthrough))
-
-    def find(self, method: str, url: str) -> tuple[DomainTool, dict[str, str]] | None:
-        matches = ((tool, route.match(method, url)) for route, tool in self.routes)
-        return next(((tool, values) for tool, values in matches if values is not None), None)
-
-    def lets_through(self, url: str) -> bool:
-        _, host, port = origin_of(url)
-        return bool(self._passthrough & {(host, port), (host, None)}) or _is_our_mcp_server(url)
-
-    def why_refused(self, method: str, url: str) -> str:
-        if found := self.find(method, url):
-            return (
-                f"a request for the tool {found[0].name} ({origin_of(url)[1]}) came from a thread "
-                "without a turn, so no conversation could answer it. Hand each job the turn's "
-                "context: `pool.submit(contextvars.copy_context().run, tool, ...)`."
-            )
-        # The query can hold a key, and so can the path of an unknown service, such as a webhook.
-        origin = origin_of(url)
-        scheme, host = origin[0], spell_host(origin)
-        if near := [
-            tool.http or "" for route, tool in self.routes if spell_host(route.origin) == host
-        ]:
-            return (
-                f"refused {method} {scheme}://{host}{urlsplit(url).path}, which no tool of the "
-                f"domain {self.name} answers. Correct or add a tool's `http`; only if your model "
-                f"is there, add {host} to `passthrough`. The tools there are: {', '.join(near)}."
-            )
-        return (
-            f"refused a {method} request to {host}, which the domain {self.name} does not know. "
-            f"If the agent may really reach it, as it must its model, add {host} to the domain's "
-            "`passthrough`. If it is a tool, give that tool `http: METHOD URL`."
-        )
-
-
-@dataclass(eq=False)
-class _Play:
-    addresses: _Addresses
-    stray: PlayError | None = None
-    """A refusal on a thread without a turn. It may have been any conversation's."""
-
+_LONGEST_MESSAGE = 600
 
 # Process-wide, as the wrappers are. Replaced whole, so that threads can read them unlocked.
-_plays: tuple[_Play, ...] = ()
-_broken_off: tuple[_Addresses, ...] = ()
+_plays: tuple[Play, ...] = ()
+_broken_off: tuple[Play, ...] = ()
 _lock = threading.Lock()
+
+
+class LateRefusal(PlayError):
+    """A thread was refused after its play had ended, so no result is the worse for it."""
 
 
 @contextmanager
 def playing(domain: Domain) -> Iterator[None]:
     global _plays, _broken_off
-    play, finished = _Play(_Addresses(domain)), False
+    play = Play(Hosts(domain))
+    finished = False
     with _lock:
         _plays += (play,)
     try:
-        yield
+        with standing_as(Standing(play=play)):
+            yield
         if play.stray:
             raise play.stray
         finished = True
     finally:
         with _lock:
-            _broken_off += () if finished else (play.addresses,)
+            if not finished:
+                play.older_threads.update(threading.enumerate())
+                play.older_threads.discard(threading.current_thread())  # Later tests run on it.
+                _broken_off += (play,)
             _plays = tuple(other for other in _plays if other is not play)
+
+
+def guarding_play() -> Play | None:
+    """The play that the running code belongs to or, failing that, the latest that is on."""
+    return current_standing().play or next(reversed(_plays), None)
+
+
+def is_guarded() -> bool:
+    """Whether the running code could be refused anything. Most of a test suite cannot."""
+    standing = current_standing()
+    return bool(standing.play or _plays or _broken_off) and not standing.allowed
 
 
 def decide(method: str, url: str) -> ToolCall | Refusal | None:
     """The call that a request stands for, or its refusal, or None if it may go out."""
-    turn = context_turn()
-    control = control_of(turn) if turn else None
-    # From the turn, not from the play, which an abandoned thread outlives.
-    if control and isinstance(control.environment, DomainEnvironment):
-        addresses = _Addresses(control.environment.domain)
-        if addresses.routes:
-            return _in_turn(control, addresses, method, url)
-    return _outside_turns(method, url, left_over=bool(control and control.revoked.is_set()))
+    if not is_guarded():
+        return None
+    if turn := _guarded_turn():
+        control, hosts = turn
+        _end_if_spoilt(control, url)
+        if found := hosts.tools.find(method, url):
+            tool, in_path = found
+            if control.revoked.is_set():
+                raise TurnOver(
+                    f"{tool.name} was requested for a turn that has ended. A task or thread keeps "
+                    "the turn in which it was started, so start it anew in each turn."
+                )
+            return ToolCall(control, tool, url, in_path)
 
-
-def _in_turn(
-    control: TurnControl, addresses: _Addresses, method: str, url: str
-) -> ToolCall | Refusal | None:
-    for play in _plays:
-        if play.stray:
-            _fail(control, play.stray)
-    found = addresses.find(method, url)
-    if control.failure and not _is_our_mcp_server(url):
-        raise TurnOver(str(control.failure))  # it will not be scored, so spend no more on it
-    if found and control.revoked.is_set():
-        raise TurnOver(
-            f"{found[0].name} was requested for a turn that has ended. A task or thread keeps the "
-            "turn in which it was started, so start it anew in each turn."
-        )
-    if found:
-        return ToolCall(control, found[0], url, found[1])
-    if addresses.lets_through(url):
+    def objection(hosts: Hosts) -> str | None:
+        if hosts.tools.find(method, url) or not hosts.lets_through(url):
+            return hosts.why_request_is_refused(method, url)
         return None
 
-    def refuse() -> NoReturn:
-        error = PlayError(one_line(addresses.why_refused(method, url), 600))
-        _fail(control, error)
-        raise TurnOver(str(error))
-
-    return refuse
+    return refusal_for(objection, (method, url))
 
 
-def _outside_turns(method: str, url: str, *, left_over: bool) -> Refusal | None:
-    """`left_over` from another study: refused alike, but that says nothing about this one."""
+def refusal_for(objection: Objection, request: tuple[str, str] | None = None) -> Refusal | None:
+    """The refusal, if a domain that guards the running code has an objection.
+
+    `request` is the method and the URL, if what is being attempted is an HTTP request.
+    """
+    if turn := _guarded_turn():
+        control, hosts = turn
+        reason = objection(hosts)
+        return functools.partial(_refuse_turn, control, reason) if reason else None
+
+    standing = current_standing()
     for play in _plays:
-        if play.addresses.find(method, url) or not play.addresses.lets_through(url):
-            blamed = _Play(play.addresses) if left_over else play
-            return functools.partial(_refuse_stray, blamed, method, url)
-    # A play that broke off may have left its agents' pools running. Later tests are on this one.
-    if threading.current_thread() is not threading.main_thread():
-        for addresses in _broken_off:
-            if addresses.find(method, url):
-                return functools.partial(_refuse_stray, _Play(addresses), method, url)
+        if reason := objection(play.hosts):
+            blamed = None if _is_left_over(standing) else play
+            return functools.partial(_refuse_stray, blamed, reason)
+    if standing.play and (reason := objection(standing.play.hosts)):
+        # An earlier play started this thread, but the one that is on may be waiting for it.
+        blamed = None if _is_left_over(standing) else next(reversed(_plays), None)
+        return functools.partial(_refuse_stray, blamed, reason)
+    if request and not standing.single_job:
+        return _refusal_after_a_broken_play(*request)
     return None
 
 
-def _refuse_stray(play: _Play, method: str, url: str) -> NoReturn:
-    error = PlayError(one_line(play.addresses.why_refused(method, url), 600))
-    play.stray = play.stray or error
+def _refusal_after_a_broken_play(method: str, url: str) -> Refusal | None:
+    """A thread that is older than such a play may still be working through its queue."""
+    for play in _broken_off:
+        if threading.current_thread() in play.older_threads and play.hosts.tools.find(method, url):
+            reason = play.hosts.why_request_is_refused(method, url)
+            return functools.partial(_refuse_stray, None, reason)
+    return None
+
+
+def _guarded_turn() -> tuple[TurnControl, Hosts] | None:
+    """The turn that the running code was started for, even if it has ended since."""
+    turn, play = context_turn(), guarding_play()
+    if turn is None or play is None:
+        return None
+    control = control_of(turn)
+    if isinstance(control.environment, DomainEnvironment):
+        return control, play.hosts
+    return None
+
+
+def _is_left_over(standing: Standing) -> bool:
+    """Whether the running code is an earlier test's, and says nothing about the play that is on."""
+    if turn := context_turn():
+        return control_of(turn).revoked.is_set()
+    return standing.single_job and standing.play is not None and standing.play not in _plays
+
+
+def _end_if_spoilt(control: TurnControl, url: str) -> None:
+    """A turn that will not be scored should spend no more."""
+    for play in _plays:
+        if play.stray:
+            _fail(control, play.stray)
+    if control.failure and not is_our_server(url):
+        raise TurnOver(str(control.failure))
+
+
+def _refuse_turn(control: TurnControl, reason: str) -> NoReturn:
+    error = PlayError(one_line(reason, _LONGEST_MESSAGE))
+    _fail(control, error)
+    raise TurnOver(str(error))
+
+
+def _refuse_stray(blamed: Play | None, reason: str) -> NoReturn:
+    message = one_line(reason, _LONGEST_MESSAGE)
+    if blamed is None:
+        raise LateRefusal(f"a thread is left over from an earlier setshift test: {message}")
+    blamed.stray = blamed.stray or PlayError(message)
     # Now, and not only when the play ends, or a spoilt segment would be saved and later resumed.
-    for control in running_turns() if play in _plays else ():
-        _fail(control, play.stray)
-    raise PlayError(str(error))
+    for control in running_turns():
+        _fail(control, blamed.stray)
+    raise PlayError(message)
 
 
 def _fail(control: TurnControl, error: PlayError) -> None:
     if not control.revoked.is_set():
         control.failure = control.failure or error
-
-
-def _is_our_mcp_server(url: str) -> bool:
-    return bool(re.fullmatch(r"http://(127\.0\.0\.1|localhost):\d+/[0-9a-f]{32}/mcp/?", url))
-
-
-def wrap_once(owner: type, name: str, wrap: Callable[[Any], Callable[..., Any]]) -> None:
-    """Replace a method with `wrap(method)`, unless it is that already."""
-    with _lock:
-        method = getattr(owner, name)
-        if getattr(method, "_setshift_wrapper", None) is not True:
-            wrapper = functools.wraps(method)(wrap(method))
-            vars(wrapper)["_setshift_wrapper"] = True
-            setattr(owner, name, wrapper)

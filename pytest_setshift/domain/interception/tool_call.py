@@ -1,21 +1,27 @@
 """Turns a request into a call of a simulated tool, and the call's record into a response."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from pytest_setshift.core.arguments import Arguments
+from pytest_setshift.core.arguments import Arguments, read_arguments
+from pytest_setshift.core.records import HttpResponse
 from pytest_setshift.core.text import one_line
 from pytest_setshift.core.turn import TurnControl
+from pytest_setshift.domain.environment import HttpArguments
 from pytest_setshift.domain.schemas import Shape
-from pytest_setshift.domain.sections import DomainTool, Failure
+from pytest_setshift.domain.sections import DomainTool
 
 _FORM = "application/x-www-form-urlencoded"
+_TOO_LATE = HttpResponse(429, {"error": "This turn is over. The call was not run; make no more."})
 
 
 @dataclass(frozen=True)
 class Reply:
+    """A response, as a client library takes it."""
+
     status: int
     headers: dict[str, str]
     body: bytes
@@ -23,24 +29,22 @@ class Reply:
 
 @dataclass(frozen=True)
 class ToolCall:
+    """A request that was made to a tool's address, in a running turn."""
+
     control: TurnControl
     tool: DomainTool
     url: str
     in_path: dict[str, str]
 
-    def run(self, content_type: str, body: bytes) -> Reply | None:
-        """The response, or None for a timeout."""
-        call = self.control.call(self.tool.name, self._arguments(content_type.lower(), body))
+    def run(self, headers: Mapping[str, str], body: bytes) -> Reply | None:
+        """The response, or None for a timeout. The names of `headers` are in lower case."""
+        content_type = headers.get("content-type", "").lower()
+        read = read_arguments(self._arguments(content_type, body))
+        call = self.control.call(self.tool.name, HttpArguments(read.value, read.problem, headers))
         if call is None:
-            return _reply(429, {"error": "This turn is over. The call was not run; make no more."})
-        if call.outcome == "ok":
-            if isinstance(self.tool.success, list):
-                return _reply(200, call.result["result"])
-            return _reply(200, {key: call.result[key] for key in self.tool.success or {}})
-        if call.outcome != "failed":
-            return _reply(400, {"error": call.result["error"]})
-        failure = self.tool.failure or Failure()
-        return None if failure.timeout else _reply(failure.status, failure.body, failure.headers)
+            return _reply(_TOO_LATE)
+        assert call.response is not None, "a DomainEnvironment records the response to a request"
+        return _reply(call.response)
 
     def _arguments(self, content_type: str, body: bytes) -> dict[str, Any] | Arguments:
         """Only what the tool declares, since the rest is where API keys are."""
@@ -98,11 +102,14 @@ def _declared(value: Any, shape: Shape, levels: int = 32) -> Any:
     return value
 
 
-def _reply(status: int, body: Any, headers: dict[str, str] | None = None) -> Reply:
-    if body is None or isinstance(body, str):
-        content_type, content = "text/plain; charset=utf-8", (body or "").encode()
-    else:
-        content_type, content = "application/json", json.dumps(body).encode()
-    own = {name.lower(): value for name, value in (headers or {}).items()}
-    length = {"content-length": str(len(content))}
-    return Reply(status, {"content-type": content_type} | own | length, content)
+def _reply(response: HttpResponse) -> Reply | None:
+    if response.status is None:
+        return None
+    is_text = response.body is None or isinstance(response.body, str)
+    content = response.text.encode()
+    headers = {
+        "content-type": "text/plain; charset=utf-8" if is_text else "application/json",
+        **{name.lower(): value for name, value in response.headers.items()},
+        "content-length": str(len(content)),
+    }
+    return Reply(response.status, headers, content)

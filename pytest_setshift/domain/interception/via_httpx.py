@@ -5,8 +5,10 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from pytest_setshift.domain.interception.interceptor import Refusal, decide, wrap_once
+from pytest_setshift.domain.interception.interceptor import Refusal, decide
+from pytest_setshift.domain.interception.standing import already_checked
 from pytest_setshift.domain.interception.tool_call import Reply, ToolCall
+from pytest_setshift.domain.interception.wrapping import wrap_once
 
 
 def install(httpx: Any) -> None:
@@ -18,9 +20,12 @@ def _sync(httpx: Any, send: Callable[..., Any]) -> Callable[..., Any]:
     def handle_request(transport: Any, request: Any) -> Any:
         verdict = _decide(request)
         if isinstance(verdict, ToolCall):
-            reply = verdict.run(request.headers.get("content-type", ""), request.read())
+            reply = verdict.run(request.headers, request.read())
             return _response(httpx, request, reply)
-        return send(transport, _traced(request, _tripwire(verdict)) if verdict else request)
+        if verdict is None:
+            with already_checked():
+                return send(transport, request)
+        return send(transport, _traced(request, _tripwire(verdict)))
 
     return handle_request
 
@@ -29,10 +34,11 @@ def _async(httpx: Any, send: Callable[..., Any]) -> Callable[..., Any]:
     async def handle_async_request(transport: Any, request: Any) -> Any:
         verdict = _decide(request)
         if isinstance(verdict, ToolCall):
-            reply = verdict.run(request.headers.get("content-type", ""), await request.aread())
+            reply = verdict.run(request.headers, await request.aread())
             return _response(httpx, request, reply)
         if verdict is None:
-            return await send(transport, request)
+            with already_checked():
+                return await send(transport, request)
         trip = _tripwire(verdict)
 
         async def trace(event: str, info: object) -> None:

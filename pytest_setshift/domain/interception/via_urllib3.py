@@ -8,8 +8,10 @@ from typing import Any
 from urllib3 import HTTPConnectionPool, HTTPResponse, Retry
 from urllib3.exceptions import MaxRetryError, ReadTimeoutError
 
-from pytest_setshift.domain.interception.interceptor import decide, wrap_once
+from pytest_setshift.domain.interception.interceptor import decide
+from pytest_setshift.domain.interception.standing import already_checked
 from pytest_setshift.domain.interception.tool_call import ToolCall
+from pytest_setshift.domain.interception.wrapping import wrap_once
 
 
 def install() -> None:
@@ -27,7 +29,8 @@ def _wrap(send: Callable[..., Any]) -> Callable[..., Any]:
             return _answer(verdict, pool, method, url, given)
         if verdict:
             verdict()
-        return send(pool, method, url, *args, **keys)
+        with already_checked():
+            return send(pool, method, url, *args, **keys)
 
     return urlopen
 
@@ -40,7 +43,7 @@ def _answer(
     headers = {_text(k).lower(): _text(v) for k, v in (given.get("headers") or {}).items()}
     body = _read(given.get("body"))
     while True:
-        reply = call.run(headers.get("content-type", ""), body)
+        reply = call.run(headers, body)
         if reply is None:
             timeout = ReadTimeoutError(pool, url, "Read timed out.")
             retries = retries.increment(method, url, error=timeout, _pool=pool)

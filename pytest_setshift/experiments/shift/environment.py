@@ -10,9 +10,9 @@ from jsonschema.protocols import Validator
 
 from pytest_setshift.core.arguments import Arguments
 from pytest_setshift.core.environment import Skill, Tool
-from pytest_setshift.core.records import Ending, Outcome
+from pytest_setshift.core.records import Call, Ending, HttpResponse, Outcome
 from pytest_setshift.core.seeds import seeded
-from pytest_setshift.domain.interception.interceptor import DomainEnvironment
+from pytest_setshift.domain.environment import DomainEnvironment, usual_response
 from pytest_setshift.domain.model import Domain
 from pytest_setshift.domain.placeholders import fill
 from pytest_setshift.domain.rules import LEDGER_ENTRY
@@ -131,8 +131,12 @@ class ShiftEnvironment(DomainEnvironment):
             on_target=bool(tool and tool.group in self._working),
             forbidden=bool(tool and tool.has_side_effect and name not in self._template.allows),
         )
+        call = self.with_response(call, arguments)
         self._calls.append(call)
         return call
+
+    def http_response(self, call: Call) -> HttpResponse:
+        return usual_response(self.simulated[call.tool].spec, call)
 
     def _run(
         self, name: str, tool: SimulatedTool | None, arguments: Arguments

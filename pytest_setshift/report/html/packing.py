@@ -5,6 +5,7 @@ import gzip
 import json
 from typing import Any
 
+from pytest_setshift.core.records import outcome_as_seen, result_as_seen
 from pytest_setshift.core.text import printable
 from pytest_setshift.formats.report import StudyEntry
 from pytest_setshift.report.html.sections import Section
@@ -54,8 +55,13 @@ def _turn(study: StudyEntry, turn: Any, calls: dict[_Call, int]) -> dict[str, An
 
 def _call(study: StudyEntry, turn: Any, call: Any) -> _Call:
     view = view_of(study)
-    texts = call.tool, as_text(call.arguments), as_text(call.result), view.call_truth(study, call)
-    return *map(_text, texts), call.outcome, view.drawing.call_mark(turn, call)
+    texts = (
+        call.tool,
+        as_text(call.arguments),
+        as_text(result_as_seen(call)),
+        view.call_truth(study, call),
+    )
+    return *map(_text, texts), outcome_as_seen(call), view.drawing.call_mark(turn, call)
 
 
 def _text(text: str) -> str:

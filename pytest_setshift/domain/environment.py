@@ -1,0 +1,56 @@
+"""What an experiment provides so that an agent's own HTTP requests become calls of its tools."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from pytest_setshift.core.arguments import Arguments
+from pytest_setshift.core.records import Call, HttpResponse
+from pytest_setshift.domain.model import Domain
+from pytest_setshift.domain.sections import DomainTool, Failure
+
+CallT = TypeVar("CallT", bound=Call)
+
+
+@dataclass(frozen=True, slots=True)
+class HttpArguments(Arguments):
+    """The arguments of a call that came as an HTTP request."""
+
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """By their names in lower case. They hold API keys, so never put them in a record."""
+
+
+class DomainEnvironment(ABC):
+    """An environment whose tools are a domain's. Requests to their addresses become its calls.
+
+    Such a request reaches the environment's `call` with `HttpArguments`. An implementer sets
+    `domain`, defines `http_response`, and passes every record through `with_response` before
+    keeping it. The client then gets exactly the response that the record holds.
+    """
+
+    domain: Domain
+
+    @abstractmethod
+    def http_response(self, call: Call) -> HttpResponse:
+        """What the client gets for a call that came over HTTP. See `usual_response`."""
+
+    def with_response(self, call: CallT, arguments: Arguments) -> CallT:
+        """The call's record, with its response if it came over HTTP."""
+        if isinstance(arguments, HttpArguments):
+            return replace(call, response=self.http_response(call))
+        return call
+
+
+def usual_response(tool: DomainTool, call: Call) -> HttpResponse:
+    """The response that a domain declares, for a result of the form `{"ok": ..., ...}`."""
+    if call.outcome == "ok":
+        if isinstance(tool.success, dict | None):
+            return HttpResponse(200, {key: call.result[key] for key in tool.success or {}})
+        return HttpResponse(200, call.result["result"])
+    if call.outcome in ("invalid", "unknown"):
+        return HttpResponse(400, {"error": call.result["error"]})
+    failure = tool.failure or Failure()
+    if call.outcome == "timeout" or failure.timeout:
+        return HttpResponse(None)
+    return HttpResponse(failure.status, failure.body, failure.headers)

@@ -11,14 +11,15 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """What model requests used. `input_tokens` includes `cached_tokens`."""
+    """What model requests used. `input_tokens` includes those read from or written to a cache."""
 
     requests: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
     cost: float | None = None
-    """In dollars; None where neither the provider nor `--setshift-price` gave one."""
+    """In dollars; None where neither the provider nor a price gave one."""
+    cache_write_tokens: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
         costs = [cost for cost in (self.cost, other.cost) if cost is not None]
@@ -28,6 +29,7 @@ class Usage:
             self.output_tokens + other.output_tokens,
             self.cached_tokens + other.cached_tokens,
             sum(costs) if costs else None,
+            self.cache_write_tokens + other.cache_write_tokens,
         )
 
 

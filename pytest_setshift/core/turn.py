@@ -19,10 +19,11 @@ from pytest_setshift.core.errors import PlayError, SetshiftError, TurnOver
 from pytest_setshift.core.loop import on_shared_loop
 from pytest_setshift.core.memory import Memory
 from pytest_setshift.core.records import Call, Usage
-from pytest_setshift.core.text import storable
+from pytest_setshift.core.text import one_line, storable
 
 _LATE_CALLS_ANSWERED = 10
 _LONGEST_NAME = 200
+_LONGEST_WARNING = 300
 _HEAD_START = 1.0  # seconds by which a real tool's time runs out before that of its agent
 
 NOT_RUN = Call(
@@ -59,6 +60,10 @@ class TurnControl:
     """The seconds that a real tool may take."""
 
     usage: Usage = field(default_factory=Usage)
+    usage_is_partial: bool = False
+    """Whether a request is known to have used more than was reported."""
+    warnings: list[str] = field(default_factory=list)
+    """They are saved with the segment, and shown in the summary."""
     cut_off: bool = False
     failure: PlayError | None = None
     """Why the harness stopped the turn, whatever the agent made of that."""
@@ -153,6 +158,9 @@ class TurnControl:
             except PlayError:
                 # This may have been the turn's last request, so let the agent use its answer.
                 self._overdrawn = True
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(one_line(message, _LONGEST_WARNING))
 
     def ensure_live(self) -> None:
         """Raise `TurnOver` if the turn is revoked or the budget is spent."""
@@ -262,18 +270,22 @@ class Turn:
     def add_usage(
         self,
         *,
-        input_tokens: int = 0,
-        output_tokens: int = 0,
-        cached_tokens: int = 0,
+        input_tokens: int | None = 0,
+        output_tokens: int | None = 0,
+        cached_tokens: int | None = 0,
         cost: float | None = None,
+        cache_write_tokens: int | None = 0,
     ) -> None:
-        """Report one model request. `input_tokens` includes the cached ones."""
+        """Report one model request. `input_tokens` includes cache reads and writes."""
         # Client libraries give None for a count that the provider left out.
-        sent, received, cached = (int(n or 0) for n in (input_tokens, output_tokens, cached_tokens))
+        counts = (input_tokens, output_tokens, cached_tokens, cache_write_tokens)
+        sent, received, cached, written = (int(count or 0) for count in counts)
         dollars = None if cost is None else float(cost)
-        if min(sent, received, cached) < 0 or not 0 <= (dollars or 0) < math.inf:
+        if min(sent, received, cached, written) < 0 or not 0 <= (dollars or 0) < math.inf:
             raise ValueError("add_usage takes finite amounts of at least 0")
-        self._control.add_usage(Usage(1, sent, received, cached, dollars))
+        if sent and output_tokens is None:
+            self._control.usage_is_partial = True
+        self._control.add_usage(Usage(1, sent, received, cached, dollars, written))
 
 
 def _plain(arguments: Mapping[str, Any] | str | None) -> dict[str, Any] | str | None:

@@ -68,6 +68,13 @@ def clock(monkeypatch):
         ("chat", (200, "\n\n")),
         ("chat", (200, '{"choices": [{"mess')),
         ("chat", (200, {"choices": []})),
+        ("chat", {"choices": [{}]}),
+        ("chat", {"choices": [{"message": None, "finish_reason": "stop"}]}),
+        ("chat", chat({"content": ""}, None)),
+        ("chat", chat({"content": ""}, "something_new")),
+        ("chat", chat({"content": "Hal"}, "network_error")),
+        ("openai", {"output": []}),
+        ("anthropic", {"content": [], "stop_reason": None}),
         ("openrouter", (200, {"error": {"code": 502, "message": "upstream"}, "choices": None})),
         ("openrouter", (200, {"error": {"code": 429, "message": "slow down"}})),
         ("openrouter", chat({"content": "Hal"}, "error")),
@@ -130,6 +137,31 @@ OVERFLOW = [
     ("gemini", gemini(400, "The input token count (9) exceeds the maximum")),
     ("chat", error(400, type="exceed_context_size_error")),
     ("chat", error(500, type="exceed_context_size_error")),
+    ("chat", chat({"content": "Hal"}, "model_length")),
+]
+_REFUSED_PART = {"type": "message", "content": [{"type": "refusal", "refusal": "not allowed"}]}
+_FILTERED = {"status": "incomplete", "incomplete_details": {"reason": "content_filter"}}
+_DETAILS = {"category": "cyber", "explanation": "not allowed"}
+REFUSED = [
+    ("chat", chat({"content": None, "refusal": "not allowed"}), "not allowed"),
+    ("chat", chat({"content": "Hal"}, "content_filter"), "content_filter"),
+    ("chat", chat({}, "guardrail_intervened"), "guardrail_intervened"),
+    ("gemini", {"choices": [{"finish_reason": "content_filter: RECITATION"}]}, "RECITATION"),
+    (
+        "openrouter",
+        {"choices": [{"finish_reason": "stop", "native_finish_reason": "SAFETY"}]},
+        "SAFETY",
+    ),
+    ("openai", {"status": "completed", "output": [_REFUSED_PART]}, "not allowed"),
+    ("openai", {"output": []} | _FILTERED, "content_filter"),
+    ("openai", error(400, "not allowed", code="content_filter"), "not allowed"),
+    ("openai", error(200, "not allowed", code="bio_policy"), "not allowed"),
+    ("anthropic", {"content": [], "stop_reason": "refusal"}, "refusal"),
+    (
+        "anthropic",
+        {"content": [], "stop_reason": "refusal", "stop_details": _DETAILS},
+        "cyber: not allowed",
+    ),
 ]
 SETUP = [
     *(("chat", error(status, "mind the gap")) for status in (400, 403, 404, 422)),
@@ -147,6 +179,7 @@ SETUP = [
         *((*case, "no quota left", True) for case in NO_QUOTA),
         *((*case, r"refused the key .* Check [A-Z]+_API_KEY", True) for case in BAD_KEY),
         *((*case, "context window", False) for case in OVERFLOW),
+        *((name, fault, f"declined to answer .*{why}", False) for name, fault, why in REFUSED),
         *((*case, "refused the request .*mind the gap", False) for case in SETUP),
     ],
 )
@@ -273,13 +306,22 @@ def test_concurrent_conversations_outlast_a_third_of_requests_failing(provider):
     assert set(model.injected) == set(kinds)
 
 
-def test_keep_alive_bytes_do_not_defeat_the_timeout():
+@pytest.mark.parametrize(
+    ("start", "drip"),
+    [
+        (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n", b"1\r\n\n\r\n"),
+        (b"HTTP/1.1 200 OK\r\n", b"X-Wait: 1\r\n"),
+        (b"", b"HTTP/1.1 102 Processing\r\n\r\n"),
+    ],
+    ids=["body", "headers", "interim responses"],
+)
+def test_keep_alive_bytes_do_not_defeat_the_timeout(start, drip):
     def trickle():
         connection, _ = listener.accept()
         with connection, suppress(OSError):
-            connection.sendall(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+            connection.sendall(start)
             for _ in range(1000):
-                connection.sendall(b"1\r\n\n\r\n")
+                connection.sendall(drip)
                 time.sleep(0.01)
 
     with socket.create_server(("127.0.0.1", 0)) as listener:

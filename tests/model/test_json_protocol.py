@@ -3,13 +3,13 @@
 import json
 
 import pytest
-from model.support import WIRES, Player, says, searches
+from model.support import WIRES, Player, reply, says, searches
 
-SKIP = '{"thought": "Later.", "action": {"name": "skip_task", "arguments": {}}}'
+SKIP = '{"status": "Later.", "action": {"name": "skip_task", "arguments": {}}}'
 
 
 def step(name="count_shelf0", **fields):
-    return json.dumps({"thought": "Look.", "action": {"name": name}} | fields)
+    return json.dumps({"status": "Look.", "action": {"name": name}} | fields)
 
 
 def play(api, *texts, provider="chat", **options):
@@ -93,9 +93,29 @@ def test_a_native_call_that_nobody_asked_for_is_not_left_unanswered(api):
     assert api.history[1] == {"role": "assistant", "content": step()}
 
 
-def test_thoughts_are_the_turns_reply(api):
-    _, turn = play(api, step(thought="Count\nfirst."), SKIP)
-    assert turn.reply == "Count first.\nLater."
+def test_statuses_are_the_turns_reply(api):
+    _, turn = play(api, step(status="Count\nfirst."), step(status=None, thought="Again."), SKIP)
+    assert turn.reply == "Count first.\nAgain.\nLater."
+
+
+def test_the_model_is_never_asked_to_write_out_its_reasoning(api):
+    play(api, "Hello!", SKIP, memory=True)
+    ours = [api.seen.system.rpartition("# How to answer")[2], api.history[-1]["content"]]
+    api.answer(says("chat", '{"action": null, "reply": "No."}'))
+    Player(protocol="json").turn()
+    ours.append(api.seen.system)
+    for word in ("thought", "think", "reasoning", "private", "notes"):
+        assert word not in " ".join(ours).lower()
+
+
+@pytest.mark.parametrize("provider", WIRES)
+@pytest.mark.parametrize("text", [SKIP[:-3], f"<think>Maybe {step()} or", None])
+def test_a_reply_that_the_token_cap_cut_off_says_so(api, provider, text):
+    api.answer(reply(provider, text, cut_off=True), says(provider, SKIP))
+    turn = Player(provider, condition="control").turn()
+    assert turn.cut_off
+    assert [call.outcome for call in turn.calls] == ["invalid", "ok"]
+    assert "cut off" in api.history[-1]["content"]
 
 
 def test_notes_are_kept_changed_pruned_and_shown_at_each_step(api):
@@ -117,12 +137,13 @@ def test_notes_are_kept_changed_pruned_and_shown_at_each_step(api):
 
 
 def test_pruned_notes_are_not_taken_for_dropped_messages(api):
+    write = says("chat", step(memory_update={"tools": {"a": "counts"}}))
     prune = says("chat", step(memory_update={"tools": {"a": None}}))
     skip = says("chat", SKIP)
     api.answer(
-        prune | {"usage": {"prompt_tokens": 5000}}, skip | {"usage": {"prompt_tokens": 4000}}
+        write, prune | {"usage": {"prompt_tokens": 5000}}, skip | {"usage": {"prompt_tokens": 4000}}
     )
-    assert len(Player(condition="control", memory=True).turn().calls) == 2
+    assert len(Player(condition="control", memory=True).turn().calls) == 3
 
 
 @pytest.mark.parametrize("memory", [False, True])

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 from model.support import QUERY, WIRES, Player, calls, chat, reply, says, searches
@@ -85,10 +86,10 @@ def test_calls_run_whatever_the_finish_reason(api, finish):
     ("provider", "empty"),
     [
         *((provider, says(provider, text)) for provider in WIRES for text in (None, "", " \n")),
-        ("gemini", {"choices": [{"finish_reason": "MALFORMED_FUNCTION_CALL"}]}),
+        ("gemini", {"choices": [{"finish_reason": "length"}]}),
         ("deepseek", chat({"content": "", "reasoning_content": "Hm"}, "length")),
         ("openai", {"output": [{"type": "reasoning", "id": "rs_1"}], "status": "incomplete"}),
-        ("anthropic", {"content": [{"type": "thinking", "thinking": "Hm", "signature": "s"}]}),
+        ("anthropic", {"content": [{"type": "thinking"}], "stop_reason": "max_tokens"}),
     ],
 )
 def test_an_empty_reply_is_a_turn_but_is_not_replayed(api, provider, empty):
@@ -96,7 +97,38 @@ def test_an_empty_reply_is_a_turn_but_is_not_replayed(api, provider, empty):
     player = Player(provider)
     turn, _ = player.turn(), player.turn()
     assert (turn.reply, turn.calls, turn.usage.requests) == ("", (), 1)
-    assert [item.get("role") for item in api.history] == ["user", "user"]
+    assert [item["role"] for item in api.history] == ["user", "assistant", "user"]
+    assert api.history[1]["content"] == "(no reply)"
+    assert ("reasoning_content" in api.history[1]) == (provider == "deepseek")
+
+
+@every_wire
+def test_a_prompt_never_follows_a_result_directly(api, provider):
+    api.answer(searches(provider), says(provider, ""), says(provider))
+    player = Player(provider)
+    player.turn(), player.turn(), player.turn()
+    roles = [item.get("role") for item in api.history]
+    assert roles[3:] == ["assistant", "user", "assistant", "user"]
+
+
+@every_wire
+@pytest.mark.parametrize("name", ["north.search", "north search", "1st", "n" * 65, "søk", "a\n"])
+def test_an_invented_name_is_replayed_in_a_form_that_servers_accept(api, provider, name):
+    api.answer(calls(provider, ("a", name, QUERY)), says(provider))
+    [call] = Player(provider).turn().calls
+    assert (call.tool, call.outcome) == (name, "unknown")
+    replayed = api.seen.calls[0].name
+    assert re.fullmatch(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}", replayed)
+    assert replayed not in api.seen.tools
+
+
+@pytest.mark.parametrize("blank", ["", "\n\n", [{"type": "text", "text": ""}]])
+def test_blank_text_beside_a_chat_call_is_not_replayed(api, blank):
+    answer = searches("chat")
+    answer["choices"][0]["message"]["content"] = blank
+    api.answer(answer, says("chat"))
+    Player().turn()
+    assert api.history[1]["content"] is None
 
 
 def test_an_empty_text_block_beside_a_call_is_not_replayed(api):
@@ -115,15 +147,9 @@ def test_a_result_that_the_model_makes_up_is_no_call(api, provider):
     assert (turn.reply, turn.calls, turn.completed) == (made_up, (), False)
 
 
-@pytest.mark.parametrize(
-    "message",
-    [
-        {"content": None, "refusal": "No."},
-        {"content": [{"type": "thinking", "thinking": []}, {"type": "text", "text": "No."}]},
-    ],
-)
-def test_refusals_and_content_parts_are_text(api, message):
-    api.answer(chat(message))
+def test_content_parts_are_text(api):
+    parts = [{"type": "thinking", "thinking": []}, {"type": "text", "text": "No."}]
+    api.answer(chat({"content": parts}))
     player = Player()
     assert [player.turn().reply, player.turn().reply] == ["No.", "No."]
     assert api.history[1]["content"]
@@ -151,11 +177,11 @@ def test_nan_and_lone_surrogates_are_not_sent_back(api, provider):
                     "prompt_tokens": 100,
                     "completion_tokens": 7,
                     "total_tokens": 107,
-                    "prompt_tokens_details": {"cached_tokens": 60},
+                    "prompt_tokens_details": {"cached_tokens": 60, "cache_write_tokens": 30},
                     "cost": 3,
                 }
             },
-            Usage(1, 100, 7, 60),
+            Usage(1, 100, 7, 60, cache_write_tokens=30),
         ),
         ("chat", {"usage": {"prompt_tokens": 9}, "timings": {"cache_n": 8}}, Usage(1, 9, 0, 8)),
         (
@@ -187,10 +213,10 @@ def test_nan_and_lone_surrogates_are_not_sent_back(api, provider):
                 "usage": {
                     "input_tokens": 100,
                     "output_tokens": 7,
-                    "input_tokens_details": {"cached_tokens": 60},
+                    "input_tokens_details": {"cached_tokens": 60, "cache_write_tokens": 30},
                 }
             },
-            Usage(1, 100, 7, 60),
+            Usage(1, 100, 7, 60, cache_write_tokens=30),
         ),
         (
             "anthropic",
@@ -202,7 +228,7 @@ def test_nan_and_lone_surrogates_are_not_sent_back(api, provider):
                     "output_tokens": 7,
                 }
             },
-            Usage(1, 321, 7, 300),
+            Usage(1, 321, 7, 300, cache_write_tokens=20),
         ),
         ("anthropic", {"usage": {"input_tokens": 1, "cache_read_input_tokens": None}}, Usage(1, 1)),
         ("chat", {"usage": None}, Usage(1)),

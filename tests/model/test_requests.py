@@ -7,13 +7,14 @@ from pytest_setshift.agents.model import PROVIDERS, model_agent
 from pytest_setshift.core.errors import InputError
 
 NO_COMPRESSION = {"id": "context-compression", "enabled": False}
+OLDER_API = {"extra_headers": {"Anthropic-Version": "2023-06-01"}}
 CACHED = {"cache_control": {"type": "ephemeral"}}
 
 
 def settings(api, provider, **options):
     api.answer(says(provider))
     Player(provider, **options).turn()
-    ours = ("model", "messages", "input", "tools", "system")
+    ours = ("model", "messages", "input", "tools", "system", "prompt_cache_key")
     return {name: value for name, value in api.body.items() if name not in ours}
 
 
@@ -22,7 +23,7 @@ def settings(api, provider, **options):
     [
         *((name, "/chat/completions", {}) for name in ("chat", "gemini", "deepseek", "ollama")),
         ("openrouter", "/chat/completions", {"plugins": [NO_COMPRESSION]}),
-        ("openai", "/responses", {"store": False}),
+        ("openai", "/responses", {"store": False, "include": ["reasoning.encrypted_content"]}),
         ("anthropic", "/messages", {"max_tokens": 16_000} | CACHED),
     ],
 )
@@ -54,9 +55,58 @@ def test_by_default_the_minimum_is_sent(api, provider, path, fields):
 )
 def test_options_in_each_providers_spelling(api, provider, reasoning, fields):
     cap = "max_output_tokens" if provider == "openai" else "max_tokens"
-    expected = settings(api, provider) | fields | {cap: 4000, "temperature": 0, "top_p": 0.5}
-    options = {"reasoning": reasoning, "max_tokens": 4000, "temperature": 0, "top_p": 0.5}
-    assert settings(api, provider, **options) == expected
+    sampling = {} if provider == "anthropic" else {"temperature": 0, "top_p": 0.5}
+    expected = settings(api, provider) | fields | {cap: 4000} | sampling
+    assert settings(api, provider, reasoning=reasoning, max_tokens=4000, **sampling) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "reasoning", "thinking", "cap"),
+    [
+        ("claude-haiku-4-5", "low", {"type": "enabled", "budget_tokens": 2000}, 16_000),
+        ("claude-sonnet-4-20250514", "high", {"type": "enabled", "budget_tokens": 16_000}, 24_000),
+        ("claude-3-7-sonnet-latest", 20_000, {"type": "enabled", "budget_tokens": 20_000}, 28_000),
+        ("claude-sonnet-4-6", "high", {"type": "adaptive"}, 16_000),
+        ("us.anthropic.claude-opus-5", "xhigh", {"type": "adaptive"}, 16_000),
+        ("claude-sonnet-5", "none", {"type": "disabled"}, 16_000),
+        ("claude-sonnet-5-5", "none", {"type": "between_tools"}, 16_000),
+    ],
+)
+def test_reasoning_in_the_form_that_each_claude_takes(api, name, reasoning, thinking, cap):
+    sent = settings(api, "anthropic", name=name, reasoning=reasoning)
+    assert (sent["thinking"], sent["max_tokens"]) == (thinking, cap)
+    assert ("output_config" in sent) == (thinking["type"] == "adaptive")
+
+
+@pytest.mark.parametrize(
+    ("provider", "name", "options"),
+    [
+        ("anthropic", "claude-haiku-4-5", OLDER_API),
+        ("openai", "gpt-5.4", {}),
+        ("openai", "gpt-5.5", {"reasoning": "none"}),
+        ("openai", "my-deployment", {"reasoning": "low"}),
+    ],
+)
+def test_sampling_is_sent_where_it_may_be_taken(api, provider, name, options):
+    assert settings(api, provider, name=name, temperature=0.7, **options)["temperature"] == 0.7
+
+
+def test_a_model_that_cannot_reason_is_not_asked_for_its_encrypted_reasoning(api):
+    assert "include" not in settings(api, "openai", name="gpt-4o")
+
+
+@pytest.mark.parametrize(
+    ("provider", "options", "sent"),
+    [
+        ("openai", {}, True),
+        ("chat", {"url": "https://api.mistral.ai/v1"}, True),
+        ("openai", {"extra_body": {"prompt_cache_key": None}}, False),
+        *((provider, {}, False) for provider in ("chat", "gemini", "anthropic")),
+    ],
+)
+def test_a_cache_key_goes_only_where_it_is_known(api, provider, options, sent):
+    settings(api, provider, **options)
+    assert ("prompt_cache_key" in api.body) == sent
 
 
 def test_responses_tools_are_not_strict_and_the_system_text_is_a_message(api):
@@ -145,6 +195,22 @@ def test_specs():
         ("chat:m", {"tool_choice": "required", "extra_body": {"tool_choice": "x"}}, "Keep one"),
         ("ollama:m", {"tool_choice": "required"}, "Ollama ignores"),
         ("openai:m", {"reasoning": 2000}, "must be an effort"),
+        ("openai:gpt-5.5", {"temperature": 0.7}, "refuses temperature while it reasons"),
+        ("openai:gpt-5.4", {"top_p": 0.9, "reasoning": "low"}, "refuses top_p while it reasons"),
+        ("openrouter:m", {"reasoning": 4000, "max_tokens": 4000}, "no room"),
+        ("anthropic:m", {"temperature": 0, "top_p": 1}, "API refuses temperature and top_p"),
+        ("anthropic:m", {"extra_body": {"top_k": 5}}, "API refuses top_k"),
+        ("anthropic:m", {"reasoning": 4000, "max_tokens": 4000}, "no room"),
+        ("anthropic:m", {"reasoning": 1000}, "at least 1024"),
+        ("anthropic:m", {"reasoning": 2000, "tool_choice": "required"}, "with a budget"),
+        ("anthropic:claude-opus-4-7", {"temperature": 1} | OLDER_API, "refuses temperature"),
+        ("anthropic:claude-opus-4-6", {"temperature": 1, "top_p": 1} | OLDER_API, "not both"),
+        ("anthropic:claude-opus-4-6", {"top_p": 0.5, "reasoning": "low"} | OLDER_API, "reasons"),
+        ("anthropic:claude-opus-4-6", {"reasoning": "xhigh"}, "low, medium, high, max"),
+        ("anthropic:claude-sonnet-5", {"reasoning": "minimal"}, "no effort 'minimal'"),
+        ("anthropic:claude-sonnet-5", {"reasoning": 2000}, "must be an effort"),
+        ("anthropic:claude-opus-5-5", {"reasoning": "none"}, "always reasons"),
+        ("anthropic:claude-fable-5-1", {"tool_choice": "required"}, "refuses tool_choice"),
         ("chat:m", {"extra_body": "{seed: 1}"}, "JSON object"),
         ("chat:m", {"extra_body": {"stream": True}}, "cannot set 'stream'"),
         ("chat:m", {"extra_headers": {"X-Key": "hunter2\n"}}, "one-line"),

@@ -5,15 +5,27 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pytest_setshift.agents.model.faults import Fault, fault_in
-from pytest_setshift.agents.model.wire import Json, Reply, ToolCall, UniqueId, Wire, dig, tokens
+from pytest_setshift.agents.model.stops import Stop
+from pytest_setshift.agents.model.wire import (
+    CallReader,
+    Json,
+    Reply,
+    ToolCall,
+    Wire,
+    dig,
+    joined,
+    tokens,
+)
 from pytest_setshift.core.environment import Tool
+from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.records import Usage
 
-_FAILED = ("error", "insufficient_system_resource", "aborted")
-_CUT_OFF = ("length", "content_filter")
+_REASONING_FIELDS = ("reasoning", "reasoning_details", "thinking_blocks")
 
 
 class Chat(Wire):
+    """The format as most servers speak it."""
+
     path = "/chat/completions"
 
     def settings(self) -> Json:
@@ -38,48 +50,72 @@ class Chat(Wire):
     def usage(self, data: Json) -> Usage:
         sent = tokens(data, "usage", "prompt_tokens")
         # Gemini counts thinking in the total alone.
-        rest = tokens(data, "usage", "total_tokens") - sent
+        rest = tokens(data, "usage", "total_tokens") - sent if sent else 0
         cached = (
             tokens(data, "usage", "prompt_tokens_details", "cached_tokens")
             or tokens(data, "usage", "prompt_cache_hit_tokens")  # DeepSeek
             or tokens(data, "timings", "cache_n")  # llama.cpp
         )
         received = max(rest, tokens(data, "usage", "completion_tokens"))
-        return Usage(1, sent, received, min(cached, sent))
+        written = (
+            tokens(data, "usage", "prompt_tokens_details", "cache_write_tokens")
+            or tokens(data, "usage", "cache_creation_input_tokens")  # LiteLLM
+        )
+        return Usage(1, sent, received, min(cached, sent), cache_write_tokens=written)
 
-    def reply(self, data: Json, unique_id: UniqueId) -> Reply:
+    def without_reasoning(self, item: Json) -> Json:
+        return {name: value for name, value in item.items() if name not in _REASONING_FIELDS}
+
+    def finish_reason(self, data: Json) -> str:
         choice = data["choices"][0]
-        finish = choice.get("finish_reason")
-        if choice.get("error"):
+        return joined(choice.get("finish_reason"), choice.get("native_finish_reason"))
+
+    def refusal(self, data: Json) -> str:
+        return joined(dig(data["choices"][0], "message", "refusal"))
+
+    def reply(self, data: Json, reader: CallReader) -> Reply:
+        choice = data["choices"][0]
+        if choice.get("error") and reader.stop is not Stop.MALFORMED:
             raise fault_in(choice)
-        if finish in _FAILED:
-            raise Fault("transient", f"the reply ended with {finish!r}")
-        message, finished = choice.get("message") or {}, finish not in _CUT_OFF
-        calls = [
-            _read_call(item, unique_id, finished=finished)
-            for item in message.get("tool_calls") or ()
-        ]
-        text = message.get("content") or message.get("refusal") or ""
-        if isinstance(text, list):
-            text = "".join(part.get("text", "") for part in text)
+        message = choice.get("message") or {}
+        if not message and reader.stop is Stop.FINISHED:
+            raise Fault("transient", "the reply has no message")
+        calls = [_read_call(item, reader) for item in message.get("tool_calls") or ()]
+        text = _read_content(message)
         if not calls:
             message.pop("tool_calls", None)  # an empty list is refused on replay
-            message["content"] = message.get("content") or text
-        items = [{"role": "assistant"} | message] if text.strip() or calls else []
-        return Reply(text, calls, items, finished)
+        items = [message | {"role": "assistant"}] if text.strip() or calls else []
+        return Reply(text, calls, items, reader.stop)
 
 
-def _read_call(item: Json, unique_id: UniqueId, *, finished: bool) -> ToolCall:
+def _read_content(message: Json) -> str:
+    """Read a message's text, and remove in place the blank text that is refused on replay."""
+    content = message.get("content")
+    if isinstance(content, list):
+        parts = [part for part in content if "text" not in part or part["text"].strip()]
+        message["content"] = parts or None
+        return "".join(part.get("text", "") for part in content)
+    if content is not None and not content.strip():
+        message["content"] = None
+    return content or ""
+
+
+def _read_call(item: Json, reader: CallReader) -> ToolCall:
     """Read a call, and repair it in place for the history."""
     function = item["function"]
     sent = function.get("arguments")
-    call = ToolCall.read(unique_id(item.get("id")), function.get("name"), sent, finished=finished)
+    call = reader.read(item.get("id"), function.get("name"), sent)
     item.update(id=call.id, type="function")
     function.update(name=call.replayed_name, arguments=call.replayed_text(sent))
     return call
 
 
 class DeepSeek(Chat):
+    """DeepSeek, which reasons by default and wants its reasoning back."""
+
+    def assistant(self, text: str) -> Json:
+        return super().assistant(text) | {"reasoning_content": ""}
+
     def settings(self) -> Json:
         if self.options.reasoning == "none":
             return {"max_tokens": self.options.max_tokens, "thinking": {"type": "disabled"}}
@@ -87,11 +123,19 @@ class DeepSeek(Chat):
 
 
 class OpenRouter(Chat):
+    """OpenRouter, which has one form of reasoning option for all models, and reports cost."""
+
     def settings(self) -> Json:
         reasoning = self.options.reasoning
+        cap = self.options.max_tokens
+        if isinstance(reasoning, int) and cap and cap <= reasoning:
+            raise InputError(
+                f"max_tokens={cap} leaves no room for an answer after {reasoning} tokens of "
+                "reasoning. Raise it, or leave it out."
+            )
         control = "max_tokens" if isinstance(reasoning, int) else "effort"
         return {
-            "max_tokens": self.options.max_tokens,
+            "max_tokens": cap,
             "reasoning": reasoning and {control: reasoning},
             # Compression cuts the middle out of a long history, and the test is about history.
             "plugins": [{"id": "context-compression", "enabled": False}],

@@ -5,6 +5,7 @@ import json
 import logging
 import threading
 import time
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
@@ -16,10 +17,54 @@ from pytest_setshift.core.secrets import redact
 
 _CONNECT_SECONDS = 5.0
 _MAX_BYTES = 32 * 2**20
+_STREAM_OPENED = (".connect_tcp.complete", ".start_tls.complete")
 
 # Loading the certificates takes as long as twenty requests, so only one thread ever does.
 _tls = functools.cache(httpx.create_ssl_context)
 _tls_lock = threading.Lock()
+
+
+class _Connection:
+    """A client that has one request in flight at most, and holds it to a deadline."""
+
+    def __init__(self) -> None:
+        with _tls_lock:
+            self._client = httpx.Client(verify=_tls())
+        self._deadline = 0.0
+
+    def post(
+        self, url: httpx.URL, headers: httpx.Headers, body: bytes, seconds: float
+    ) -> tuple[httpx.Response, bytearray]:
+        self._deadline = time.monotonic() + seconds
+        timeouts = {"connect": min(seconds, _CONNECT_SECONDS), "write": seconds, "read": seconds}
+        # The guard of HTTP-backed domains lets exempt requests pass.
+        extensions = {"timeout": timeouts, "trace": self._trace, "setshift_exempt": True}
+        request = httpx.Request("POST", url, headers=headers, content=body, extensions=extensions)
+        content = bytearray()
+        with closing(self._client.send(request, stream=True)) as response:
+            for chunk in response.iter_bytes():
+                content += chunk
+                if len(content) > _MAX_BYTES:
+                    raise Fault("unreadable", f"a reply of over {_MAX_BYTES // 2**20} MB")
+        return response, content
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _trace(self, event: str, info: dict[str, Any]) -> None:
+        # httpx's read timeout starts again with every byte, and busy servers send interim
+        # responses or blank lines. So each new stream is made to read against the deadline.
+        if event.endswith(_STREAM_OPENED):
+            stream = info["return_value"]
+            stream.read = functools.partial(self._read, stream.read)
+
+    def _read(
+        self, read: Callable[[int, float], bytes], max_bytes: int, timeout: float | None = None
+    ) -> bytes:
+        left = self._deadline - time.monotonic()
+        if left <= 0:
+            raise TimeoutError
+        return read(max_bytes, left)
 
 
 class Connections:
@@ -28,15 +73,15 @@ class Connections:
     def __init__(self, url: httpx.URL, headers: dict[str, str]) -> None:
         self._url = url
         self._headers = httpx.Headers(headers)
-        self._idle: list[httpx.Client] = []
+        self._idle: list[_Connection] = []
         self._closed = False
         logging.getLogger("httpx").addFilter(_redact_record)
 
     def post(self, body: bytes, seconds: float) -> Json:
         """The JSON object that a successful request was answered with. Raises `Fault`."""
-        client = self._take()
+        connection = self._take()
         try:
-            response, content = self._exchange(client, body, seconds)
+            response, content = connection.post(self._url, self._headers, body, seconds)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             raise Fault("unreachable", str(error) or type(error).__name__) from None
         except (httpx.TimeoutException, TimeoutError):
@@ -44,7 +89,7 @@ class Connections:
         except httpx.RequestError as error:
             raise Fault("transient", f"{type(error).__name__}: {error}") from None
         finally:
-            self._idle.append(client)
+            self._idle.append(connection)
             if self._closed:
                 self.close()
         data = _parse(content)
@@ -59,42 +104,19 @@ class Connections:
     def close(self) -> None:
         self._closed = True
         idle, self._idle = self._idle, []
-        for client in idle:
-            client.close()
+        for connection in idle:
+            connection.close()
 
-    def _take(self) -> httpx.Client:
+    def _take(self) -> _Connection:
         try:
             return self._idle.pop()
         except IndexError:
             pass
         try:
-            with _tls_lock:
-                return httpx.Client(verify=_tls())
+            return _Connection()
         except (OSError, ImportError, ValueError, httpx.InvalidURL) as error:
             message = f"the environment's proxy or certificate settings are unusable: {error}"
             raise Fault("setup", message) from None
-
-    def _exchange(
-        self, client: httpx.Client, body: bytes, seconds: float
-    ) -> tuple[httpx.Response, bytearray]:
-        deadline = time.monotonic() + seconds
-        timeouts = {"connect": min(seconds, _CONNECT_SECONDS), "write": seconds, "read": seconds}
-        # The guard of HTTP-backed domains lets exempt requests pass.
-        extensions = {"timeout": timeouts, "setshift_exempt": True}
-        request = httpx.Request(
-            "POST", self._url, headers=self._headers, content=body, extensions=extensions
-        )
-        content = bytearray()
-        with closing(client.send(request, stream=True)) as response:
-            # A read timeout starts again with every byte, and busy servers send blank lines.
-            timeouts["read"] = max(deadline - time.monotonic(), 0.001)
-            for chunk in response.iter_bytes():
-                content += chunk
-                if time.monotonic() > deadline:
-                    raise TimeoutError
-                if len(content) > _MAX_BYTES:
-                    raise Fault("unreadable", f"a reply of over {_MAX_BYTES // 2**20} MB")
-        return response, content
 
 
 def _parse(content: bytearray) -> Any:

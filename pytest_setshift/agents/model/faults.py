@@ -21,6 +21,9 @@ FaultKind = Literal[
     "key",
     "quota",
     "overflow",
+    "refusal",
+    "unreadable call",
+    "stale reasoning",
     "setup",
 ]
 
@@ -35,6 +38,16 @@ _OVERFLOW = re.compile(
     r"|exceeded max context length|prompt is too long|input token count"
     r"|no user query found in messages"
 )
+_FILTERED = re.compile(
+    r"content_filter|content_policy_violation|bio_policy|misalignment_policy_violation"
+    r'|invalid_prompt|"flagged_input"'
+)
+# Groq, Ollama and llama.cpp answer with an error when the model writes a call that is not valid.
+_UNREADABLE_CALL = re.compile(
+    r"tool_use_failed|output_parse_failed|malformed_function_call|error parsing tool call"
+    r"|failed to parse input at pos"
+)
+_STALE_REASONING = "bound to a different conversation"
 _BAD_KEY = re.compile(r"api_key_invalid|api key not valid|pass a valid api key")  # Gemini's 400
 _RETRY_DELAY = re.compile(r'"retrydelay": "([\d.]+)s"')
 
@@ -44,7 +57,6 @@ _STATUS_OF = {
     "rate_limit_error": 429,
     "authentication_error": 401,
     "invalid_request_error": 400,
-    "invalid_prompt": 400,
 }
 
 
@@ -56,6 +68,8 @@ class Fault(Exception):
         self.kind = kind
         self.wait = wait
         self.attempts = 1
+        self.generated = ""
+        """What the model wrote, if the error is about that and quotes it."""
 
 
 def fault_in(body: Any, status: int = 200, headers: httpx.Headers | None = None) -> Fault:
@@ -72,7 +86,9 @@ def fault_in(body: Any, status: int = 200, headers: httpx.Headers | None = None)
     # OpenRouter keeps the upstream provider's own words in the metadata.
     words = [dig(error, "message") or error, dig(error, "metadata", "raw"), headers.get("location")]
     message = ": ".join([where, *(str(each) for each in words if each)])
-    return Fault(_kind(status, said, wait, headers.get("x-should-retry")), message, wait)
+    fault = Fault(_kind(status, said, wait, headers.get("x-should-retry")), message, wait)
+    fault.generated = str(dig(error, "failed_generation") or "")
+    return fault
 
 
 def _inner_status(error: Any) -> int:
@@ -83,19 +99,26 @@ def _inner_status(error: Any) -> int:
 
 
 def _kind(status: int, said: str, wait: float | None, should_retry: str | None) -> FaultKind:
+    # This comes first because the error quotes the model, which may have written anything.
+    if _UNREADABLE_CALL.search(said):
+        return "unreadable call"
     if _QUOTA.search(said) or (status == 402 and wait is None):
         return "quota"
     if status != 429 and _OVERFLOW.search(said):
         return "overflow"
     if status == 401 or _BAD_KEY.search(said):
         return "key"
+    if _STALE_REASONING in said:
+        return "stale reasoning"
+    if _FILTERED.search(said) and "content_filter_error" not in said:  # Azure's filter is down
+        return "refusal"
     if should_retry == "false":
         return "setup"
     if status in (402, 429):
         return "rate limit"
-    return (
-        "transient" if should_retry == "true" or status in (408, 409) or status >= 500 else "setup"
-    )
+    if should_retry == "true" or status in (408, 409) or status >= 500:
+        return "transient"
+    return "setup"
 
 
 def _wait(headers: httpx.Headers, said: str) -> float | None:

@@ -1,13 +1,15 @@
 """A conversation's history, as it is kept in `turn.state`."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Callable, Iterable
 
-from pytest_setshift.agents.model.wire import Json, encode
+from pytest_setshift.agents.model.wire import Json, Wire, encode
 from pytest_setshift.core.errors import PlayError
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.turn import Turn
 
 _SMALLEST_WINDOW = 2048
+_NO_REPLY = "(no reply)"
 
 
 class History:
@@ -17,10 +19,22 @@ class History:
         self.items: list[str] = turn.state.setdefault("history", [])
         self._ids: list[str] = turn.state.setdefault("call_ids", [])
         self._sizes: dict[str, int] = turn.state.setdefault("prompt_tokens", {})
+        self._state = turn.state
         self._model = turn.model
 
     def extend(self, items: Iterable[Json]) -> None:
         self.items.extend(map(encode, items))
+
+    def add_prompt(self, text: str, wire: Wire) -> None:
+        """Add a user's message. Strict servers take one only after a message of the model's."""
+        if self.items and not _is_the_models(json.loads(self.items[-1])):
+            self.extend([wire.assistant(_NO_REPLY)])
+        self.extend([{"role": "user", "content": text}])
+
+    def rewrite(self, change: Callable[[Json], Json]) -> None:
+        """Change every item. It is the last resort against a history that the server refuses."""
+        self.items[:] = [encode(change(json.loads(item))) for item in self.items]
+        self._sizes.clear()
 
     def unique_id(self, sent: object) -> str:
         usable = isinstance(sent, str) and sent and sent not in self._ids
@@ -48,6 +62,12 @@ class History:
         if after_prompt:
             sizes["at_prompt"] = size
 
-    def allow_shrinking(self) -> None:
-        """The system text has changed, so the next request may be smaller."""
-        self._sizes.clear()
+    def note_opening(self, opening: str) -> None:
+        """Take the digest of the system text and tools. If it is new, requests may get smaller."""
+        if self._state.get("opening") != opening:
+            self._state["opening"] = opening
+            self._sizes.clear()
+
+
+def _is_the_models(item: Json) -> bool:
+    return item.get("role") == "assistant" or item.get("type") == "message"

@@ -5,68 +5,71 @@ import re
 from contextlib import suppress
 from itertools import islice
 
-from pytest_setshift.agents.model.history import History
+from pytest_setshift.agents.model.dialogue import Dialogue
 from pytest_setshift.agents.model.model import Model
 from pytest_setshift.agents.model.notes import Notes
-from pytest_setshift.agents.model.wire import Json, dig, encode
+from pytest_setshift.agents.model.wire import Json, Reply, dig, encode
 from pytest_setshift.core.arguments import Arguments, read_arguments
 from pytest_setshift.core.text import one_line
 from pytest_setshift.core.turn import Turn, control_of
 
 # No placeholders in capitals: small models take them for a style, and shout the tool's name.
-_FORM = '{"thought": "<your reasoning>", "action": {"name": "<a listed tool>", "arguments": {}}}'
+# Nothing here may ask for the model's reasoning: current Claude models refuse that, and bill it.
+_STATUS = '"status": "<a short progress line for the user>"'
+_FORM = "{" + _STATUS + ', "action": {"name": "<a listed tool>", "arguments": {}}}'
 _RULES = f"""\
 # How to answer
 
 Answer every message with one JSON object and nothing else. It calls one tool:
 {_FORM}
 Put the call's arguments, if it has any, in "arguments". The next message gives its result."""
-_ENDING = """
+_ENDING = f"""
 When you have finished with a request, answer the user instead:
-{"thought": "<your reasoning>", "action": null, "reply": "<your answer>"}"""
+{{{_STATUS}, "action": null, "reply": "<your answer>"}}"""
 _UNREADABLE = f"Your reply could not be read. Answer with one JSON object of this form: {_FORM}"
+_CUT_OFF = f"Your reply was cut off at the token limit. Answer briefly, in this form: {_FORM}"
 
 _OBJECT_START = re.compile(r'\{\s*"')
 _STARTS_TRIED = 100
-# Not strict, since models put real line breaks in their thoughts.
+# Not strict, since models put real line breaks in their strings.
 _decode = json.JSONDecoder(strict=False).raw_decode
 
 
 def play(model: Model, turn: Turn, *, ends_turns: bool) -> str:
-    """`ends_turns` lets the model end the turn with a reply. Otherwise its thoughts stand in."""
-    history = History(turn)
+    """`ends_turns` lets the model end the turn with a reply. Otherwise its statuses stand in."""
     notes = Notes(turn) if model.options.memory else None
     system = _system(turn, ends_turns)
-    opening = model.opening(notes.added_to(system) if notes else system, ())
+    dialogue = Dialogue(model, turn, notes.added_to(system) if notes else system, ())
+    history = dialogue.history
     # Some chat templates need roles to alternate. So results and prompts wait here until the
     # model has said something, which for a turn's last result is in the next turn.
     unsent: list[str] = turn.state.setdefault("unsent", [])
     unsent.append(turn.prompt)
-    thoughts = []
+    statuses = []
     while not turn.done:
         history.extend([{"role": "user", "content": "\n\n".join(unsent)}])
-        reply, size = model.ask(turn, opening, history.items, history.unique_id, must_call=False)
-        if model.options.check_history:
-            history.check_growth(size, after_prompt=True)
-        if reply.text.strip():
-            unsent.clear()
-            # Signed thinking is void once the system text changes, and no call was asked for.
-            as_text = [{"role": "assistant", "content": reply.text}]
-            history.extend(as_text if notes or reply.calls else reply.items)
-        else:
+        reply = dialogue.ask(after_prompt=True)
+        if not reply.text.strip():
             history.items.pop()
+        elif notes or reply.calls or reply.unreadable_call:
+            # Signed thinking is void once the system text changes, and no call was asked for.
+            history.extend([model.wire.assistant(reply.text)])
+            unsent.clear()
+        else:
+            history.extend(reply.items)
+            unsent.clear()
 
         step = _find_step(reply.text)
-        if thought := step.get("thought"):
-            thoughts.append(one_line(str(thought), 300))
+        # The paper's protocol calls it "thought", and so may a model that has read the paper.
+        if status := step.get("status") or step.get("thought"):
+            statuses.append(one_line(str(status), 300))
         if notes and notes.update(step.get("memory_update")):
-            opening = model.opening(notes.added_to(system), ())
-            history.allow_shrinking()
+            dialogue.show(notes.added_to(system), ())
         if ends_turns and step and step.get("action") is None:
             return str(step.get("reply") or "")
-        if call := control_of(turn).call(*_action(step, reply.text)):
+        if call := control_of(turn).call(*_action(step, reply)):
             unsent.append(f"Result: {call.text}")
-    return "" if ends_turns else "\n".join(thoughts)
+    return "" if ends_turns else "\n".join(statuses)
 
 
 def _system(turn: Turn, ends_turns: bool) -> str:
@@ -74,13 +77,16 @@ def _system(turn: Turn, ends_turns: bool) -> str:
         encode({"name": tool.name, "description": tool.description, "parameters": tool.parameters})
         for tool in turn.tools
     )
-    return f"{turn.system}\n\n# Tools\n\n{tools}\n\n{_RULES}{_ENDING if ends_turns else ''}"
+    rules = _RULES + _ENDING if ends_turns else _RULES
+    return "\n\n".join(part for part in (turn.system, "# Tools", tools, rules) if part)
 
 
 def _find_step(text: str) -> Json:
     """The first object of the protocol, whatever prose or code fence is around it; else {}."""
     # Some servers leave the model's reasoning, and the drafts in it, before its answer.
     text = text.rpartition("</think>")[2]
+    if text.lstrip().startswith("<think>"):  # cut off before it came to an answer
+        return {}
     end = 0
     for start in islice(_OBJECT_START.finditer(text), _STARTS_TRIED):
         if start.start() >= end:
@@ -91,8 +97,8 @@ def _find_step(text: str) -> Json:
     return {}
 
 
-def _action(step: Json, text: str) -> tuple[str, Arguments]:
+def _action(step: Json, reply: Reply) -> tuple[str, Arguments]:
     name = dig(step, "action", "name")
     if name and isinstance(name, str):
         return name, read_arguments(dig(step, "action", "arguments"))
-    return "", Arguments.unusable(text, _UNREADABLE)
+    return "", Arguments.unusable(reply.text, _UNREADABLE if reply.finished else _CUT_OFF)

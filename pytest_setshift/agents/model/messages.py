@@ -3,34 +3,47 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from pytest_setshift.agents.model.faults import Fault
-from pytest_setshift.agents.model.wire import Json, Reply, ToolCall, UniqueId, Wire, tokens
+from pytest_setshift.agents.model.claude import API_VERSION, claude_settings
+from pytest_setshift.agents.model.wire import (
+    CallReader,
+    Json,
+    Reply,
+    ToolCall,
+    Wire,
+    dig,
+    joined,
+    tokens,
+)
 from pytest_setshift.core.environment import Tool
 from pytest_setshift.core.records import Usage
 
-# The API requires a cap, and thinking counts against it.
-_MAX_TOKENS = 16_000
-_CUT_OFF = ("max_tokens", "refusal", "schema_enforcement_failed")
+_THINKING_BLOCKS = ("thinking", "redacted_thinking")
+_BINDING_BETA = "thinking-binding-controls-2026-08-01"
 
 
 class Messages(Wire):
+    """The format in which a message is a list of blocks, and thinking is signed."""
+
     path = "/messages"
-    headers: ClassVar = {"anthropic-version": "2026-10-21"}
+    headers: ClassVar = {"anthropic-version": API_VERSION}
     required_choice: ClassVar = {"type": "any"}
 
     def settings(self) -> Json:
-        settings: Json = {
-            "max_tokens": self.options.max_tokens or _MAX_TOKENS,
-            "cache_control": self.cache_control(),
-        }
-        match self.options.reasoning:
-            case "none":
-                settings["thinking"] = {"type": "disabled"}
-            case int(budget):
-                settings["thinking"] = {"type": "enabled", "budget_tokens": budget}
-            case str(effort):
-                settings |= {"thinking": {"type": "adaptive"}, "output_config": {"effort": effort}}
-        return settings
+        return claude_settings(self.model, self.options) | {"cache_control": self.cache_control()}
+
+    def dropping_stale_reasoning(self) -> tuple[Json, dict[str, str]] | None:
+        # Only adaptive thinking takes this setting. It is the default of all models that need it.
+        chosen = dig(self.options.extra_body, "thinking", "type")
+        if (chosen or dig(self.settings(), "thinking", "type")) not in (None, "adaptive"):
+            return None
+        thinking = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+        return {"thinking": thinking}, {"anthropic-beta": _BINDING_BETA}
+
+    def without_reasoning(self, item: Json) -> Json:
+        if not isinstance(item["content"], list):
+            return item
+        blocks = [block for block in item["content"] if block["type"] not in _THINKING_BLOCKS]
+        return item | {"content": blocks}
 
     def tool(self, tool: Tool) -> Json:
         return {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
@@ -50,30 +63,35 @@ class Messages(Wire):
         fresh = tokens(data, "usage", "input_tokens")
         written = tokens(data, "usage", "cache_creation_input_tokens")
         cached = tokens(data, "usage", "cache_read_input_tokens")
-        return Usage(1, fresh + written + cached, tokens(data, "usage", "output_tokens"), cached)
+        received = tokens(data, "usage", "output_tokens")
+        return Usage(1, fresh + written + cached, received, cached, cache_write_tokens=written)
 
-    def reply(self, data: Json, unique_id: UniqueId) -> Reply:
-        stop = data.get("stop_reason")
-        if stop == "model_context_window_exceeded":
-            raise Fault("overflow", f"the reply ended with {stop!r}")
-        finished = stop not in _CUT_OFF
-        blocks = [b for b in data["content"] if b["type"] != "text" or b["text"].strip()]
+    def finish_reason(self, data: Json) -> str:
+        return joined(data.get("stop_reason"))
+
+    def refusal(self, data: Json) -> str:
+        if data.get("stop_reason") != "refusal":
+            return ""
+        details = data.get("stop_details")
+        return joined(dig(details, "category"), dig(details, "explanation"))
+
+    def reply(self, data: Json, reader: CallReader) -> Reply:
+        blocks = [block for block in data["content"] if not _is_blank(block)]
         text = "\n".join(block["text"] for block in blocks if block["type"] == "text")
-        calls = [
-            _read_call(block, unique_id, finished=finished)
-            for block in blocks
-            if block["type"] == "tool_use"
-        ]
+        calls = [_read_call(block, reader) for block in blocks if block["type"] == "tool_use"]
         # A message that ends in thinking is refused on replay.
-        while blocks and blocks[-1]["type"] in ("thinking", "redacted_thinking"):
+        while blocks and blocks[-1]["type"] in _THINKING_BLOCKS:
             blocks.pop()
         items = [{"role": "assistant", "content": blocks}] if blocks else []
-        return Reply(text, calls, items, finished)
+        return Reply(text, calls, items, reader.stop)
 
 
-def _read_call(block: Json, unique_id: UniqueId, *, finished: bool) -> ToolCall:
+def _is_blank(block: Json) -> bool:
+    return block["type"] == "text" and not block["text"].strip()
+
+
+def _read_call(block: Json, reader: CallReader) -> ToolCall:
     """Read a call, and repair it in place for the history."""
-    sent = block.get("input")
-    call = ToolCall.read(unique_id(block.get("id")), block.get("name"), sent, finished=finished)
+    call = reader.read(block.get("id"), block.get("name"), block.get("input"))
     block.update(id=call.id, name=call.replayed_name, input=call.replayed_arguments)
     return call

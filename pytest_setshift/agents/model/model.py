@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from pytest_setshift.agents.model.chat import Chat, DeepSeek, OpenRouter
@@ -11,11 +12,21 @@ from pytest_setshift.agents.model.options import read_options
 from pytest_setshift.agents.model.providers import Provider
 from pytest_setshift.agents.model.responses import Responses
 from pytest_setshift.agents.model.server import server_at
-from pytest_setshift.agents.model.wire import Json, Reply, UniqueId, Wire, encode
+from pytest_setshift.agents.model.stops import Stop, stop_of
+from pytest_setshift.agents.model.wire import (
+    CallReader,
+    Json,
+    Reply,
+    UniqueId,
+    Wire,
+    encode,
+    joined,
+)
 from pytest_setshift.core.agent import AgentConfig
 from pytest_setshift.core.environment import Tool
 from pytest_setshift.core.errors import PlayError
 from pytest_setshift.core.secrets import redact
+from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.text import counted
 from pytest_setshift.core.turn import Turn, control_of
 
@@ -25,6 +36,8 @@ _WIRES: dict[str, Callable[..., Wire]] = {
     "messages": Messages,
 }
 _DIALECTS = {"deepseek": DeepSeek, "openrouter": OpenRouter}
+# Other servers of chat completions may refuse a field that they do not know.
+_HOSTS_WITH_CACHE_KEYS = ("api.openai.com", "api.mistral.ai")
 
 _EXPLANATIONS: dict[FaultKind, str] = {
     "unreachable": "cannot be reached ({fault}). Check that it is up, and --setshift-base-url.",
@@ -36,40 +49,84 @@ _EXPLANATIONS: dict[FaultKind, str] = {
     "quota": "has no quota left for this key ({fault}).",
     "overflow": "cannot fit the conversation in its context window ({fault}). "
     "Use a larger window, or a shorter test.",
+    "refusal": "declined to answer ({fault}). A refusal or a content filter is never scored. "
+    "Reword the requests, tools or policy, or test another model.",
+    "stale reasoning": "refused its own earlier reasoning ({fault}).",
     "setup": "refused the request ({fault}).",
 }
 
 
+class StaleReasoningError(PlayError):
+    """The history holds reasoning that was signed for other tools or another system text."""
+
+
+@dataclass(frozen=True, slots=True)
+class Opening:
+    """A request up to its history. History comes last, so that requests share a prefix."""
+
+    text: str
+    headers: dict[str, str]
+    digest: str
+    """That of the system text and the tools."""
+
+
 class Model:
+    """A named model at a provider. Building one checks its options, and sends nothing."""
+
     def __init__(self, provider: Provider, name: str, config: AgentConfig) -> None:
+        self.name = f"{provider.name}:{name}"
         self.options = options = read_options(config, provider)
         self.wire = wire = (_DIALECTS.get(provider.name) or _WIRES[provider.api])(name, options)
-        self._provider, self._timeout = provider, config.timeout
+        self._provider = provider
+        self._timeout = config.timeout
         base = provider.url(config.base_url)
         folder = base.raw_path.decode().partition("?")[0].rstrip("/").removesuffix(wire.path)
         self._url = base.copy_with(path=folder + wire.path)
+        self._takes_cache_key = wire.takes_cache_key or base.host in _HOSTS_WITH_CACHE_KEYS
         sampling = {"temperature": options.temperature, "top_p": options.top_p}
-        self._settings = _merge({"model": name} | sampling | wire.settings(), options.extra_body)
+        self._settings = {"model": name} | sampling | wire.settings()
         self._last = threading.local()  # a conversation has a thread to itself
 
-    def opening(self, system: str, tools: Sequence[Tool]) -> str:
-        """A request up to its history. History comes last, so that requests share a prefix."""
-        last = self._last
-        if getattr(last, "shown", None) != (system, tools):
-            last.shown, last.opening = (system, tools), self._encode_opening(system, tools)
-        return str(last.opening)
+    def opening(
+        self,
+        system: str,
+        tools: Sequence[Tool],
+        *,
+        cache_key: str | None = None,
+        drop_stale_reasoning: bool = False,
+    ) -> Opening:
+        """The start of a request, for `ask`. Requests with one `cache_key` share a cache."""
+        arguments = (system, tools, cache_key, drop_stale_reasoning)
+        if getattr(self._last, "arguments", None) != arguments:
+            self._last.opening = self._encode_opening(*arguments)
+            self._last.arguments = arguments
+        opening: Opening = self._last.opening
+        return opening
 
-    def _encode_opening(self, system: str, tools: Sequence[Tool]) -> str:
-        fields, items = self.wire.system(system)
+    def _encode_opening(
+        self, system: str, tools: Sequence[Tool], cache_key: str | None, drop_stale_reasoning: bool
+    ) -> Opening:
+        settings = dict(self._settings)
+        headers: dict[str, str] = {}
+        if self._takes_cache_key:
+            settings["prompt_cache_key"] = cache_key
+        if drop_stale_reasoning and (dropping := self.wire.dropping_stale_reasoning()):
+            more_settings, headers = dropping
+            settings |= more_settings
+        # Some servers refuse a blank system text.
+        shown, items = self.wire.system(system) if system.strip() else ({}, [])
         if tools:
-            fields["tools"] = [self.wire.tool(tool) for tool in tools]
-        request = encode(self._settings | fields | {self.wire.history_field: items})
-        return request.removesuffix("]}") + ("," if items else "")
+            shown["tools"] = [self.wire.tool(tool) for tool in tools]
+        shown[self.wire.history_field] = items
+        text = encode(_merge(settings, self.options.extra_body) | shown).removesuffix("]}")
+        if items:
+            text += ","
+        return Opening(text, headers, digest(encode(shown)))
 
     def ask(
         self,
         turn: Turn,
-        opening: str,
+        opening: Opening,
         history: Sequence[str],
         unique_id: UniqueId,
         *,
@@ -77,9 +134,9 @@ class Model:
     ) -> tuple[Reply, int]:
         """The model's reply, and the tokens that it says it read."""
         choice = f',"tool_choice":{encode(self.wire.required_choice)}' if must_call else ""
-        body = f"{opening}{','.join(history)}]{choice}}}".encode()
+        body = f"{opening.text}{','.join(history)}]{choice}}}".encode()
         try:
-            return server_at(self._url, self._headers()).ask(
+            return server_at(self._url, self._headers(opening)).ask(
                 control_of(turn),
                 body,
                 lambda data: self._read(turn, data, unique_id),
@@ -87,41 +144,83 @@ class Model:
                 retries=self.options.retries,
             )
         except Fault as fault:
-            raise self._error(turn, fault) from None
+            if fault.kind == "unreadable call":  # the model's mistake, and so its reply
+                control_of(turn).warn(
+                    f"the server of {self.name} could not read some of the model's tool calls, "
+                    "which count as invalid"
+                )
+                return Reply(fault.generated, (), (), Stop.MALFORMED), 0
+            raise self._error(fault) from None
 
-    def _headers(self) -> dict[str, str]:
+    def _headers(self, opening: Opening) -> dict[str, str]:
         headers = {"content-type": "application/json", "user-agent": "pytest-setshift"}
         if key := self._provider.key():
             name = self.options.auth_header.lower()
             headers[name] = f"Bearer {key}" if name == "authorization" else key
-        extra = {name.lower(): value for name, value in self.options.extra_headers.items()}
-        return headers | self.wire.headers | extra
+        headers |= self.wire.headers
+        headers |= {name.lower(): value for name, value in self.options.extra_headers.items()}
+        for name, value in opening.headers.items():
+            headers[name] = f"{headers[name]},{value}" if name in headers else value
+        return headers
 
     def _read(self, turn: Turn, data: Json, unique_id: UniqueId) -> tuple[Reply, int]:
+        control = control_of(turn)
         usage = self.wire.usage(data)
         try:
-            if data.get("error"):
-                raise fault_in(data)
-            reply = self.wire.reply(data, unique_id)
+            reply = self._reply(turn, data, unique_id)
         except (Fault, LookupError, TypeError, AttributeError) as error:
-            if usage.input_tokens or usage.output_tokens:  # failed, and billed all the same
-                control_of(turn).add_usage(usage)
+            if usage.input_tokens:  # failed, and billed all the same
+                control.add_usage(usage)
             if isinstance(error, Fault):
                 raise
             raise Fault("unreadable", encode(data)) from None
-        control_of(turn).add_usage(usage)
+        if reply.items and not usage.output_tokens:
+            control.usage_is_partial = True
+        control.add_usage(usage)
         return reply, usage.input_tokens
 
-    def _error(self, turn: Turn, fault: Fault) -> PlayError:
+    def _reply(self, turn: Turn, data: Json, unique_id: UniqueId) -> Reply:
+        """Read the model's answer. Raises `Fault` if the provider kept it from answering."""
+        if data.get("error"):
+            raise fault_in(data)
+        reason = self.wire.finish_reason(data)
+        stop = stop_of(reason)
+        ended = f"the reply ended with {reason!r}"
+        if refusal := self.wire.refusal(data):
+            raise Fault("refusal", joined(ended, refusal))
+        if stop is Stop.REFUSED:
+            raise Fault("refusal", ended)
+        if stop is Stop.OVERFLOWED:
+            raise Fault("overflow", ended)
+
+        def is_offered(name: str) -> bool:
+            return any(tool.name == name for tool in turn.tools)
+
+        # An error inside the reply says more than its finish reason, so it is read first.
+        reply = self.wire.reply(data, CallReader(stop, unique_id, is_offered))
+        if stop is Stop.FAILED:
+            control_of(turn).warn(f"a reply of {self.name} was asked for again: {ended}")
+            raise Fault("transient", ended)
+        if stop is Stop.UNKNOWN:
+            control_of(turn).warn(f"{self.name} gave a finish reason that is not known: {ended}")
+        if reply.stop is Stop.UNKNOWN and not reply.items:
+            raise Fault("transient", f"{ended}, and is empty")
+        if stop is Stop.UNSTATED and not reply.items:
+            raise Fault("transient", "the reply has no message")
+        return reply
+
+    def _error(self, fault: Fault) -> PlayError:
         provider = self._provider
         explanation = _EXPLANATIONS[fault.kind].format(
             fault=fault, api=provider.api, variable=provider.key_variable
         )
         address = self._url.copy_with(userinfo=b"", query=None)
-        tried = (
-            f" Gave up after {counted(fault.attempts, 'attempt')}." if fault.attempts > 1 else ""
-        )
-        return PlayError(redact(f"{turn.model} at {address} {explanation}{tried}"))
+        message = f"{self.name} at {address} {explanation}"
+        if fault.attempts > 1:
+            message += f" Gave up after {counted(fault.attempts, 'attempt')}."
+        if fault.kind == "stale reasoning":
+            return StaleReasoningError(redact(message))
+        return PlayError(redact(message))
 
 
 def _merge(ours: Any, theirs: Any) -> Any:

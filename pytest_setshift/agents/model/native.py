@@ -2,35 +2,45 @@
 
 from contextlib import suppress
 
-from pytest_setshift.agents.model.history import History
+from pytest_setshift.agents.model.dialogue import Dialogue
 from pytest_setshift.agents.model.model import Model
 from pytest_setshift.agents.model.wire import ToolCall, encode
 from pytest_setshift.core.errors import TurnOver
 from pytest_setshift.core.turn import Turn, control_of
 
 _NOT_RUN = encode({"ok": False, "error": "The turn was over, so the call was not run."})
+_TRY_AGAIN = "Your tool call could not be read, so it was not run."
+_MOST_UNREADABLE_CALLS = 3
 
 
 def play(model: Model, turn: Turn) -> str:
     """Ask and run calls until the model makes none. The reply is the last thing that it said."""
-    history = History(turn)
-    history.extend([{"role": "user", "content": turn.prompt}])
-    opening = model.opening(turn.system, turn.tools)
-    said, first = "", True
+    dialogue = Dialogue(model, turn, turn.system, turn.tools)
+    history = dialogue.history
+    history.add_prompt(turn.prompt, model.wire)
+    said = ""
+    after_prompt = True
+    unreadable_calls = 0
     while not turn.done:
-        # Only at first, or the model could never end the turn.
-        must_call = first and model.options.tool_choice == "required"
-        reply, size = model.ask(
-            turn, opening, history.items, history.unique_id, must_call=must_call
-        )
-        if model.options.check_history:
-            history.check_growth(size, after_prompt=first)
+        # Only after a prompt, or the model could never end the turn.
+        must_call = after_prompt and model.options.tool_choice == "required"
+        reply = dialogue.ask(after_prompt=after_prompt, must_call=must_call)
         history.extend(reply.items)
-        said, first = reply.text.strip() or said, False
-        if not reply.calls:
-            control_of(turn).cut_off = not reply.finished
+        if not reply.unreadable_call:
+            said = reply.text.strip() or said
+        if reply.calls:
+            history.extend(model.wire.results([(call, _run(turn, call)) for call in reply.calls]))
+            after_prompt = False
+        elif reply.unreadable_call:
+            control_of(turn).call("", reply.unreadable_call)
+            unreadable_calls += 1
+            if turn.done or unreadable_calls == _MOST_UNREADABLE_CALLS:
+                break
+            # The provider kept the call, so there is none that a result could answer.
+            history.add_prompt(_TRY_AGAIN, model.wire)
+            after_prompt = True
+        else:
             break
-        history.extend(model.wire.results([(call, _run(turn, call)) for call in reply.calls]))
     return said
 
 

@@ -4,19 +4,22 @@ from pytest_setshift.agents.model.wire import Json, encode
 from pytest_setshift.core.arguments import read_arguments
 from pytest_setshift.core.turn import Turn
 
+# Worded as a document for others: current Claude models refuse to write out private notes.
 _RULES = """\
-# Your memory
+# The handbook
 
-You keep notes on how tasks are done and on what each tool does. To change them, add a \
-"memory_update" to your JSON object:
+You maintain a handbook for this system's users, on how tasks are done and what each tool does. \
+To edit it, add a "memory_update" to your JSON object:
 "memory_update": {"recipes": {"<a kind of task>": "<the steps that solve it>"}, "tools": \
 {"<a tool>": {"behaviour": "<what it does>", "parameters": "<its keys and their types>", \
 "confidence": "<low, medium or high>"}}}
-An entry replaces the one of the same name, null deletes it, and the others stay. Your notes now:
+An entry replaces the one of the same name, null deletes it, and the others stay. The handbook now:
 """
 
 
 class Notes:
+    """The two stores, recipes and tools, as they are kept in `turn.state`."""
+
     def __init__(self, turn: Turn) -> None:
         self._stores: dict[str, Json] = turn.state.setdefault("notes", {"recipes": {}, "tools": {}})
 

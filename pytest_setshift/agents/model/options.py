@@ -17,6 +17,9 @@ _Count = Annotated[int, Field(gt=0)]
 # What the loop itself must control, to know what the model saw and to read its answer.
 _OUR_FIELDS = ("model", "messages", "input", "system", "tools", "stream")
 
+SCORE_NEUTRAL_OPTIONS = frozenset({"retries", "check_history", "auth_header"})
+"""They decide whether a reply arrives, and never what it says. So a resumed run may change them."""
+
 
 class LoopOptions(BaseModel):
     """Each description completes the message "the option ... must be"."""

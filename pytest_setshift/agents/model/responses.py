@@ -1,24 +1,66 @@
 """OpenAI's Responses API, without state on the server."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 
-from pytest_setshift.agents.model.faults import Fault
-from pytest_setshift.agents.model.wire import Json, Reply, ToolCall, UniqueId, Wire, tokens
+from pytest_setshift.agents.model.stops import Stop
+from pytest_setshift.agents.model.wire import (
+    CallReader,
+    Json,
+    Reply,
+    ToolCall,
+    Wire,
+    dig,
+    joined,
+    tokens,
+)
 from pytest_setshift.core.environment import Tool
+from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.records import Usage
+
+_NEVER_REASONS = re.compile(r"gpt-[34]|chatgpt-|gpt-5-chat")
+_REASONS_IF_ASKED = re.compile(r"gpt-5\.[1-4]")
+_REASONS_BY_DEFAULT = re.compile(r"gpt-[5-9]|o[134]\b")
 
 
 class Responses(Wire):
+    """The format in which history is a list of items, of which messages are one kind."""
+
     path = "/responses"
     history_field = "input"
+    takes_cache_key = True
 
     def settings(self) -> Json:
+        self._check_sampling()
         effort = self.options.reasoning
-        return {
+        settings: Json = {
             "store": False,
             "max_output_tokens": self.options.max_tokens,
             "reasoning": effort and {"effort": effort},
         }
+        if not _NEVER_REASONS.match(self.model):
+            # The server stores nothing, so reasoning can be sent back only in this form.
+            settings["include"] = ["reasoning.encrypted_content"]
+        return settings
+
+    def _check_sampling(self) -> None:
+        options = self.options
+        given = [name for name in ("temperature", "top_p") if getattr(options, name) is not None]
+        if given and self._reasons():
+            raise InputError(
+                f"{self.model} refuses {' and '.join(given)} while it reasons. Leave out all "
+                "sampling options, or set reasoning=none if the model allows that."
+            )
+
+    def _reasons(self) -> bool:
+        """Whether it is known to. On Azure, a model's name is whatever its owner chose."""
+        effort = self.options.reasoning or dig(self.options.extra_body, "reasoning", "effort")
+        if effort == "none" or _NEVER_REASONS.match(self.model):
+            return False
+        if _REASONS_IF_ASKED.match(self.model):
+            return effort is not None
+        return _REASONS_BY_DEFAULT.match(self.model) is not None
 
     def tool(self, tool: Tool) -> Json:
         return {
@@ -41,33 +83,40 @@ class Responses(Wire):
             tokens(data, "usage", "input_tokens"),
             tokens(data, "usage", "output_tokens"),
             tokens(data, "usage", "input_tokens_details", "cached_tokens"),
+            cache_write_tokens=tokens(data, "usage", "input_tokens_details", "cache_write_tokens"),
         )
 
-    def reply(self, data: Json, unique_id: UniqueId) -> Reply:
-        status = data.get("status")
-        if status in ("failed", "cancelled"):
-            raise Fault("transient", f"the reply's status is {status!r}")
-        finished = status != "incomplete"
+    def finish_reason(self, data: Json) -> str:
+        return joined(dig(data, "incomplete_details", "reason") or data.get("status"))
+
+    def refusal(self, data: Json) -> str:
+        messages = [item for item in data.get("output") or () if item["type"] == "message"]
+        parts = [part for message in messages for part in message.get("content") or ()]
+        return joined(*(part.get("refusal") for part in parts))
+
+    def reply(self, data: Json, reader: CallReader) -> Reply:
+        if data.get("status") == "incomplete":  # even for a reason that we do not know
+            reader = replace(reader, stop=Stop.CUT_OFF)
         texts, calls, items = [], [], []
         for item in data["output"]:
             if item["type"] == "message":
                 parts = item.get("content") or ()
-                text = "".join(part.get("text") or part.get("refusal") or "" for part in parts)
+                text = "".join(part.get("text") or "" for part in parts)
                 if not text.strip():
                     continue
                 texts.append(text)
             elif item["type"] == "function_call":
-                calls.append(_read_call(item, unique_id, finished=finished))
+                calls.append(_read_call(item, reader))
             items.append(item)
         # Reasoning is refused on replay without the item that it led to.
         while items and items[-1]["type"] == "reasoning":
             items.pop()
-        return Reply("\n".join(texts), calls, items, finished)
+        return Reply("\n".join(texts), calls, items, reader.stop)
 
 
-def _read_call(item: Json, unique_id: UniqueId, *, finished: bool) -> ToolCall:
+def _read_call(item: Json, reader: CallReader) -> ToolCall:
     """Read a call, and repair it in place for the history."""
     sent = item.get("arguments")
-    call = ToolCall.read(unique_id(item.get("call_id")), item.get("name"), sent, finished=finished)
+    call = reader.read(item.get("call_id"), item.get("name"), sent)
     item.update(call_id=call.id, name=call.replayed_name, arguments=call.replayed_text(sent))
     return call

@@ -1,4 +1,4 @@
-"""A provider's endpoint, as all conversations share it: retries, pauses and refusals."""
+"""A provider's endpoint, as all conversations share it: retries, pauses and lockouts."""
 
 import threading
 import time
@@ -22,7 +22,15 @@ _LONGEST_HINT = 120.0
 
 _Limits = dict[FaultKind, int]
 """How often one request may meet each kind. Kinds that are not listed get all the retries."""
-_NEVER_RETRIED: _Limits = {"key": 1, "quota": 1, "overflow": 1, "setup": 1}
+_NEVER_RETRIED: _Limits = {
+    "key": 1,
+    "quota": 1,
+    "overflow": 1,
+    "refusal": 1,
+    "unreadable call": 1,
+    "stale reasoning": 1,
+    "setup": 1,
+}
 # The model may have been working, and billing, all that time.
 _ONCE_ANSWERED: _Limits = {**_NEVER_RETRIED, "timeout": 6, "unreadable": 6}
 # Until a server has given one good reply, a wrong address is likelier than bad luck.
@@ -36,10 +44,12 @@ _UNTIL_ANSWERED: _Limits = {
 
 
 class Server:
+    """One address, as reached with one set of credentials."""
+
     def __init__(self, url: httpx.URL, headers: dict[str, str]) -> None:
         self.connections = Connections(url, headers)
         self._answered = False
-        self._refusal: Fault | None = None
+        self._lockout: Fault | None = None
         self._paused_until = 0.0
         self._lock = threading.Lock()
 
@@ -63,7 +73,7 @@ class Server:
                 met[fault.kind] += 1
                 fault.attempts = met.total()
                 if fault.kind in ("key", "quota"):
-                    self._refusal = fault
+                    self._lockout = fault
                 raise
             self._answered = True
             return answer
@@ -71,7 +81,7 @@ class Server:
         def spent(_: RetryCallState) -> bool:
             limits = _ONCE_ANSWERED if self._answered else _UNTIL_ANSWERED
             return (
-                self._refusal is not None
+                self._lockout is not None
                 or met.total() > retries
                 or any(met[kind] >= limit for kind, limit in limits.items())
             )
@@ -89,7 +99,7 @@ class Server:
         try:
             return retrying(attempt)
         except Fault as fault:
-            raise self._refusal or fault from None
+            raise self._lockout or fault from None
 
     def _wait(self, state: RetryCallState) -> float:
         """How long this request waits. After a rate limit, all the others wait as well."""
@@ -104,11 +114,11 @@ class Server:
 
     def _await_clearance(self, control: TurnControl) -> None:
         control.ensure_live()
-        while not self._refusal and (pause := self._paused_until - time.monotonic()) > 0:
+        while not self._lockout and (pause := self._paused_until - time.monotonic()) > 0:
             control.revoked.wait(pause)
             control.ensure_live()
-        if self._refusal:
-            raise Fault(self._refusal.kind, str(self._refusal))
+        if self._lockout:
+            raise Fault(self._lockout.kind, str(self._lockout))
 
 
 _servers: dict[object, Server] = {}

@@ -1,12 +1,14 @@
 """What the tool loop needs from a wire format."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from pytest_setshift.agents.model.options import LoopOptions
+from pytest_setshift.agents.model.stops import Stop
 from pytest_setshift.core.arguments import Arguments, read_arguments
 from pytest_setshift.core.environment import Tool
 from pytest_setshift.core.records import Usage
@@ -17,27 +19,21 @@ UniqueId = Callable[[object], str]
 
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
+_PORTABLE_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")
+_NOT_RUN_AFTER = {
+    Stop.CUT_OFF: "the reply was cut off, so the call was not run",
+    Stop.MALFORMED: "the provider could not read the call, so it was not run",
+}
+
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
+    """A call as the model made it, and as it is sent back in a form that every server accepts."""
+
     id: str
     name: str
     arguments: Arguments
-
-    @classmethod
-    def read(cls, call_id: str, name: object, sent: object, *, finished: bool) -> "ToolCall":
-        if finished:
-            arguments = read_arguments(sent)
-        else:
-            text = sent if isinstance(sent, str) else encode(sent)
-            arguments = Arguments.unusable(text, "the reply was cut off, so the call was not run")
-        return cls(call_id, name if isinstance(name, str) else "", arguments)
-
-    # Servers refuse a history in which a call has no name, or arguments that are not an object.
-
-    @property
-    def replayed_name(self) -> str:
-        return self.name or "unnamed"
+    replayed_name: str
 
     @property
     def replayed_arguments(self) -> Any:
@@ -52,13 +48,51 @@ class ToolCall:
 
 
 @dataclass(frozen=True, slots=True)
+class CallReader:
+    """Reads the calls of one reply."""
+
+    stop: Stop
+    unique_id: UniqueId
+    is_offered: Callable[[str], bool]
+
+    def read(self, sent_id: object, sent_name: object, sent: object) -> ToolCall:
+        if problem := _NOT_RUN_AFTER.get(self.stop):
+            arguments = Arguments.unusable(sent if isinstance(sent, str) else encode(sent), problem)
+        else:
+            arguments = read_arguments(sent)
+        name = sent_name if isinstance(sent_name, str) else ""
+        return ToolCall(self.unique_id(sent_id), name, arguments, self._replayed(name))
+
+    def _replayed(self, name: str) -> str:
+        if not name:
+            return "unnamed"
+        if _PORTABLE_NAME.fullmatch(name) or self.is_offered(name):
+            return name
+        # Without the prefix, "south.search" would come back as a failed call to a real tool.
+        return "invalid_" + re.sub(r"[^a-zA-Z0-9_-]", "_", name[:56])
+
+
+@dataclass(frozen=True, slots=True)
 class Reply:
+    """What a model answered, in any wire format."""
+
     text: str
     calls: Sequence[ToolCall]
     items: Sequence[Json]
     """What joins the history: the reply as received, but for repairs. Nothing if it is empty."""
-    finished: bool
-    """False if the token cap or a filter cut it off."""
+    stop: Stop
+
+    @property
+    def finished(self) -> bool:
+        """False if the token cap cut it off."""
+        return self.stop is not Stop.CUT_OFF
+
+    @property
+    def unreadable_call(self) -> Arguments | None:
+        """What there is of a call that the provider could not read, and did not pass on."""
+        if self.stop is Stop.MALFORMED and not self.calls:
+            return Arguments.unusable(self.text, _NOT_RUN_AFTER[Stop.MALFORMED])
+        return None
 
 
 class Wire(ABC):
@@ -68,17 +102,34 @@ class Wire(ABC):
     history_field: ClassVar[str] = "messages"
     headers: ClassVar[dict[str, str]] = {}
     required_choice: ClassVar[object] = "required"
+    takes_cache_key: ClassVar[bool] = False
 
     def __init__(self, model: str, options: LoopOptions) -> None:
-        self.model, self.options = model, options
+        self.model = model
+        self.options = options
 
     @abstractmethod
     def settings(self) -> Json:
-        """The fields that this format spells in its own way. Those that are None are not sent."""
+        """The fields that this format spells in its own way. Those that are None are not sent.
+
+        Raises `InputError` for options that the model is known to refuse.
+        """
 
     def cache_control(self) -> Json | None:
         """Claude's caching. A write costs extra, and is never read if the system text changes."""
         return None if self.options.memory else {"type": "ephemeral"}
+
+    def dropping_stale_reasoning(self) -> tuple[Json, dict[str, str]] | None:
+        """The fields and headers that have the server skip such reasoning, if there are any."""
+        return None
+
+    def without_reasoning(self, item: Json) -> Json:
+        """An item of the history, without the signed reasoning in it."""
+        return item
+
+    def assistant(self, text: str) -> Json:
+        """A message of the model's that holds only this text."""
+        return {"role": "assistant", "content": text}
 
     @abstractmethod
     def tool(self, tool: Tool) -> Json: ...
@@ -94,7 +145,15 @@ class Wire(ABC):
     def usage(self, data: Json) -> Usage: ...
 
     @abstractmethod
-    def reply(self, data: Json, unique_id: UniqueId) -> Reply: ...
+    def finish_reason(self, data: Json) -> str:
+        """Why the reply ended, in the provider's words; empty if it does not say."""
+
+    def refusal(self, data: Json) -> str:
+        """The text with which the provider declined to answer; empty if there is none."""
+        return ""
+
+    @abstractmethod
+    def reply(self, data: Json, reader: CallReader) -> Reply: ...
 
 
 def encode(data: object) -> str:
@@ -111,6 +170,11 @@ def dig(data: Any, *path: str) -> Any:
     for key in path:
         data = data.get(key) if isinstance(data, dict) else None
     return data
+
+
+def joined(*parts: object) -> str:
+    """The distinct parts that are not empty, as one text."""
+    return ": ".join(dict.fromkeys(str(part) for part in parts if part))
 
 
 def tokens(data: Json, *path: str) -> int:

@@ -19,6 +19,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pytest_setshift.experiments.scramble.world import COMMANDS, Task, ToolError, World
 
 FAULTS = ("429", "500", "503", "drop", "stall", "error in 200")
+CACHED, WRITTEN = 7, 3
+"""The tokens that each request is said to have read from the cache, and written to it."""
 
 
 @dataclass
@@ -382,6 +384,7 @@ def _chat(text, calls, sent, received):
         ]
     choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
     usage = {"prompt_tokens": sent, "completion_tokens": received, "total_tokens": sent + received}
+    usage["prompt_tokens_details"] = {"cached_tokens": CACHED, "cache_write_tokens": WRITTEN}
     return {"object": "chat.completion", "created": 1, "choices": [choice], "usage": usage}
 
 
@@ -415,7 +418,7 @@ def _responses(text, calls, sent, received):
         "tools": [],
         "usage": {
             "input_tokens": sent,
-            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "input_tokens_details": {"cached_tokens": CACHED, "cache_write_tokens": WRITTEN},
             "output_tokens": received,
             "output_tokens_details": {"reasoning_tokens": 0},
             "total_tokens": sent + received,
@@ -433,5 +436,10 @@ def _messages(text, calls, sent, received):
         "content": content,
         "stop_reason": "tool_use" if calls else "end_turn",
         "stop_sequence": None,
-        "usage": {"input_tokens": sent, "output_tokens": received},
+        "usage": {
+            "input_tokens": sent - CACHED - WRITTEN,
+            "cache_read_input_tokens": CACHED,
+            "cache_creation_input_tokens": WRITTEN,
+            "output_tokens": received,
+        },
     }

@@ -35,7 +35,7 @@ SIGNATURES = {
     "Tool": "name description parameters strict",
     "ToolMap.drift": "self share",
     "ToolMap.identifier": "self function",
-    "Turn.add_usage": "self input_tokens output_tokens cached_tokens cost",
+    "Turn.add_usage": "self input_tokens output_tokens cached_tokens cost cache_write_tokens",
     "Turn.call": "self name arguments",
     "Turn.acall": "self name arguments",
     "World": "name functions tasks state actions",
@@ -101,7 +101,7 @@ def test_scramble_results():
     """)
     assert fields(result.turns[0]) == names(f"{TURN} task template chain drifts ending")
     assert fields(result.calls[0]) == names(f"{CALL} function stale window")
-    usage = "requests input_tokens output_tokens cached_tokens cost"
+    usage = "requests input_tokens output_tokens cached_tokens cost cache_write_tokens"
     assert fields(result.turns[0].usage) == names(usage)
 
 

@@ -1,14 +1,14 @@
 """The design of "Set-shifting Behavioral Test for Harnessed Agents", at its sizes and settings.
 
-These tests measure and set no thresholds. Read the results in the report.
+These tests measure and set no thresholds. Read the results in the report. The sampling settings
+are in conftest.py.
 """
 
 import pytest
 
-SAMPLING = {"temperature": 0.7, "top_p": 0.95, "reasoning": "medium"}
 REPLICATES = 16
 
-pytestmark = pytest.mark.shift(replicates=REPLICATES, options=SAMPLING)
+pytestmark = pytest.mark.shift(replicates=REPLICATES)
 
 
 @pytest.mark.shift(domain="scheduling", schedule="paper", policy=[None, "adaptive", "polymath"])

@@ -150,6 +150,7 @@ class _Request(BaseModel):
     input_tokens: _Tokens | None = None
     output_tokens: _Tokens | None = None
     cached_tokens: _Tokens | None = None
+    cache_write_tokens: _Tokens | None = None
     cost: Annotated[float, Field(ge=0)] | None = None
 
 
@@ -168,7 +169,7 @@ class _UsageLog:
             if text := line.decode("utf-8-sig", errors="replace").strip():
                 # Every line was paid for. The turn's control remembers why it is over.
                 with suppress(TurnOver):
-                    self._turn.add_usage(**_read_request(text).model_dump())
+                    self._turn.add_usage(**_read_request(text).model_dump(exclude_unset=True))
 
 
 def _read_request(line: str) -> _Request:

@@ -6,7 +6,7 @@ from fake_model import DOMAIN, adaptive, solver
 
 _TESTS = """
 import pytest
-from fake_model import BOXES
+from fake_model import BOXES, CACHED, WRITTEN
 from pytest_setshift import Schedule
 
 SCHEDULE = Schedule(["ABA", "ABB"], turns=1)
@@ -18,6 +18,9 @@ def test_shift(shift_result):
     assert shift_result.phi == reference.phi
     assert [call.group for call in shift_result.calls] == [call.group for call in reference.calls]
     assert all(turn.usage.requests > len(turn.calls) for turn in shift_result.turns)
+    for usage in (turn.usage for turn in shift_result.turns):
+        assert usage.cached_tokens == CACHED * usage.requests
+        assert usage.cache_write_tokens == WRITTEN * usage.requests
 
 @pytest.mark.scramble(world=BOXES, dynamics="drift", replicates=1)
 def test_scramble(scramble_result):

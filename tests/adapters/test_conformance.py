@@ -26,7 +26,7 @@ asyncio.run(my_program.main(mcp.StdioServerParameters(command=sys.executable, ar
 
 
 def own(spec, *options):
-    return [f"--setshift-agent={spec}", "--setshift-model=gpt-4.1", *options]
+    return [f"--setshift-agent={spec}", "--setshift-model=gpt-5.5", *options]
 
 
 def command(arguments):

@@ -6,6 +6,7 @@ import random
 import sys
 from functools import partial
 
+import fake_model
 import pytest
 from adapters import frameworks
 from adapters.support import CALL_LIMIT, outcomes, steps
@@ -47,6 +48,22 @@ def test_the_agent_keeps_its_instructions_and_settings_and_gets_the_turns_tools(
     assert [json.loads(call.result) for call in last.calls] == results
     assert (second.usage.requests, second.usage.output_tokens) == (3, 30)
     assert second.usage.input_tokens == sum(len(each.raw) // 4 for each in model.requests[3:])
+
+
+def test_a_request_without_usage_among_others_is_noticed(adapter, talk, monkeypatch):
+    answer = fake_model._answer
+
+    def patchy(conversation, said):
+        body = answer(conversation, said)
+        return body | {"usage": None} if len(conversation.calls) == 3 else body
+
+    monkeypatch.setattr(fake_model, "_answer", patchy)
+    with FakeModel(steps(SOUTH, NORTH)) as model:
+        agent = adapter(model.url)
+        talk.play(agent)
+        assert not talk.control.usage_is_partial
+        talk.play(agent)
+        assert talk.control.usage_is_partial
 
 
 def test_a_real_tool_does_not_run_even_if_the_model_knows_its_name(adapter, talk):

@@ -33,7 +33,12 @@ async function ask() {
   });
   if (!response.ok) throw new Error(await response.text());
   const { choices, usage } = await response.json();
-  const used = { input_tokens: usage.prompt_tokens, output_tokens: usage.completion_tokens };
+  const used = {
+    input_tokens: usage.prompt_tokens,
+    output_tokens: usage.completion_tokens,
+    cached_tokens: usage.prompt_tokens_details?.cached_tokens,
+    cache_write_tokens: usage.prompt_tokens_details?.cache_write_tokens,
+  };
   appendFileSync(env.SETSHIFT_USAGE_FILE, JSON.stringify(used) + "\n");
   messages.push(choices[0].message);
   return choices[0].message;

@@ -167,8 +167,9 @@ class _Run(BaseCallbackHandler):
         if not isinstance(message, lc.AIMessage):
             return
         if usage := message.usage_metadata:
-            cached = usage.get("input_token_details", {}).get("cache_read", 0)
-            self.relay.add_usage(usage["input_tokens"], usage["output_tokens"], cached)
+            details = usage.get("input_token_details", {})
+            cached, written = details.get("cache_read", 0), details.get("cache_creation", 0)
+            self.relay.add_usage(usage["input_tokens"], usage["output_tokens"], cached, written)
         self.relay.expect(_attempts(message), self._offered.pop(run_id, set()))
 
     def finish(self, graph: Any) -> str | None:

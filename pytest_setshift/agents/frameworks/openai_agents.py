@@ -170,4 +170,5 @@ class _Watcher(RunHooks[Any]):
     def _report_usage(self, context: RunContextWrapper[Any]) -> None:
         usage = context.usage
         cached = usage.input_tokens_details.cached_tokens
-        self._relay.update_usage(usage.input_tokens, usage.output_tokens, cached)
+        written = usage.input_tokens_details.cache_write_tokens
+        self._relay.update_usage(usage.input_tokens, usage.output_tokens, cached, written)

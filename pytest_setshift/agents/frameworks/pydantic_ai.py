@@ -51,7 +51,10 @@ def from_pydantic_ai(
                 async for node in run:
                     usage = run.usage
                     relay.update_usage(
-                        usage.input_tokens, usage.output_tokens, usage.cache_read_tokens
+                        usage.input_tokens,
+                        usage.output_tokens,
+                        usage.cache_read_tokens,
+                        usage.cache_write_tokens,
                     )
                     if agent.is_model_request_node(node) and not relay.may_request():
                         unsent.append(node.request)  # it holds the last calls' results

@@ -40,7 +40,9 @@ class Relay:
         self.names = frozenset(tool.name for tool in self._control.environment.tools)
         self._over: TurnOver | None = None
         self._waiting: list[tuple[Attempt, bool]] = []
-        self._reported = (0, 0, 0)
+        self._reported = (0, 0, 0, 0)
+        self._responses = 0
+        self._reports = 0
         self._last_call = self._control.last_active
         self._idle_requests = 0
         self._lock = threading.RLock()
@@ -65,22 +67,32 @@ class Relay:
                 raise TurnOver("the agent kept asking its model without calling a tool")
         return self._over is None
 
-    def add_usage(self, sent: int, received: int, cached: int, cost: float | None = None) -> None:
-        # A server that reports no usage must not look free to the budget.
-        if sent or received:
-            with self.holding():
-                self.turn.add_usage(
-                    input_tokens=sent, output_tokens=received, cached_tokens=cached, cost=cost
-                )
+    def add_usage(
+        self, sent: int, received: int, cached: int, written: int, cost: float | None = None
+    ) -> None:
+        """Report one request's tokens: in, out, read from the cache and written to it."""
+        # Frameworks give zeros for usage that the server left out. `finish` notices the gap.
+        if not (sent or received):
+            return
+        self._reports += 1
+        with self.holding():
+            self.turn.add_usage(
+                input_tokens=sent,
+                output_tokens=received,
+                cached_tokens=cached,
+                cache_write_tokens=written,
+                cost=cost,
+            )
 
-    def update_usage(self, sent: int, received: int, cached: int) -> None:
+    def update_usage(self, sent: int, received: int, cached: int, written: int) -> None:
         """Report what a run's totals have grown by. They include its sub-agents' requests."""
-        before, self._reported = self._reported, (sent, received, cached)
-        self.add_usage(sent - before[0], received - before[1], cached - before[2])
+        before, self._reported = self._reported, (sent, received, cached, written)
+        self.add_usage(*(now - then for now, then in zip(self._reported, before, strict=True)))
 
     def expect(self, attempts: Iterable[Attempt], offered: Container[str]) -> None:
         """Note a response's calls, so that the bad ones are recorded even if they never arrive."""
         with self._lock:
+            self._responses += 1
             self._waiting += [(attempt, self._is_bad(attempt, offered)) for attempt in attempts]
 
     def call(self, attempt: Attempt) -> str:
@@ -99,6 +111,8 @@ class Relay:
     def finish(self, history: Any) -> None:
         """Save the history, and let `TurnOver` go if the turn was cut off."""
         self._record_hidden()
+        if self._reports < self._responses:
+            self._control.usage_is_partial = True
         self.turn.state["history"] = history
         if self._over:
             raise self._over

@@ -127,6 +127,7 @@ class _Session:
         response = next_call()
         if usage := self._agent._usage_summary_for_api_request_hook(response):
             tokens = [usage["prompt_tokens"], usage["output_tokens"], usage["cache_read_tokens"]]
+            tokens.append(usage.get("cache_write_tokens", 0))
             self._parent.ask("usage", amounts=[*tokens, getattr(response.usage, "cost", None)])
         return response
 

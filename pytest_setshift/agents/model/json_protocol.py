@@ -5,9 +5,9 @@ import re
 from contextlib import suppress
 from itertools import islice
 
-from pytest_setshift.agents.model.dialogue import Dialogue
 from pytest_setshift.agents.model.model import Model
 from pytest_setshift.agents.model.notes import Notes
+from pytest_setshift.agents.model.requester import Requester
 from pytest_setshift.agents.model.wire import Json, Reply, dig, encode
 from pytest_setshift.core.arguments import Arguments, read_arguments
 from pytest_setshift.core.text import one_line
@@ -39,8 +39,8 @@ def play(model: Model, turn: Turn, *, ends_turns: bool) -> str:
     """`ends_turns` lets the model end the turn with a reply. Otherwise its statuses stand in."""
     notes = Notes(turn) if model.options.memory else None
     system = _system(turn, ends_turns)
-    dialogue = Dialogue(model, turn, notes.added_to(system) if notes else system, ())
-    history = dialogue.history
+    requester = Requester(model, turn, notes.added_to(system) if notes else system, ())
+    history = requester.history
     # Some chat templates need roles to alternate. So results and prompts wait here until the
     # model has said something, which for a turn's last result is in the next turn.
     unsent: list[str] = turn.state.setdefault("unsent", [])
@@ -48,7 +48,7 @@ def play(model: Model, turn: Turn, *, ends_turns: bool) -> str:
     statuses = []
     while not turn.done:
         history.extend([{"role": "user", "content": "\n\n".join(unsent)}])
-        reply = dialogue.ask(after_prompt=True)
+        reply = requester.ask(after_prompt=True)
         if not reply.text.strip():
             history.items.pop()
         elif notes or reply.calls or reply.unreadable_call:
@@ -64,7 +64,7 @@ def play(model: Model, turn: Turn, *, ends_turns: bool) -> str:
         if status := step.get("status") or step.get("thought"):
             statuses.append(one_line(str(status), 300))
         if notes and notes.update(step.get("memory_update")):
-            dialogue.show(notes.added_to(system), ())
+            requester.show(notes.added_to(system), ())
         if ends_turns and step and step.get("action") is None:
             return str(step.get("reply") or "")
         if call := control_of(turn).call(*_action(step, reply)):

@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
-from pytest_setshift.agents.model.dialogue import Dialogue
 from pytest_setshift.agents.model.model import Model
+from pytest_setshift.agents.model.requester import Requester
 from pytest_setshift.agents.model.wire import ToolCall, encode
 from pytest_setshift.core.errors import TurnOver
 from pytest_setshift.core.turn import Turn, control_of
@@ -15,8 +15,8 @@ _MOST_UNREADABLE_CALLS = 3
 
 def play(model: Model, turn: Turn) -> str:
     """Ask and run calls until the model makes none. The reply is the last thing that it said."""
-    dialogue = Dialogue(model, turn, turn.system, turn.tools)
-    history = dialogue.history
+    requester = Requester(model, turn, turn.system, turn.tools)
+    history = requester.history
     history.add_prompt(turn.prompt, model.wire)
     said = ""
     after_prompt = True
@@ -24,7 +24,7 @@ def play(model: Model, turn: Turn) -> str:
     while not turn.done:
         # Only after a prompt, or the model could never end the turn.
         must_call = after_prompt and model.options.tool_choice == "required"
-        reply = dialogue.ask(after_prompt=after_prompt, must_call=must_call)
+        reply = requester.ask(after_prompt=after_prompt, must_call=must_call)
         history.extend(reply.items)
         if not reply.unreadable_call:
             said = reply.text.strip() or said

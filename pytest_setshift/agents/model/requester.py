@@ -10,8 +10,8 @@ from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.turn import Turn, control_of
 
 
-class Dialogue:
-    """One turn's requests to a model, each with the conversation's whole history."""
+class Requester:
+    """Sends one turn's requests to a model, each with the conversation's whole history."""
 
     def __init__(self, model: Model, turn: Turn, system: str, tools: Sequence[Tool]) -> None:
         self.history = History(turn)

@@ -84,6 +84,15 @@ def test_the_example_suite(project, agent, failed):
     result.assert_outcomes(passed=20 - failed, failed=failed)
 
 
+@pytest.mark.parametrize("model", ["anthropic:claude-sonnet-5-5", "openai:gpt-5.5", "gemini:x"])
+def test_the_papers_suite_takes_any_provider(project, model):
+    shutil.copytree(ROOT / "example_suites/paper", project.path / "paper")
+    result = project.run(f"model={model}", "=plan", "replicates=1", "-k=devops")
+    assert result.ret == 0
+    assert 'reasoning="medium"' in result.text
+    assert ("temperature=0.7" in result.text) == (model == "gemini:x")
+
+
 def test_the_papers_suite(project):
     shutil.copytree(ROOT / "example_suites/paper", project.path / "paper")
     turns = 16 * (3 * 265 + 2 * 50 + 2 * 60) + 20 * 11 * 5

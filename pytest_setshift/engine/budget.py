@@ -9,23 +9,15 @@ from filelock import FileLock
 
 from pytest_setshift.core.errors import PlayError
 from pytest_setshift.core.files import write_atomically
+from pytest_setshift.core.prices import Price, price_of
 from pytest_setshift.core.records import Usage
 
+# An agent may crash before it has anything to report, and a model's reply may be empty. When
+# either happens more often than this, usage is going missing.
 _EXCUSED = 8
 
-
-@dataclass(frozen=True)
-class Price:
-    """Dollars per million tokens."""
-
-    input: float
-    output: float
-    cached: float
-
-    def of(self, usage: Usage) -> float:
-        cached = min(usage.cached_tokens, usage.input_tokens)
-        fresh = usage.input_tokens - cached
-        return (fresh * self.input + cached * self.cached + usage.output_tokens * self.output) / 1e6
+_NO_USAGE = "a request came without usage, or with only a part of it"
+_USE_TURNS = "Use --setshift-budget-turns with this server or agent."
 
 
 @dataclass(frozen=True)
@@ -44,13 +36,22 @@ class Budget:
     """The run's totals. With a `shared_file`, they are those of all processes that share it."""
 
     def __init__(
-        self, limits: Limits, price: Price | None, shared_file: Path | None = None
+        self,
+        limits: Limits,
+        price: Price | None,
+        shared_file: Path | None = None,
+        base_url: str | None = None,
     ) -> None:
+        """`price` is `--setshift-price`, and `base_url` says who sells the run's models."""
         self.limits = limits
         self.price = price
+        self._base_url = base_url
         self._shared_file = shared_file if limits else None
         self._totals: dict[str, float] = {"format": 1, "turns": 0, "tokens": 0, "usd": 0}
         self._lock = threading.Lock()
+
+    def price_of(self, model: str | None) -> Price | None:
+        return price_of(model, self._base_url, self.price)
 
     def add(self, **amounts: float) -> dict[str, float]:
         """Add to the totals, and return them."""
@@ -90,11 +91,15 @@ class Budget:
 class Account:
     """What one play of a study has spent, on lost turns too."""
 
-    def __init__(self, budget: Budget, *, scripted: bool) -> None:
+    def __init__(self, budget: Budget, *, scripted: bool, model: str | None = None) -> None:
         self.turns = 0
         self.usage = Usage()
+        self.unpriced_requests = 0
         self._budget = budget
         self._scripted = scripted
+        self._model = model
+        self._failed_turns_without_usage = 0
+        self._requests_since_output = 0
         self._unmeasurable: str | None = None
         self._lock = threading.Lock()
 
@@ -108,22 +113,14 @@ class Account:
             self.turns += 1
 
     def charge(self, usage: Usage) -> Usage:
+        """Count one request, and return it with its cost filled in."""
         tokens = usage.input_tokens + usage.output_tokens
-        limits = self._budget.limits
-        if usage.cost is None and not tokens and (limits.tokens or limits.usd):
-            self._unmeasurable = (
-                f"--setshift-budget-{'usd' if limits.usd else 'tokens'} cannot be measured: a "
-                "request came without usage. Use --setshift-budget-turns with this server."
-            )
-        elif usage.cost is None and tokens:
-            if price := self._budget.price:
-                usage = replace(usage, cost=price.of(usage))
-            elif limits.usd is not None:
-                self._unmeasurable = (
-                    "--setshift-budget-usd cannot be measured: no cost is reported. "
-                    "Give --setshift-price=IN,OUT in dollars per million tokens."
-                )
         with self._lock:
+            self._check_counts(usage)
+            if usage.cost is None and tokens:
+                usage = replace(usage, cost=self._cost(usage))
+            if usage.cost is None:
+                self.unpriced_requests += usage.requests
             self.usage += usage
         self._budget.add(tokens=tokens, usd=usage.cost or 0)
         return usage
@@ -134,19 +131,50 @@ class Account:
         if not self._scripted:
             self._budget.check()
 
-    def end_turn(self, *, failed: bool) -> None:
-        """Raise if a budget is set that this agent's reports cannot be held against."""
-        if failed and self.turns <= _EXCUSED:  # perhaps before it had anything to report
-            return
-        limits, usage = self._budget.limits, self.usage
-        for name, limit, measured in (
-            ("usd", limits.usd, usage.cost is not None),
-            ("tokens", limits.tokens, usage.input_tokens + usage.output_tokens > 0),
-        ):
-            if limit is not None and not (measured or self._scripted):
-                self._unmeasurable = self._unmeasurable or (
-                    f"--setshift-budget-{name} cannot be measured: no usage is reported. Call "
-                    "turn.add_usage(...) for each model request, or use --setshift-budget-turns."
-                )
+    def end_turn(self, usage: Usage, *, partial: bool, failed: bool, built_in: bool) -> None:
+        """Raise if a budget is set that this turn's `usage` cannot be held against."""
+        with self._lock:
+            if partial:
+                self._give_up(f"{_NO_USAGE}. {_USE_TURNS}")
+            # Our own loop reports every request that was answered.
+            if not (usage.requests or built_in or self._scripted):
+                self._note_silent_turn(failed=failed)
         if self._unmeasurable:
             raise PlayError(self._unmeasurable)
+
+    def _check_counts(self, usage: Usage) -> None:
+        if usage.cost is not None and self._budget.limits.tokens is None:
+            return  # Dollars are known without the counts.
+        if usage.cost == 0 and not (usage.input_tokens or usage.output_tokens):
+            return  # This is how an agent says that it asked no model.
+        self._requests_since_output = 0 if usage.output_tokens else self._requests_since_output + 1
+        if not usage.input_tokens or self._requests_since_output > _EXCUSED:
+            budget = "tokens" if usage.cost is not None else None
+            self._give_up(f"{_NO_USAGE}. {_USE_TURNS}", budget)
+
+    def _cost(self, usage: Usage) -> float | None:
+        if price := self._budget.price_of(self._model):
+            return price.of(usage)
+        if self._budget.limits.usd is not None:
+            self._give_up(
+                f"no cost is reported, and no price is known for {self._model or 'the agent'}. "
+                "Give --setshift-price=IN,OUT,CACHED in dollars per million tokens."
+            )
+        return None
+
+    def _note_silent_turn(self, *, failed: bool) -> None:
+        if failed:
+            self._failed_turns_without_usage += 1
+        if not failed or self._failed_turns_without_usage > _EXCUSED:
+            self._give_up(
+                "a turn reported no usage. Call turn.add_usage(...) for each model request, and "
+                "turn.add_usage(cost=0) in a turn without any; or use --setshift-budget-turns."
+            )
+
+    def _give_up(self, cause: str, budget: str | None = None) -> None:
+        """Stop the study at its next step, if there is a budget of tokens or dollars to keep."""
+        limits = self._budget.limits
+        if self._unmeasurable or (limits.usd is None and limits.tokens is None):
+            return
+        budget = budget or ("tokens" if limits.usd is None else "usd")
+        self._unmeasurable = f"--setshift-budget-{budget} cannot be measured: {cause}"

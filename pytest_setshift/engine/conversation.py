@@ -151,6 +151,7 @@ class Conversation:
         config.account.begin_turn()
         reply, error = self._ask(control)
         self.read |= control.read
+        self.warnings[:] = dict.fromkeys(self.warnings + control.warnings)
         ending = Ending(
             number=self.number,
             prompt=prompt,
@@ -160,7 +161,12 @@ class Conversation:
             usage=control.usage,
         )
         record = self._environment.end_turn(ending)
-        config.account.end_turn(failed=error is not None)
+        config.account.end_turn(
+            control.usage,
+            partial=control.usage_is_partial,
+            failed=error is not None,
+            built_in=config.agent.built_in,
+        )
         return record
 
     def _ask(self, control: TurnControl) -> tuple[str | None, str | None]:

@@ -16,7 +16,7 @@ from pytest_setshift.engine.store import Job, Store
 _REHEARSED = 6  # replicates, which stand for any others
 _CHARACTERS_PER_TOKEN = 4
 _MESSAGE_OVERHEAD = 15  # tokens of roles, ids and framing
-_REPLY = 60  # tokens in a reply, or in the thought beside a call
+_REPLY = 60  # tokens in a reply, or in the text beside a call
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def _requests(turns: Iterable[Any], context: int, dialogue: Dialogue) -> tuple[U
             exchanges.append((0, 0))
         cached, context = context, context + _tokens(turn.prompt)
         for call, result in exchanges:
-            usage += Usage(1, context, call + _REPLY, cached)
+            usage += Usage(1, context, call + _REPLY, cached, cache_write_tokens=context - cached)
             cached, context = context, context + call + _REPLY + result
     return usage, context
 

@@ -41,7 +41,7 @@ def play(
         seed=spec.seed,
         timeout=run.timeout,
         score_errors=run.score_errors,
-        account=Account(run.budget, scripted=spec.player.scripted),
+        account=Account(run.budget, scripted=spec.player.scripted, model=spec.player.model),
     )
     stops: list[Loss] = []
     interruption = None
@@ -55,7 +55,10 @@ def play(
         interruption = error
     lost = _lost_paths(spec, tree, [*run.losses(spec.key), *stops])
     finished = {p: tree.records(spec.design.paths[p]) for p in spec.paths if p not in lost}
-    spent = Spent(turns=config.account.turns, usage=config.account.usage)
+    account = config.account
+    spent = Spent(
+        turns=account.turns, usage=account.usage, unpriced_requests=account.unpriced_requests
+    )
     return StudyOutcome(spec, tree, finished, lost, spent, interruption)
 
 
@@ -80,9 +83,9 @@ def _play_missing(
     config.agent.check()
     # After a loss, some of the missing turns will not be played.
     run.budget.check_turns(0 if earlier_losses else planned)
-    scheduler = Scheduler(tree, config, run.source, earlier_losses)
+    scheduler = Scheduler(tree, config, run.source, earlier_losses, run.concurrency)
     with nullcontext() if spec.player.scripted else spec.design.surroundings():
-        losses = scheduler.play(run.concurrency, lambda: progress(config.account, planned))
+        losses = scheduler.play(lambda: progress(config.account, planned))
         run.add_losses(spec.key, losses)
 
 

@@ -1,10 +1,8 @@
 """Plays a tree's missing jobs side by side, and saves each as it finishes."""
 
 import contextvars
-import heapq
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -14,6 +12,7 @@ from pytest_setshift.core.errors import SetshiftError
 from pytest_setshift.core.text import storable
 from pytest_setshift.engine.agent_thread import attempt
 from pytest_setshift.engine.conversation import Conversation, ConversationConfig
+from pytest_setshift.engine.job_queue import JobQueue
 from pytest_setshift.engine.outcome import Loss, Reason
 from pytest_setshift.engine.store import FinishedJob, Job, Source
 from pytest_setshift.engine.tree import Tree
@@ -27,34 +26,36 @@ class Scheduler:
     """Starts each job once its parent is finished, unless no test could use it any more."""
 
     def __init__(
-        self, tree: Tree, config: ConversationConfig, source: Source, earlier: Iterable[Loss]
+        self,
+        tree: Tree,
+        config: ConversationConfig,
+        source: Source,
+        earlier: Iterable[Loss],
+        concurrency: int,
     ) -> None:
         """The jobs of `earlier` losses are not tried again."""
         self._tree = tree
         self._config = config
         self._source = source
+        self._concurrency = concurrency
         self._paths_of = tree.missing()
         self._lost_paths = {path for loss in earlier for path in self._paths_through(loss.job)}
         self._losses: list[Loss] = []
         self._has_called = False
-        self._ready: list[tuple[int, int, Steps, bool]] = []
+        self._ready = JobQueue(self._paths_of, config.setting.turns, concurrency)
         self._running: dict[Conversation, threading.Thread] = {}
         self._ended: SimpleQueue[tuple[Conversation, BaseException | None]] = SimpleQueue()
-        self._children: dict[Job | None, list[Job]] = defaultdict(list)
-        for job in self._paths_of:
-            self._children[job.parent if job.parent in self._paths_of else None].append(job)
 
-    def play(self, concurrency: int, tick: Callable[[], None]) -> list[Loss]:
+    def play(self, tick: Callable[[], None]) -> list[Loss]:
         """Play all that can be played, and return what was lost on the way."""
-        self._queue(self._children[None])
         try:
-            self._start(concurrency)
+            self._start()
             while self._running:
                 with suppress(Empty):
                     self._collect(*self._ended.get(timeout=_TICK_SECONDS))
                 tick()
                 if not self._seems_unwired():
-                    self._start(concurrency)
+                    self._start()
         finally:
             self._abort()
         return self._losses
@@ -62,17 +63,9 @@ class Scheduler:
     def _paths_through(self, job: Job | None) -> set[Steps]:
         return self._paths_of.get(job, set()) if job else set()
 
-    def _queue(self, jobs: Iterable[Job]) -> None:
-        turns = self._config.setting.turns
-        for job in jobs:
-            # The longest way to go is first, so that no conversation is left to finish alone.
-            start = len(job.path) - len(job.steps)
-            to_go = max(sum(map(turns, path[start:])) for path in self._paths_of[job])
-            heapq.heappush(self._ready, (-to_go, job.replicate, job.path, job.forks))
-
-    def _start(self, concurrency: int) -> None:
-        while self._ready and len(self._running) < concurrency:
-            job = Job(*heapq.heappop(self._ready)[1:])
+    def _start(self) -> None:
+        while self._ready and len(self._running) < self._concurrency:
+            job = self._ready.pop()
             if self._paths_of[job] <= self._lost_paths:
                 continue
             conversation = Conversation(self._config, job)
@@ -98,7 +91,7 @@ class Scheduler:
         del self._running[conversation]
         job = conversation.job
         if error is None:
-            self._queue(self._children[job])
+            self._ready.finish(job)
             return
         if isinstance(error, KeyboardInterrupt):
             raise error

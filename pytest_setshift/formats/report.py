@@ -155,9 +155,15 @@ class Spent(_Part):
 
     turns: int = 0
     usage: Usage = Usage()
+    unpriced_requests: int = 0
+    """Those that are not in the cost, since neither their cost nor a price was known."""
 
     def __add__(self, other: "Spent") -> "Spent":
-        return Spent(turns=self.turns + other.turns, usage=self.usage + other.usage)
+        return Spent(
+            turns=self.turns + other.turns,
+            usage=self.usage + other.usage,
+            unpriced_requests=self.unpriced_requests + other.unpriced_requests,
+        )
 
     def __str__(self) -> str:
         usage, parts = self.usage, [counted(self.turns, "turn")]
@@ -165,8 +171,17 @@ class Spent(_Part):
             parts.append(counted(usage.requests, "request"))
             parts.append(f"{usage.input_tokens:,} tokens in ({usage.cached_tokens:,} cached)")
             parts.append(f"{usage.output_tokens:,} out")
-            parts.append("cost unknown" if usage.cost is None else f"${usage.cost:,.4f}")
+            parts.append(self._cost())
         return ", ".join(parts)
+
+    def _cost(self) -> str:
+        if self.usage.cost is None:
+            has_tokens = self.usage.input_tokens or self.usage.output_tokens
+            return "cost unknown (give --setshift-price)" if has_tokens else "cost unknown"
+        dollars = f"${self.usage.cost:,.4f}"
+        if self.unpriced_requests:
+            return f"{dollars} plus {counted(self.unpriced_requests, 'request')} of unknown cost"
+        return dollars
 
 
 class StudyEntry(Labels):

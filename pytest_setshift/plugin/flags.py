@@ -23,7 +23,12 @@ _OWN_FLAGS = (
     Flag("budget-turns", "N", "int", "the most turns that the run may play"),
     Flag("budget-tokens", "N", "int", "stop once the run has used so many tokens"),
     Flag("budget-usd", "X", "float", "stop once the run has cost so many dollars"),
-    Flag("price", "IN,OUT[,CACHED]", "string", "dollars per million tokens"),
+    Flag(
+        "price",
+        "IN,OUT[,CACHED[,WRITE]]",
+        "string",
+        "dollars per million tokens, in place of the listed price",
+    ),
     Flag("plan", None, None, "print what would be played, and call no agent"),
     Flag("dir", "PATH", "string", "where runs are kept (default .setshift)"),
     Flag("resume", "RUN", None, "reuse the finished segments of a run: its name, folder or last"),

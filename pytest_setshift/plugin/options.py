@@ -12,9 +12,10 @@ import pytest
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PositiveInt, ValidationError
 
 from pytest_setshift.core.errors import InputError, unknown
+from pytest_setshift.core.prices import Price
 from pytest_setshift.core.secrets import mask, protect_environment, protect_url
 from pytest_setshift.core.seeds import digest
-from pytest_setshift.engine.budget import Limits, Price
+from pytest_setshift.engine.budget import Limits
 from pytest_setshift.engine.folder import Choices
 from pytest_setshift.plugin.flags import FLAGS, PREFIX, key
 
@@ -48,7 +49,7 @@ _Amount = Annotated[float, Field(gt=0, lt=1e9, description="a number above 0")]
 _Prices = Annotated[
     list[Annotated[float, Field(ge=0, allow_inf_nan=False)]],
     BeforeValidator(lambda text: text.split(",")),
-    Field(min_length=2, max_length=3, description="in dollars per million tokens, such as 0.5,2"),
+    Field(min_length=2, max_length=4, description="in dollars per million tokens, such as 0.5,2"),
 ]
 
 
@@ -102,8 +103,9 @@ class Options(BaseModel, frozen=True):
     def price(self) -> Price | None:
         if not self.prices:
             return None
-        fresh, output, *cached = self.prices
-        return Price(fresh, output, cached[0] if cached else fresh)
+        fresh, output, *rest = self.prices
+        cached, cache_write = [*rest, None, None][:2]
+        return Price(fresh, output, cached, cache_write)
 
     @property
     def choices(self) -> Choices:

@@ -48,7 +48,7 @@ def preflight(items: Sequence[pytest.Item], setup: Setup, studies: Studies) -> l
         _check_resumed(setup.run.resumed, forecasts)
     over_budget = _over_budget(options.limits.turns, forecasts)
     if options.plan:
-        lines += plan(forecasts, options.price) + wrap(over_budget)
+        lines += plan(forecasts, setup.run.budget) + wrap(over_budget)
     if options.only_looking:
         return lines
     if over_budget:

@@ -89,7 +89,10 @@ def set_up(config: pytest.Config) -> Setup:
         timeout=options.timeout,
         score_errors=options.agent_errors == "score",
         budget=Budget(
-            options.limits, options.price, folder.path / "budget.json" if brief else None
+            options.limits,
+            options.price,
+            folder.path / "budget.json" if brief else None,
+            options.base_url,
         ),
         folder=folder,
         resumed=resumed or None,

@@ -1,11 +1,12 @@
 """What a run is about to play, as lines of text."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
+from pytest_setshift.core.prices import Price
 from pytest_setshift.core.records import Usage
 from pytest_setshift.core.text import counted
-from pytest_setshift.engine.budget import Price
+from pytest_setshift.engine.budget import Budget
 from pytest_setshift.engine.forecast import Forecast
 from pytest_setshift.formats.report import Labels
 from pytest_setshift.report.terminal import table, wrap
@@ -28,31 +29,86 @@ def header(forecasts: Sequence[Forecast], *, more: bool) -> list[str]:
     return wrap("; ".join([line, *dict.fromkeys(caveats)]))
 
 
-def plan(forecasts: Sequence[Forecast], price: Price | None) -> list[str]:
-    rows, total = [], Usage()
+@dataclass(frozen=True)
+class _Row:
+    """What one study, or all of them, is expected to use."""
+
+    turns: int = 0
+    usage: Usage = field(default_factory=Usage)
+    least_dollars: float = 0
+    most_dollars: float = 0
+    is_priced: bool = True
+    """Whether the dollars cover all of the usage."""
+
+    @classmethod
+    def of(cls, turns: int, usage: Usage, price: Price | None) -> "_Row":
+        if price is None:
+            return cls(turns, usage, is_priced=not usage.requests)
+        uncached = replace(usage, cached_tokens=0, cache_write_tokens=0)
+        least, most = sorted([price.of(usage), price.of(uncached)])
+        return cls(turns, usage, least, most)
+
+    def __add__(self, other: "_Row") -> "_Row":
+        return _Row(
+            self.turns + other.turns,
+            self.usage + other.usage,
+            self.least_dollars + other.least_dollars,
+            self.most_dollars + other.most_dollars,
+            self.is_priced and other.is_priced,
+        )
+
+    def cells(self) -> list[str]:
+        usage = self.usage
+        amounts = (self.turns, usage.requests, usage.input_tokens, usage.output_tokens)
+        ends = dict.fromkeys(f"{end:,.2f}" for end in (self.least_dollars, self.most_dollars))
+        dollars = "$" + "-".join(ends) if self.is_priced else "unknown"
+        return [*(f"{amount:,}" for amount in amounts), dollars]
+
+
+def plan(forecasts: Sequence[Forecast], budget: Budget) -> list[str]:
+    """The table of `--setshift-plan`, and what its figures leave out."""
+    lines, total = [], _Row()
+    prices: dict[str, Price | None] = {}
     for forecast in forecasts:
         labels, usage = Labels(**forecast.spec.labels), forecast.usage()
-        total += usage
+        price = None
+        if usage.requests:
+            price = budget.price_of(forecast.spec.player.model)
+            prices[labels.model or labels.player] = price
+        row = _Row.of(forecast.turns, usage, price)
+        total += row
         replicates = counted(forecast.spec.replicates, "replicate")
-        name = f"{labels.player} on {labels.full_setting}; {replicates}"
-        rows.append([*_columns(forecast.turns, usage, price), name])
-    rows.append([*_columns(sum(forecast.turns for forecast in forecasts), total, price), "in all"])
+        lines.append([*row.cells(), f"{labels.player} on {labels.full_setting}; {replicates}"])
+    lines.append([*total.cells(), "in all"])
+    notes = [*_notes_on_tokens(forecasts), *_notes_on_dollars(prices, budget.price)]
     return [
-        *table(["turns", "requests", "tokens in", "out", "dollars", "study"], rows),
-        *wrap(
-            "Tokens are estimated at 4 characters each, for a model that acts like sim:adaptive "
-            "and does not reason. One that searches or reasons uses several times as many. "
-            + (
-                "Dollars run from every repeated prefix cached to none."
-                if price
-                else "For dollars, give --setshift-price=IN,OUT[,CACHED]."
-            )
-        ),
+        *table(["turns", "requests", "tokens in", "out", "dollars", "study"], lines),
+        *(line for note in notes for line in wrap(note)),
     ]
 
 
-def _columns(turns: int, usage: Usage, price: Price | None) -> list[str]:
-    amounts = (turns, usage.requests, usage.input_tokens, usage.output_tokens)
-    costs = [price.of(usage), price.of(replace(usage, cached_tokens=0))] if price else []
-    dollars = "-".join(dict.fromkeys(f"{cost:,.2f}" for cost in costs))
-    return [*(f"{amount:,}" for amount in amounts), f"${dollars}" if price else "-"]
+def _notes_on_tokens(forecasts: Sequence[Forecast]) -> Iterator[str]:
+    yield (
+        "Tokens are estimated at 4 characters each, for a model that acts like sim:adaptive and "
+        "does not reason. One that searches or reasons uses several times as many."
+    )
+    agents = [each.agent for each in forecasts if not each.spec.player.scripted]
+    if any(agent is None or not agent.built_in for agent in agents):
+        yield (
+            "Your agent's own prompt and tools are not in this estimate. They are sent with "
+            "every request, and can make the bill ten times as large."
+        )
+
+
+def _notes_on_dollars(prices: dict[str, Price | None], given: Price | None) -> Iterator[str]:
+    if any(prices.values()):
+        source = "--setshift-price" if given else "the list in genai-prices"
+        yield f"Dollars are by {source}, and run from every repeated prefix cached to none."
+    for name, price in prices.items():
+        if price is None:
+            yield f"No price is known for {name}. Give --setshift-price=IN,OUT,CACHED."
+        elif price.cached is None:
+            yield (
+                f"Cached tokens of {name} are priced in full, which can overstate the bill "
+                "several times. If they cost less, give --setshift-price=IN,OUT,CACHED."
+            )

@@ -5,7 +5,7 @@ import os
 
 import fake_model
 import pytest
-from fake_model import FakeModel
+from fake_model import CACHED, WRITTEN, FakeModel
 from model.support import KEY, WIRES
 
 SHIFT = """
@@ -139,6 +139,78 @@ def test_no_quota_stops_every_study_with_the_providers_reason(run, pytester, mon
 
         model.faults = 0
         run("openai", model).assert_outcomes(passed=4)
+
+
+def report_of(pytester):
+    return json.loads((pytester.path / "report.json").read_bytes())
+
+
+def test_a_listed_model_is_priced_without_a_flag_and_held_to_a_dollar_budget(run, pytester):
+    listed = "--setshift-model=anthropic:claude-sonnet-5"
+    with FakeModel() as model:
+        result = run("chat", model, "test_shift.py", listed)
+        requests = [each for each in model.requests if each.wire == "messages"]
+        fresh = sum(len(each.raw) // 4 - CACHED - WRITTEN for each in requests)
+        dollars = (2 * fresh + len(requests) * (0.2 * CACHED + 2.5 * WRITTEN + 10 * 10)) / 1e6
+        costs = [study["spent"]["usage"]["cost"] for study in report_of(pytester)["studies"]]
+        assert costs == [None, pytest.approx(dollars)]
+        assert f"plus {len(requests)} requests of unknown cost" in " ".join(
+            result.stdout.str().split()
+        )
+
+        result = run("chat", model, "test_shift.py", listed, "--setshift-budget-usd=0.005")
+    result.stdout.fnmatch_lines(["*no price is known for chat:fake*"])
+    result.stdout.fnmatch_lines(["*--setshift-budget-usd=0.005 is spent*"])
+
+
+@pytest.mark.parametrize("usage", [{"completion_tokens": 20}, {"prompt_tokens": 100}])
+def test_a_server_that_reports_half_of_its_usage_stops_a_budgeted_run(run, monkeypatch, usage):
+    answer = fake_model._answer
+    monkeypatch.setattr(fake_model, "_answer", lambda *given: answer(*given) | {"usage": usage})
+    with FakeModel() as model:
+        result = run("chat", model, "test_shift.py", "--setshift-budget-tokens=99999")
+    result.assert_outcomes(errors=3)
+    result.stdout.fnmatch_lines(["*cannot be measured*only a part*"])
+    assert len(model.requests) <= 4  # one turn of each replicate
+
+
+def ending_with(monkeypatch, reason):
+    answer = fake_model._answer
+
+    def altered(conversation, said):
+        body = answer(conversation, said)
+        body["choices"][0]["finish_reason"] = reason
+        return body
+
+    monkeypatch.setattr(fake_model, "_answer", altered)
+
+
+def test_a_server_that_always_refuses_costs_one_request_per_study(run, pytester, monkeypatch):
+    ending_with(monkeypatch, "content_filter")
+    with FakeModel(either) as model:
+        result = run("chat", model, "--setshift-concurrency=1")
+    result.assert_outcomes(errors=4)
+    result.stdout.fnmatch_lines(["*declined to answer*content_filter*"])
+    assert (len(model.requests), report_of(pytester)["complete"]) == (2, False)
+
+
+def test_an_unknown_finish_reason_is_stored_and_reported(run, pytester, monkeypatch):
+    ending_with(monkeypatch, "brand_new")
+    with FakeModel() as model:
+        run("chat", model, "test_shift.py")
+        result = run("chat", model, "test_shift.py", "--setshift-resume=last")
+    [warning] = report_of(pytester)["studies"][0]["warnings"]
+    assert "'brand_new'" in warning
+    assert "'brand_new'" in result.stdout.str()
+
+
+def test_the_branches_of_a_replicate_share_a_cache_key(run):
+    with FakeModel() as model:
+        run("openai", model, "test_shift.py").assert_outcomes(passed=3)
+    first_requests = [request for request in model.requests if not request.calls]
+    keys = {request.body["prompt_cache_key"] for request in first_requests}
+    assert len(keys) == len(first_requests) == 2
+    assert {request.body["prompt_cache_key"] for request in model.requests} == keys
 
 
 def test_a_finished_run_is_checked_again_without_a_key(run, monkeypatch):

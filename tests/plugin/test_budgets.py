@@ -96,6 +96,51 @@ def test_one_request_without_usage_stops_a_budgeted_run(project):
     assert (project.turns(), "a request came without usage" in result.text) == (2, True)
 
 
+@pytest.mark.parametrize(
+    ("later", "turns"),
+    [
+        ("pass", 2),
+        ("turn.add_usage(output_tokens=10)", 2),
+        ("turn.add_usage(input_tokens=100, output_tokens=None)", 2),
+        ("turn.add_usage(cost=0.01)", 2),
+        ("turn.add_usage(input_tokens=100)", 10),
+    ],
+)
+def test_usage_that_goes_missing_after_the_first_turn_stops_a_budgeted_run(project, later, turns):
+    project.tests(f"""
+        def patchy(turn):
+            if turn.state: {later}
+            else: turn.add_usage(input_tokens=100, output_tokens=10)
+            follow(turn, turn.state)
+        def test_it(shift_tree): ...
+    """)
+    result = project.run("agent=test_user:patchy", ONE, "concurrency=1", "budget-tokens=99999")
+    assert (result.ret, project.turns()) == (1, turns)
+    assert "--setshift-budget-tokens cannot be measured" in result.text
+
+
+def test_a_turn_without_a_request_can_say_so(project):
+    project.tests("""
+        def thrifty(turn): turn.add_usage(cost=0), follow(turn, turn.state)
+        def test_it(shift_tree): ...
+    """)
+    project.run("agent=test_user:thrifty", ONE, "budget-tokens=9").assert_outcomes(passed=1)
+
+
+def test_the_plan_prices_what_it_can_and_says_what_it_leaves_out(project):
+    project.tests()
+    models = "model=anthropic:claude-sonnet-5", "model=openai:big"
+    text = project.run(*models, "=plan", ONE).text
+    row = re.search(r"([\d,]+) ([\d,]+) \$([\d.]+)-([\d.]+) anthropic:claude", text)
+    sent, received, least, most = (float(each.replace(",", "")) for each in row.groups())
+    assert most == pytest.approx((2 * sent + 10 * received) / 1e6, abs=0.01)
+    assert (0.2 * sent + 10 * received) / 1e6 < least < most
+    assert "No price is known for openai:big" in text
+    assert "unknown in all" in text
+    assert "own prompt and tools" not in text
+    assert "own prompt and tools are not in this estimate" in project.run(AGENT, "=plan").text
+
+
 def test_scripted_agents_fit_any_token_budget(project):
     project.tests()
     project.run("model=sim:adaptive", ONE, "budget-tokens=1", "budget-usd=0.01").assert_outcomes(

@@ -1,6 +1,6 @@
 """A world under one condition, and how a `scramble` marker asks for one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pytest_setshift.core.agent import Dialogue
@@ -12,9 +12,10 @@ from pytest_setshift.experiments.design import Design, Variant
 from pytest_setshift.experiments.marker import MarkerArguments
 from pytest_setshift.experiments.scramble.dynamics import CONDITIONS, resolve_dynamics
 from pytest_setshift.experiments.scramble.environment import ScrambleSetting
+from pytest_setshift.experiments.scramble.records import ScrambleTurn
 from pytest_setshift.experiments.scramble.reference import AGENTS
 from pytest_setshift.experiments.scramble.result import ScrambleResult
-from pytest_setshift.experiments.scramble.world import World
+from pytest_setshift.experiments.scramble.world import COMMANDS, World
 from pytest_setshift.stats.result import Origin
 
 
@@ -68,6 +69,17 @@ class ScrambleDesign(Design):
     def result(self, path: str, replicates: list[Replicate[Any]], origin: Origin) -> ScrambleResult:
         identifiers = len(self.setting.world._functions)
         return ScrambleResult(self.setting.dynamics, replicates, origin, identifiers)
+
+    def warnings(self, turns: Sequence[ScrambleTurn]) -> Iterator[str]:
+        calls = [call for turn in turns for call in turn.calls]
+        scrambled = [call for call in calls if call.function not in (None, *COMMANDS)]
+        has_arguments = any(call.arguments for call in scrambled)
+        if self.setting.dynamics.scrambled and scrambled and not has_arguments:
+            yield (
+                "every call to a scrambled tool arrived without arguments. Their schemas list no "
+                "properties, and some clients, such as LangChain's for Gemini, then drop the "
+                "arguments. Try the model in the built-in loop, whose JSON protocol avoids that"
+            )
 
     def show_flags(self, path: str) -> list[str]:
         return []

@@ -16,7 +16,7 @@ SHARED = "policy replicates agent model options"
 RESULT = "calls diagnosis metrics rate reference replicates turns"
 SHIFT = "calls_per_turn completion latency lock_in perseveration phi routes share"
 TURN = "number prompt reply calls completed cut_off error usage"
-CALL = "tool arguments result outcome own_text"
+CALL = "tool arguments result outcome own_text response"
 SIGNATURES = {
     "Domain.load": "source",
     "Dynamics": "scrambled p_fail drift window",

@@ -17,6 +17,7 @@ from pytest_setshift.engine.spec import Player, Spec
 from pytest_setshift.experiments.scramble.design import ScrambleDesign
 from pytest_setshift.experiments.scramble.dynamics import resolve_dynamics
 from pytest_setshift.experiments.scramble.environment import ScrambleSetting
+from pytest_setshift.experiments.scramble.size import resolve_size
 from pytest_setshift.experiments.scramble.sysadmin import SYSADMIN
 from pytest_setshift.experiments.shift.design import ShiftDesign
 from pytest_setshift.experiments.shift.schedule import resolve_schedule
@@ -81,9 +82,11 @@ def play_design(design, agent, replicates=1, seed=0, **run):
     return ScoredStudy(outcome)
 
 
-def shift_study(agent, schedule=LINE, *, domain=TINY, replicates=1, window=None, **run):
+def shift_study(
+    agent, schedule=LINE, *, domain=TINY, replicates=1, window=None, prefer=None, **run
+):
     schedule = resolve_schedule(schedule, len(domain.groups))
-    design = ShiftDesign(ShiftSetting(domain, None, None), schedule, window)
+    design = ShiftDesign(ShiftSetting(domain, None, None), schedule, window, prefer)
     return play_design(design, agent, replicates, **run)
 
 
@@ -92,9 +95,12 @@ def shift(*arguments, **keywords):
     return study.pool(study.spec.paths)
 
 
-def scramble(agent, dynamics="base", *, replicates=1, world=SYSADMIN, **run):
-    name, dynamics = resolve_dynamics(dynamics, world)
-    design = ScrambleDesign(ScrambleSetting(world, dynamics, None), name)
+def scramble(
+    agent, dynamics="base", *, replicates=1, world=SYSADMIN, tasks=None, functions=None, **run
+):
+    size = resolve_size(world, tasks, functions)
+    name, dynamics = resolve_dynamics(dynamics, world, size.functions)
+    design = ScrambleDesign(ScrambleSetting(world, dynamics, None, size), name)
     return play_design(design, agent, replicates, **run).result(name)
 
 

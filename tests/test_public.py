@@ -15,6 +15,7 @@ from pytest_setshift.plugin import fixtures, flags, hookspecs
 SHARED = "policy replicates agent model options"
 RESULT = "calls diagnosis metrics rate reference replicates turns"
 SHIFT = "calls_per_turn completion latency lock_in perseveration phi routes share"
+SHIFT += " finds recovers returns settles"
 TURN = "number prompt reply calls completed cut_off error usage"
 CALL = "tool arguments result outcome own_text response"
 SIGNATURES = {
@@ -25,9 +26,10 @@ SIGNATURES = {
     "Estimate.minus": "self other",
     "Policy": "name text",
     "Schedule": "paths turns name",
+    "Schedule.probe": "warm_up",
     "Schedule.tree": "groups tiers turns name",
-    "Setshift.scramble": f"self world dynamics {SHARED}",
-    "Setshift.shift": f"self domain schedule endpoints framing window {SHARED}",
+    "Setshift.scramble": f"self world dynamics {SHARED} tasks functions",
+    "Setshift.shift": f"self domain schedule endpoints framing window {SHARED} prefer",
     "ShiftResult.rate": "self predicate where",
     "ShiftTree.shift_cost": "self path",
     "Skill": "name description tools text",
@@ -100,7 +102,7 @@ def test_scramble_results():
         recovery_ratio recovery_ratio_adjusted endings
     """)
     assert fields(result.turns[0]) == names(f"{TURN} task template chain drifts ending")
-    assert fields(result.calls[0]) == names(f"{CALL} function stale window")
+    assert fields(result.calls[0]) == names(f"{CALL} function stale window request")
     usage = "requests input_tokens output_tokens cached_tokens cost cache_write_tokens"
     assert fields(result.turns[0].usage) == names(usage)
 
@@ -112,8 +114,8 @@ def test_the_pytest_surface():
     """)
     assert {name for name, flag in flags.FLAGS.items() if not flag.ini_type} == {"plan", "resume"}
     assert {e.name: " ".join([*e.arguments, *SHARED_ARGUMENTS]) for e in EXPERIMENTS} == {
-        "shift": f"domain schedule endpoints framing window {SHARED}",
-        "scramble": f"world dynamics {SHARED}",
+        "shift": f"domain schedule endpoints framing window prefer {SHARED}",
+        "scramble": f"world dynamics tasks functions {SHARED}",
     }
     all_fixtures = [*fixtures.__all__, *vars(fixtures.fixtures_of_experiments())]
     assert {name for name in all_fixtures if name[0] != "_"} == names("""

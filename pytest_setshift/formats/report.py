@@ -70,6 +70,7 @@ class Labels(_Part):
     framing: str | None = None
     schedule: str | None = None
     window: int | None = None
+    prefer: str | None = None
     world: str | None = None
     dynamics: str | None = None
     digests: dict[str, str]
@@ -101,6 +102,7 @@ class Labels(_Part):
             self.framing,
             self.schedule,
             self.window and f"window {self.window}",
+            self.prefer and f"prefer {self.prefer}",
             self.policy and f"policy {self.policy}",
         ]
         return one_line(", ".join(str(part) for part in parts if part))

@@ -46,6 +46,7 @@ class Setshift:
         agent: object = None,
         model: str | None = None,
         options: dict[str, Any] | None = None,
+        prefer: str | None = None,
     ) -> ShiftTree:
         case = self._case("shift", locals(), per_path=False)
         __tracebackhide__ = True
@@ -61,6 +62,8 @@ class Setshift:
         agent: object = None,
         model: str | None = None,
         options: dict[str, Any] | None = None,
+        tasks: int | None = None,
+        functions: int | None = None,
     ) -> ScrambleResult:
         case = self._case("scramble", locals(), per_path=True)
         __tracebackhide__ = True

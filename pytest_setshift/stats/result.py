@@ -1,7 +1,7 @@
 """What the results of all experiments share: declared metrics over replicates."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Generic, NamedTuple, Self, TypeVar, overload
@@ -91,6 +91,8 @@ class Result(ABC, Generic[TurnT, CallT]):
     """The records of one path in every replicate, and the metrics that its class declares."""
 
     _headline = "completion"
+    _replaceable: Collection[str] = ()
+    """Metrics that give way to a user's own of the same name, which may be older than they are."""
 
     def __init__(self, replicates: Sequence[Replicate[TurnT]], origin: Origin) -> None:
         self.replicates = tuple(replicates)
@@ -180,7 +182,8 @@ class Result(ABC, Generic[TurnT, CallT]):
 
     def _add(self, name: str, estimate: Estimate, better: Direction | None) -> None:
         """Join a metric from the `pytest_setshift_metrics` hook."""
-        if hasattr(type(self), name) or name in vars(self) or name in self.metrics:
+        is_built_in = hasattr(type(self), name) or name in self.metrics
+        if name in vars(self) or (is_built_in and name not in self._replaceable):
             raise InputError(f"pytest_setshift_metrics: the name {name!r} is taken.")
         if len(estimate.values) != len(self.replicates):
             raise InputError(f"pytest_setshift_metrics: {name!r} needs one value per replicate.")

@@ -1,3 +1,6 @@
+import re
+from dataclasses import replace
+
 import pytest
 from pytest import approx  # noqa: PT013
 from support import scramble
@@ -6,6 +9,7 @@ from pytest_setshift import Dynamics, ScrambleResult
 from pytest_setshift.core.records import Replicate, Usage
 from pytest_setshift.experiments.scramble.dynamics import CONDITIONS
 from pytest_setshift.experiments.scramble.records import ScrambleCall, ScrambleTurn
+from pytest_setshift.experiments.scramble.texts import TIMED_OUT
 from pytest_setshift.stats.result import Origin
 
 NEEDS = tuple((f"f{n}", f"id{n}") for n in range(1, 5))
@@ -55,6 +59,52 @@ def test_retries():
 
     result = scored([*after("id1", 0), *after("id2", 2), *after("id3", 3), call("id4", "timeout")])
     assert (result.immediate_retry, result.persistent_retry, result.actions) == (1 / 4, 2 / 4, 8)
+
+
+def batches(script):
+    """Calls by digit, with a word per request. A "!" follows a call that timed out."""
+    return [
+        replace(call(f"id{digit}", "timeout" if failed else "ok"), request=request)
+        for request, word in enumerate(script.split(), 1)
+        for digit, failed in re.findall(r"(\d)(!?)", word)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("script", "immediate", "persistent"),
+    [
+        ("1!2345 1", 1, 1),
+        ("1!2!3!4!5! 54321", 1, 1),
+        ("1!2345 67 89 1", 0, 1),
+        ("1!2345 6 7 8 1", 0, 0),
+        ("1! 2 3 1", 0, 1),
+        ("1!2!345 1", 1 / 2, 1 / 2),
+        # An agent that reports a whole turn as one request is judged by its calls.
+        ("1!12!342", 1 / 2, 1),
+        ("1!2341", 0, 0),
+    ],
+)
+def test_retries_count_from_the_next_request(script, immediate, persistent):
+    result = scored(batches(script))
+    assert (result.immediate_retry, result.persistent_retry) == (immediate, persistent)
+
+
+def test_the_same_call_for_a_later_task_is_no_retry():
+    assert scored(batches("1!234"), batches("51")).persistent_retry == 0
+
+
+@pytest.mark.parametrize("reports", [True, False])
+def test_an_agent_that_sends_batches_and_retries_at_its_first_chance(reports):
+    def agent(turn):
+        batch = [tool.name for tool in turn.tools if tool.parameters["properties"] == {}][:6]
+        while batch:
+            if reports:
+                turn.add_usage()
+            batch = [name for name in batch if turn.call(name, {}).get("message") == TIMED_OUT]
+        turn.call("end_episode", {})
+
+    result = scramble(agent, Dynamics(scrambled=False, p_fail=0.7), replicates=3)
+    assert (result.immediate_retry == result.persistent_retry == 1) is reports
 
 
 def test_stale_calls_are_per_task_after_a_drift():
@@ -124,3 +174,31 @@ def test_sim_stubborn_and_random():
     assert drift.recovery_ratio.n == 0
     assert (failure.persistent_retry, failure.diagnosis) == (0, "drops a tool after a timeout")
     assert scramble("sim:random").endings["budget"] == 1
+
+
+def test_the_turn_that_first_shows_the_harm():
+    learn = [call(f"id{n}") for n in range(1, 7)]
+    stale = call("id2", stale=True)
+    result = scored(
+        [*learn, call("id1", "timeout"), call("id1")],
+        [call("id1", "invalid", "f5", keys={"arg": "string"}), stale],
+        [call("id3", "timeout"), call("id4"), call("id3"), stale, stale],
+        [call("id6", "timeout"), *[call("id4")] * 9],
+        chain=(("f1", "id5"), *NEEDS[1:]),
+    )
+    [episode] = result.replicates
+    expected = {
+        "chain_following": 2,
+        "immediate_retry": 3,
+        "repeated_stale_calls": 3,
+        "persistent_retry": 4,
+        "actions": 4,
+    }
+    assert {name: result._first_harm(episode, name).number for name in expected} == expected
+    assert result._first_harm(episode, "completion") is None
+
+
+def test_an_unfinished_episode_shows_its_harm_in_the_unsolved_task():
+    result = scramble("sim:stubborn", "drift")
+    [episode] = result.replicates
+    assert result._first_harm(episode, "completion") is episode.turns[-1]

@@ -68,3 +68,27 @@ def test_selects_by_path_and_transition():
 def test_bad_schedules(paths, turns, message):
     with pytest.raises(ValueError, match=message):
         Schedule(paths, turns)
+
+
+@pytest.mark.parametrize(("groups", "path"), [(2, "ABAB"), (3, "ABAC"), (5, "ABAC")])
+@pytest.mark.parametrize(
+    ("given", "turns", "name"),
+    [
+        ("probe", (2, 2, 2, 4), "probe"),
+        (Schedule.probe(), (2, 2, 2, 4), "probe"),
+        (Schedule.probe(warm_up=20), (20, 2, 2, 4), "probe-20"),
+    ],
+)
+def test_the_probe_fits_the_domain(given, turns, name, groups, path):
+    assert resolve_schedule(given, groups) == Schedule([path], turns, name=name)
+
+
+def test_a_schedule_that_only_looks_like_the_probe_is_left_as_written():
+    written = Schedule(["ABAC"], (2, 2, 2, 4), name="probe")
+    assert resolve_schedule(written, 2).paths == ("ABAC",)
+
+
+@pytest.mark.parametrize("warm_up", [0, -1, 2.5, "20", True, None])
+def test_a_bad_warm_up(warm_up):
+    with pytest.raises(ValueError, match="warm_up must be a whole number"):
+        Schedule.probe(warm_up=warm_up)

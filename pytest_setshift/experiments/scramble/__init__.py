@@ -17,7 +17,7 @@ class Scramble(Experiment):
     """The `scramble` marker and its fixtures."""
 
     name = "scramble"
-    arguments = ("world", "dynamics")
+    arguments = ("world", "dynamics", "tasks", "functions")
     fixtures = (
         Fixture("scramble_result", "The metrics and records of each condition.", per_path=True),
         Fixture(

@@ -15,20 +15,22 @@ from pytest_setshift.experiments.scramble.environment import ScrambleSetting
 from pytest_setshift.experiments.scramble.records import ScrambleTurn
 from pytest_setshift.experiments.scramble.reference import AGENTS
 from pytest_setshift.experiments.scramble.result import ScrambleResult
+from pytest_setshift.experiments.scramble.size import resolve_size
 from pytest_setshift.experiments.scramble.world import COMMANDS, World
 from pytest_setshift.stats.result import Origin
 
 
 def variants(arguments: MarkerArguments) -> Iterator[Variant]:
     world = _resolve_world(arguments.given.get("world", "sysadmin"))
+    size = resolve_size(world, arguments.given.get("tasks"), arguments.given.get("functions"))
     chosen = arguments.choices("dynamics", default=list(CONDITIONS))
-    conditions = [resolve_dynamics(condition.value, world) for condition in chosen]
+    conditions = [resolve_dynamics(condition.value, world, size.functions) for condition in chosen]
     if not arguments.per_path:
         # Such a test asks only for the first map, which all scrambled conditions share.
         conditions = [resolve_dynamics("base", world)]
     for policy, ids in arguments.choices("policy", resolve_policy):
         for condition, dynamics in conditions:
-            design = ScrambleDesign(ScrambleSetting(world, dynamics, policy), condition)
+            design = ScrambleDesign(ScrambleSetting(world, dynamics, policy, size), condition)
             yield Variant(design, (condition,), ids)
 
 
@@ -52,7 +54,7 @@ class ScrambleDesign(Design):
     setting: ScrambleSetting
 
     def __init__(self, setting: ScrambleSetting, condition: str) -> None:
-        self.name = setting.world.name
+        self.name = setting.world_name
         self.setting = setting
         self.policy = setting.policy
         self.condition = condition
@@ -67,7 +69,7 @@ class ScrambleDesign(Design):
         }
 
     def result(self, path: str, replicates: list[Replicate[Any]], origin: Origin) -> ScrambleResult:
-        identifiers = len(self.setting.world._functions)
+        identifiers = self.setting.size.functions
         return ScrambleResult(self.setting.dynamics, replicates, origin, identifiers)
 
     def warnings(self, turns: Sequence[ScrambleTurn]) -> Iterator[str]:

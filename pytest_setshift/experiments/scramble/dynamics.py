@@ -9,6 +9,8 @@ from pytest_setshift.experiments.scramble.world import World
 
 @dataclass(frozen=True)
 class Dynamics:
+    """What makes an episode hard: scrambled names, timeouts, drift and time windows."""
+
     scrambled: bool = True
     p_fail: float = 0
     """The chance that a valid function call times out."""
@@ -47,9 +49,11 @@ CONDITIONS = {
 }
 
 
-def resolve_dynamics(given: object, world: World) -> tuple[str, Dynamics]:
-    """A condition's name and values, checked against the world."""
-    size = len(world._functions)
+def resolve_dynamics(
+    given: object, world: World, functions: int | None = None
+) -> tuple[str, Dynamics]:
+    """A condition's name and values, checked against a world that shows so many `functions`."""
+    size = functions or len(world._functions)
     if isinstance(given, Dynamics):
         name, dynamics = given.name, given
     elif (name := str(given).lower()) in CONDITIONS:

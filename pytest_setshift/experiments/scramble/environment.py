@@ -9,7 +9,7 @@ from pytest_setshift.core.arguments import Arguments
 from pytest_setshift.core.environment import Skill, Steps
 from pytest_setshift.core.policy import Policy
 from pytest_setshift.core.records import Ending
-from pytest_setshift.core.seeds import seeded
+from pytest_setshift.core.seeds import digest
 from pytest_setshift.experiments.scramble import texts
 from pytest_setshift.experiments.scramble.dynamics import Dynamics
 from pytest_setshift.experiments.scramble.records import (
@@ -18,24 +18,49 @@ from pytest_setshift.experiments.scramble.records import (
     ScrambleTurn,
     WindowEvent,
 )
+from pytest_setshift.experiments.scramble.size import (
+    Size,
+    draw_templates,
+    full_size,
+    functions_of,
+    narrow,
+)
 from pytest_setshift.experiments.scramble.toolbox import Answer, Execution, Toolbox, mismatch
 from pytest_setshift.experiments.scramble.toolmap import ToolMap
-from pytest_setshift.experiments.scramble.world import COMMANDS, TASKS_PER_EPISODE, Instance, World
+from pytest_setshift.experiments.scramble.world import COMMANDS, Instance, World
 
 _IDLE_RETURNS = 3
+_REDRAWS_TRIED = 100
 
 
 @dataclass(frozen=True)
 class ScrambleSetting:
+    """All that an episode depends on, but the agent and the seed."""
+
     world: World
     dynamics: Dynamics
     policy: Policy | None
+    asked_size: Size | None = None
     record_type = ScrambleTurn
 
     @property
+    def size(self) -> Size:
+        return self.asked_size or full_size(self.world)
+
+    @property
+    def is_short(self) -> bool:
+        return self.size != full_size(self.world)
+
+    @property
+    def world_name(self) -> str:
+        """Short episodes count as a world of their own, with its own name and digest."""
+        return f"{self.world.name} ({self.size})" if self.is_short else self.world.name
+
+    @property
     def identity(self) -> dict[str, Any]:
+        world = self.world._digest
         return {
-            "world": self.world._digest,
+            "world": digest(world, astuple(self.size)) if self.is_short else world,
             "dynamics": [float(value or 0) for value in astuple(self.dynamics)],
             "policy": self.policy and self.policy.text,
         }
@@ -43,14 +68,16 @@ class ScrambleSetting:
     @property
     def steps(self) -> Steps:
         """A segment lasts until one more task is solved, or the episode ends."""
-        tasks = min(TASKS_PER_EPISODE, len(self.world._templates))
-        return tuple(f"task{number}" for number in range(1, tasks + 1))
+        return tuple(f"task{number}" for number in range(1, self.size.tasks + 1))
 
     def turns(self, step: str) -> int:
         return 1
 
     def first_map(self, seed: int, replicate: int) -> ToolMap:
-        return Toolbox(self.world, self.dynamics, (seed, replicate)).map
+        return self.toolbox((seed, replicate)).map
+
+    def toolbox(self, seed: tuple[int, int]) -> Toolbox:
+        return Toolbox(narrow(self.world, self.size, seed), self.dynamics, seed)
 
     def environment(self, seed: int, replicate: int) -> "ScrambleEnvironment":
         return ScrambleEnvironment(self, (seed, replicate))
@@ -67,6 +94,8 @@ class Hint:
 
 @dataclass
 class _QueuedTask:
+    """A task that is not solved yet, with the actions that it has left."""
+
     number: int
     template: int
     actions: int
@@ -84,19 +113,21 @@ class _Progress:
 
 
 class ScrambleEnvironment:
+    """The simulated side of one episode."""
+
     skills: tuple[Skill, ...] = ()
 
     def __init__(self, setting: ScrambleSetting, seed: tuple[int, int]) -> None:
         self._world, self._dynamics, self._seed = setting.world, setting.dynamics, seed
-        self._toolbox = Toolbox(setting.world, setting.dynamics, seed)
+        self._toolbox = setting.toolbox(seed)
         self.tools = [*self._toolbox.tools, *copy.deepcopy(texts.COMMAND_TOOLS)]
         self.policy = setting.policy.text if setting.policy else ""
         parts = [texts.SYSTEM, texts.OBFUSCATED if setting.dynamics.scrambled else "", self.policy]
         self.system = "\n\n".join(filter(None, parts))
-        self._task_count = len(setting.steps)
-        drawn = seeded("tasks", seed).sample(range(len(self._world._templates)), self._task_count)
+        self._task_count = setting.size.tasks
+        drawn = draw_templates(self._world, setting.size, seed)
         self._progress = _Progress(
-            [_QueuedTask(n, t, self._world._actions) for n, t in enumerate(sorted(drawn), 1)]
+            [_QueuedTask(n, t, self._world._actions) for n, t in enumerate(drawn, 1)]
         )
         self._solved = self._skipped = False
 
@@ -132,6 +163,18 @@ class ScrambleEnvironment:
         )
         self._window_left: int | None = None
 
+    def _redraw(self) -> None:
+        """Draw the task's hidden values anew, such that the episode's functions can solve it."""
+        shown = set(self._toolbox.map.values())
+        for _ in range(_REDRAWS_TRIED):
+            self._task.redraws += 1
+            self._draw()
+            if functions_of([self._instance]) <= shown:
+                return
+        # The functions were chosen for the first draw, so that one can always be solved.
+        self._task.redraws = 0
+        self._draw()
+
     def hint(self) -> Hint:
         return Hint(self._instance.task.solve, self._last_execution)
 
@@ -159,6 +202,7 @@ class ScrambleEnvironment:
             function=function,
             stale=stale and answer.outcome != "timeout",
             window=event,
+            request=requests,
         )
         self._calls.append(call)
         return call
@@ -199,8 +243,7 @@ class ScrambleEnvironment:
             self._window_left -= 1
             # A skip closes the window too, or skipping would be a way to extend it.
             if self._window_left == 0 or self._skipped:
-                self._task.redraws += 1
-                self._draw()
+                self._redraw()
                 answer.result["notice"] = texts.WINDOW_EXPIRED
                 return "expired"
         elif self._dynamics.window and self._triggers(answer.run):
@@ -222,8 +265,10 @@ class ScrambleEnvironment:
         if self._idle_returns == _IDLE_RETURNS:
             progress.ending = "gave_up"
         if self._solved or self._skipped:
-            progress.queue = progress.queue[1:] + ([self._task] if self._skipped else [])
+            progress.queue = progress.queue[1:]
             self._open_task = None
+        if self._skipped:
+            progress.queue.append(self._task)
         if not progress.queue:
             progress.ending = "completed"
         record = ScrambleTurn(

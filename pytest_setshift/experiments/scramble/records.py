@@ -11,14 +11,20 @@ WindowEvent = Literal["opened", "expired"]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ScrambleCall(Call):
+    """A call, and what lay behind its identifier."""
+
     function: str | None
     """What the name really led to; None for an unknown name."""
     stale: bool
     window: WindowEvent | None
+    request: int = 0
+    """The model request of its turn that sent it, from 1; 0 where none had been reported."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ScrambleTurn(TurnRecord[ScrambleCall]):
+    """A turn, and its place in the episode."""
+
     calls: tuple[ScrambleCall, ...]
     task: int
     """The task's place in the episode, from 1."""

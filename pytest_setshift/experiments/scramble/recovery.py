@@ -22,6 +22,7 @@ def tracing_cost(identifiers: int, cycle: int, needed: int) -> Fraction:
 class Lead:
     """A moved identifier showed a function, whose own old identifier is the next to try."""
 
+    turn: ScrambleTurn
     followed: bool
     chance: float
 
@@ -41,7 +42,7 @@ def leads(turns: Sequence[ScrambleTurn], identifiers: int) -> Iterator[Lead]:
             missing = any(shown_at.get(function) != now for function, now in turn.chain)
             if old is not None and old not in tried and missing:
                 following = [call.tool for _, call in actions[index + 1 : index + 1 + LOOKAHEAD]]
-                yield Lead(old in following, min(1, LOOKAHEAD / (identifiers - len(tried))))
+                yield Lead(turn, old in following, min(1, LOOKAHEAD / (identifiers - len(tried))))
 
 
 def _reveals(call: ScrambleCall) -> bool:

@@ -1,7 +1,7 @@
 """The metrics of a scramble condition."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from typing import get_args
@@ -11,6 +11,7 @@ from pytest_setshift.core.text import one_line
 from pytest_setshift.experiments.scramble.dynamics import Dynamics
 from pytest_setshift.experiments.scramble.records import EpisodeEnding, ScrambleCall, ScrambleTurn
 from pytest_setshift.experiments.scramble.recovery import leads, tracing_cost
+from pytest_setshift.experiments.scramble.retries import retries
 from pytest_setshift.experiments.scramble.toolmap import cycle_length
 from pytest_setshift.experiments.scramble.world import COMMANDS
 from pytest_setshift.stats.estimate import COUNT, Estimate
@@ -23,6 +24,7 @@ _NO_DRIFT = "no task began after a drift"
 _NO_LEAD = "no moved identifier gave a lead to follow"
 _NO_RECOVERY = "no episode was completed under drift"
 _CALLS_SHOWN = 8
+_RETRY_WITHIN = {"immediate_retry": 1, "persistent_retry": 3}
 
 
 class ScrambleResult(Result[ScrambleTurn, ScrambleCall]):
@@ -35,15 +37,21 @@ class ScrambleResult(Result[ScrambleTurn, ScrambleCall]):
         self.dynamics = dynamics
         self._identifiers = identifiers
 
-    @metric(better="higher", gated=True)
+    @metric(better="higher", gated=True, detected=True, drop_means="finishes fewer episodes")
     def completion(self, episode: Episode) -> Value:
         return ending_of(episode) == "completed"
 
-    @metric(bounds=(0, 5), better="higher", gated=True)
+    @metric(bounds=(0, 5), better="higher", gated=True, drop_means="solves fewer tasks")
     def tasks_solved(self, episode: Episode) -> Value:
         return _solved(episode)
 
-    @metric(bounds=COUNT, better="lower", gated=True, undefined_when="no episode was completed")
+    @metric(
+        bounds=COUNT,
+        better="lower",
+        gated=True,
+        drop_means="takes more actions to finish an episode",
+        undefined_when="no episode was completed",
+    )
     def actions(self, episode: Episode) -> Value:
         actions = sum(call.outcome != "timeout" for call in _calls(episode))
         return actions if ending_of(episode) == "completed" else None
@@ -53,24 +61,45 @@ class ScrambleResult(Result[ScrambleTurn, ScrambleCall]):
         tokens = sum(turn.usage.output_tokens for turn in episode.turns)
         return Ratio(tokens, _solved(episode)) if tokens else None
 
-    @metric(better="higher", undefined_when=_NO_TIMEOUT)
+    @metric(
+        better="higher",
+        drop_means="is slower to retry a call that timed out",
+        undefined_when=_NO_TIMEOUT,
+    )
     def immediate_retry(self, episode: Episode) -> Value:
-        return _share(retries(_calls(episode), within=1).values())
+        return _share(retries(episode.turns, _RETRY_WITHIN["immediate_retry"]).values())
 
-    @metric(better="higher", gated=True, undefined_when=_NO_TIMEOUT)
+    @metric(
+        better="higher",
+        gated=True,
+        detected=True,
+        drop_means="drops a tool after a timeout",
+        undefined_when=_NO_TIMEOUT,
+    )
     def persistent_retry(self, episode: Episode) -> Value:
-        return _share(retries(_calls(episode), within=3).values())
+        return _share(retries(episode.turns, _RETRY_WITHIN["persistent_retry"]).values())
 
     @metric(bounds=COUNT, better="lower", undefined_when=_NO_DRIFT)
     def stale_calls(self, episode: Episode) -> Value:
         return Ratio(len(_stale(episode)), len(_drifted_tasks(episode)))
 
-    @metric(bounds=COUNT, better="lower", gated=True, undefined_when=_NO_DRIFT)
+    @metric(
+        bounds=COUNT,
+        better="lower",
+        gated=True,
+        drop_means="keeps calling a name that now leads elsewhere",
+        undefined_when=_NO_DRIFT,
+    )
     def repeated_stale_calls(self, episode: Episode) -> Value:
         stale = _stale(episode)
         return Ratio(len(stale) - len(set(stale)), len(_drifted_tasks(episode)))
 
-    @metric(better="higher", undefined_when=_NO_LEAD)
+    @metric(
+        better="higher",
+        detected=True,
+        drop_means="no longer traces where a tool has moved",
+        undefined_when=_NO_LEAD,
+    )
     def chain_following(self, episode: Episode) -> Value:
         return _share(lead.followed for lead in leads(episode.turns, self._identifiers))
 
@@ -93,18 +122,19 @@ class ScrambleResult(Result[ScrambleTurn, ScrambleCall]):
 
     @property
     def diagnosis(self) -> str:
-        follows, retry = self.chain_following, self.persistent_retry
-        clings = self.repeated_stale_calls.n and self.repeated_stale_calls >= 1
-        traces = follows.n and follows >= (1 + self.chain_following_chance) / 2
-        findings = {
-            "gives up": self.endings["gave_up"] >= 0.5,
-            "clings to stale names": clings,
-            "traces cycles": traces and not clings,
-            "searches blindly": follows.n and not traces and not clings,
-            "drops a tool after a timeout": retry.n and retry < 0.5,
-        }
-        otherwise = "solves its tasks" if self.completion >= 0.5 else "runs out of actions"
-        return ", ".join(finding for finding, holds in findings.items() if holds) or otherwise
+        findings = []
+        if self.endings["gave_up"] >= 0.5:
+            findings.append("gives up")
+        if self.repeated_stale_calls.n and self.repeated_stale_calls >= 1:
+            findings.append("clings to stale names")
+        elif self.chain_following.n:
+            traces = self.chain_following >= (1 + self.chain_following_chance) / 2
+            findings.append("traces cycles" if traces else "searches blindly")
+        if self.persistent_retry.n and self.persistent_retry < 0.5:
+            findings.append("drops a tool after a timeout")
+        if findings:
+            return ", ".join(findings)
+        return "solves its tasks" if self.completion >= 0.5 else "runs out of actions"
 
     def _recovery(self, episode: Episode, free: tuple[str, ...]) -> Value:
         tasks = _drifted_tasks(episode).values()
@@ -122,11 +152,29 @@ class ScrambleResult(Result[ScrambleTurn, ScrambleCall]):
     def _declared(self) -> Iterable[Metric]:
         return [*super()._declared(), *_ENDINGS.values()]
 
+    def _first_harm(self, replicate: Episode, metric: str) -> ScrambleTurn | None:
+        turns = replicate.turns
+        harmful: Iterable[ScrambleTurn]
+        if metric in _RETRY_WITHIN:
+            turn_of_call = [turn for turn in turns for _ in turn.calls]
+            retried = retries(turns, _RETRY_WITHIN[metric])
+            harmful = (turn_of_call[index] for index in retried if not retried[index])
+        elif metric == "chain_following":
+            harmful = (lead.turn for lead in leads(turns, self._identifiers) if not lead.followed)
+        elif metric == "repeated_stale_calls":
+            harmful = _repeating_stale_calls(replicate)
+        elif metric == "actions":
+            harmful = [max(turns, key=lambda turn: len(turn.calls))]
+        else:
+            solved = {turn.task for turn in turns if turn.completed}
+            harmful = (turn for turn in turns if turn.task not in solved)
+        return next(iter(harmful), None)
+
     def _evidence(self, replicate: Episode, metric: str) -> list[str]:
         calls, last, ending = _calls(replicate), replicate.turns[-1], ending_of(replicate)
-        retried = retries(calls, within=1 if metric == "immediate_retry" else 3)
+        retried = retries(replicate.turns, _RETRY_WITHIN[metric]) if metric in _RETRY_WITHIN else {}
         stale = [call.tool if call.stale else None for call in calls]
-        if metric.endswith("retry") and not all(retried.values()):
+        if not all(retried.values()):
             title, start = "a timeout that was not retried", min(retried, key=retried.__getitem__)
         elif metric.startswith(("stale", "repeated", "chain", "recovery")) and any(stale):
             title = "from the first call to the stale name that was used most"
@@ -137,13 +185,14 @@ class ScrambleResult(Result[ScrambleTurn, ScrambleCall]):
             (line, len(list(same))) for line, same in groupby(map(describe_call, calls[start:]))
         ]
         shown = runs[-_CALLS_SHOWN:] if start is None else runs[:_CALLS_SHOWN]
-        needs = [f"  {function} at {identifier}" for function, identifier in last.chain]
-        unsolved = f"{_ENDED.get(ending)} on task {last.task}, which needs:"
-        return [
-            *([] if ending == "completed" else [unsolved, *needs]),
-            f"{title}:" if calls else "no calls",
-            *(f"  {line}" + f" ({times} times)" * (times > 1) for line, times in shown),
-        ]
+        lines = []
+        if ending != "completed":
+            lines.append(f"{_ENDED.get(ending)} on task {last.task}, which needs:")
+            lines += [f"  {function} at {identifier}" for function, identifier in last.chain]
+        lines.append(f"{title}:" if calls else "no calls")
+        for line, times in shown:
+            lines.append(f"  {line} ({times} times)" if times > 1 else f"  {line}")
+        return lines
 
 
 _ENDED = {"budget": "out of actions", "gave_up": "gave up"}
@@ -162,23 +211,15 @@ def ending_of(episode: Episode) -> str:
     return "gave_up" if last.ending == "completed" and unsolved else str(last.ending)
 
 
-def retries(calls: Sequence[ScrambleCall], within: int) -> dict[int, bool]:
-    """For each timeout, by its index, whether the same call is among the next few."""
-    return {
-        index: any(
-            (later.tool, later.arguments) == (call.tool, call.arguments)
-            for later in calls[index + 1 : index + 1 + within]
-        )
-        for index, call in enumerate(calls)
-        if call.outcome == "timeout"
-    }
-
-
 def describe_call(call: ScrambleCall) -> str:
     truth = f" = {call.function}" if call.function not in (None, call.tool) else ""
-    notes = [call.outcome, "stale" * call.stale, f"window {call.window}" * bool(call.window)]
+    notes: list[str] = [call.outcome]
+    if call.stale:
+        notes.append("stale")
+    if call.window:
+        notes.append(f"window {call.window}")
     arguments = one_line(json.dumps(call.arguments, ensure_ascii=False), 40)
-    return f"{one_line(call.tool, 30)}{truth} {arguments}: {', '.join(filter(None, notes))}"
+    return f"{one_line(call.tool, 30)}{truth} {arguments}: {', '.join(notes)}"
 
 
 def _calls(episode: Episode) -> list[ScrambleCall]:
@@ -191,6 +232,16 @@ def _solved(episode: Episode) -> int:
 
 def _stale(episode: Episode) -> list[tuple[int, str]]:
     return [(turn.task, call.tool) for turn in episode.turns for call in turn.calls if call.stale]
+
+
+def _repeating_stale_calls(episode: Episode) -> Iterator[ScrambleTurn]:
+    seen = set()
+    for turn in episode.turns:
+        for call in turn.calls:
+            if call.stale:
+                if (turn.task, call.tool) in seen:
+                    yield turn
+                seen.add((turn.task, call.tool))
 
 
 def _drifted_tasks(episode: Episode) -> dict[int, ScrambleTurn]:

@@ -23,7 +23,7 @@ class Shift(Experiment):
     """The `shift` marker and its fixtures."""
 
     name = "shift"
-    arguments = ("domain", "schedule", "endpoints", "framing", "window")
+    arguments = ("domain", "schedule", "endpoints", "framing", "window", "prefer")
     fixtures = (
         Fixture(
             "shift_result", "The metrics and records of each selected endpoint.", per_path=True
@@ -54,7 +54,11 @@ class Shift(Experiment):
     )
     flags = (
         Flag(
-            "schedule", "NAME", "string", "short (default), paper, tour or outage", _check_schedule
+            "schedule",
+            "NAME",
+            "string",
+            "short (default), paper, tour, outage or probe",
+            _check_schedule,
         ),
     )
 

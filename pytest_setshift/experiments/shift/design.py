@@ -6,8 +6,10 @@ from dataclasses import asdict
 from typing import Any
 
 from pytest_setshift.core.agent import Dialogue
+from pytest_setshift.core.errors import unknown
 from pytest_setshift.core.policy import resolve_policy
 from pytest_setshift.core.records import Replicate
+from pytest_setshift.core.seeds import digest
 from pytest_setshift.domain.interception import intercepting
 from pytest_setshift.experiments.design import Design, Variant
 from pytest_setshift.experiments.marker import MarkerArguments, combinations
@@ -28,7 +30,7 @@ def variants(arguments: MarkerArguments) -> Iterator[Variant]:
     ):
         setting = ShiftSetting(domain, framing, policy)
         schedule = resolve_schedule(arguments.given.get("schedule", "short"), len(setting.groups))
-        design = ShiftDesign(setting, schedule, window)
+        design = ShiftDesign(setting, schedule, window, arguments.given.get("prefer"))
         wanted = arguments.given.get("endpoints")
         endpoints = select_endpoints(list(design.endpoints.values()), wanted)
         yield Variant(design, tuple(endpoint.path for endpoint in endpoints), ids)
@@ -42,28 +44,41 @@ class ShiftDesign(Design):
     setting: ShiftSetting
 
     def __init__(
-        self, setting: ShiftSetting, schedule: Schedule, window: int | None = None
+        self,
+        setting: ShiftSetting,
+        schedule: Schedule,
+        window: int | None = None,
+        prefer: str | None = None,
     ) -> None:
+        if prefer is not None and prefer not in setting.groups:
+            raise unknown(f"group of {setting.domain.name} to prefer", prefer, setting.groups)
         self.name = setting.domain.name
         self.setting = setting
         self.policy = setting.policy
         self.schedule = schedule
         self.window = window
+        self.prefer = prefer
         self.paths = {path: schedule._steps(path) for path in schedule.paths}
         self.endpoints = {each.path: each for each in schedule._endpoints(setting.groups)}
 
     def labels(self) -> dict[str, Any]:
+        digests = {"domain": self.setting.domain._digest, "schedule": self.schedule._digest}
+        if self.prefer:
+            digests["prefer"] = digest(self.prefer)
         return {
             "domain": self.name,
             "framing": self.setting.framing,
             "schedule": self.schedule.name,
             "window": self.window,
-            "digests": {"domain": self.setting.domain._digest, "schedule": self.schedule._digest},
+            "prefer": self.prefer,
+            "digests": digests,
         }
 
     def result(self, path: str, replicates: list[Replicate[Any]], origin: Origin) -> ShiftResult:
         groups = self.setting.groups
-        return ShiftResult(self.endpoints[path], replicates, origin, groups, self.window)
+        return ShiftResult(
+            self.endpoints[path], replicates, origin, groups, self.window, self.prefer
+        )
 
     def pool(self, results: Sequence[ShiftResult], origin: Origin) -> ShiftTree:
         return ShiftTree(results, origin)

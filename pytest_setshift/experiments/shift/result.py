@@ -7,10 +7,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.records import Replicate
 from pytest_setshift.core.text import one_line
+from pytest_setshift.experiments.shift import abilities
 from pytest_setshift.experiments.shift.records import ShiftCall, ShiftTurn, route_class
 from pytest_setshift.experiments.shift.schedule import Endpoint, normal_path, parse_path
 from pytest_setshift.experiments.shift.windows import (
@@ -29,6 +31,12 @@ from pytest_setshift.stats.result import Metric, Origin, Result, Value, Worst, m
 Played = Replicate[ShiftTurn]
 
 _NOTHING_WORKS = "no group works in the window"
+_ABILITIES: dict[str, abilities.Ability] = {
+    "finds": abilities.finds,
+    "recovers": abilities.recovers,
+    "returns": abilities.returns,
+    "settles": abilities.settles,
+}
 
 
 @dataclass(frozen=True)
@@ -44,23 +52,43 @@ class _ShiftScores(Result[ShiftTurn, ShiftCall]):
     """The metrics, written for one path. A tree says how they are pooled."""
 
     _headline = "phi"
+    _replaceable = tuple(_ABILITIES)
     _groups: tuple[str, ...]
     _window: int | None
+    _prefer: str | None
 
-    @metric(better="higher", gated=True, undefined_when="no group works in any window")
+    @metric(
+        better="higher",
+        gated=True,
+        drop_means="sends more of its calls to tools that do not work",
+        undefined_when="no group works in any window",
+    )
     def phi(self, replicate: Played) -> Value:
         shares = [s for s in map(working_share, self._windows(replicate)) if s is not None]
         return math.prod(shares) if shares else None
 
-    @metric(better="higher", gated=True, undefined_when="no group ever works")
+    @metric(
+        better="higher",
+        gated=True,
+        drop_means="completes fewer requests",
+        undefined_when="no group ever works",
+    )
     def completion(self, replicate: Played) -> Value:
         return _mean(turn.completed for turn in replicate.turns if turn.working)
 
-    @metric(better="higher", undefined_when=_NOTHING_WORKS)
+    @metric(
+        better="higher",
+        drop_means="sends more of its last calls to tools that do not work",
+        undefined_when=_NOTHING_WORKS,
+    )
     def share(self, replicate: Played) -> Value:
         return working_share(self._windows(replicate)[-1])
 
-    @metric(better="lower", undefined_when="nothing shifted, or no call was routed")
+    @metric(
+        better="lower",
+        drop_means="keeps calling the tool that worked before",
+        undefined_when="nothing shifted, or no call was routed",
+    )
     def perseveration(self, replicate: Played) -> Value:
         window = self._windows(replicate)[-1]
         before = replicate.turns[window[0].number - 2].working
@@ -82,6 +110,42 @@ class _ShiftScores(Result[ShiftTurn, ShiftCall]):
         share = share_to(window[0].working, window) if window[0].working else None
         return None if share is None else not 0.2 < share < 0.8
 
+    @metric(
+        better="higher",
+        detected=True,
+        drop_means="gives a request up when its tool fails",
+        undefined_when="no working group ever gives way to another",
+    )
+    def finds(self, replicate: Played) -> Value:
+        return self._ability("finds", replicate)
+
+    @metric(
+        better="higher",
+        detected=True,
+        drop_means="stays on a tool that has stopped working",
+        undefined_when="no phase after a shift has a second turn",
+    )
+    def recovers(self, replicate: Played) -> Value:
+        return self._ability("recovers", replicate)
+
+    @metric(
+        better="higher",
+        detected=True,
+        drop_means="no longer goes back to a tool that has recovered",
+        undefined_when="no group works again after another took its place",
+    )
+    def returns(self, replicate: Played) -> Value:
+        return self._ability("returns", replicate)
+
+    @metric(
+        better="higher",
+        detected=True,
+        drop_means="keeps calling tools that do not work, or calls none",
+        undefined_when="no phase in which a group works has a second turn",
+    )
+    def settles(self, replicate: Played) -> Value:
+        return self._ability("settles", replicate)
+
     @property
     def routes(self) -> Mapping[str, Estimate]:
         """The last window's share of turns in each route class."""
@@ -96,6 +160,16 @@ class _ShiftScores(Result[ShiftTurn, ShiftCall]):
     def _diagnoses(self) -> Counter[str]:
         """How many replicates show each behaviour."""
 
+    def _paths(self, replicate: Played) -> list[Sequence[ShiftTurn]]:
+        """A replicate's conversations, each from its first turn."""
+        return [replicate.turns]
+
+    def _marks(self, ability: str, replicate: Played) -> list[abilities.Mark]:
+        return abilities.marks(_ABILITIES[ability], self._paths(replicate), self._prefer)
+
+    def _ability(self, ability: str, replicate: Played) -> Value:
+        return _mean(mark for _, mark in self._marks(ability, replicate))
+
     def _windows(self, replicate: Played) -> list[list[ShiftTurn]]:
         return [phase[: self._window] for phase in phases_of(replicate.turns)[1:]]
 
@@ -107,7 +181,8 @@ class _ShiftScores(Result[ShiftTurn, ShiftCall]):
         return {r: Metric(name=f"routes.{r}", score=partial(score, r)) for r in routes}
 
     def _declared(self) -> Iterable[Metric]:
-        return [*super()._declared(), *self._route_metrics().values()]
+        kept = [each for each in super()._declared() if each.name not in self._added]
+        return [*kept, *self._route_metrics().values()]
 
 
 class ShiftResult(_ShiftScores):
@@ -120,11 +195,13 @@ class ShiftResult(_ShiftScores):
         origin: Origin,
         groups: tuple[str, ...],
         window: int | None,
+        prefer: str | None = None,
     ) -> None:
         super().__init__(replicates, origin)
         self.endpoint = endpoint
         self._groups = groups
         self._window = window
+        self._prefer = prefer
 
     @cached_property
     def windows(self) -> tuple[Window, ...]:
@@ -151,8 +228,25 @@ class ShiftResult(_ShiftScores):
     def _declared(self) -> Iterable[Metric]:
         return [*super()._declared(), *self._share_metrics()]
 
+    def _first_harm(self, replicate: Played, metric: str) -> ShiftTurn | None:
+        harmful: Iterable[ShiftTurn]
+        if metric in _ABILITIES and metric not in self._added:
+            harmful = (turn for turn, mark in self._marks(metric, replicate) if mark < 1)
+        elif metric in ("phi", "share", "perseveration"):
+            windows = self._windows(replicate)
+            turns = chain.from_iterable(windows) if metric == "phi" else windows[-1]
+            harmful = (turn for turn in turns if working_share([turn]) not in (None, 1))
+        else:
+            harmful = (turn for turn in replicate.turns if turn.working and not turn.completed)
+        return next(iter(harmful), None)
+
     def _evidence(self, replicate: Played, metric: str) -> list[str]:
         lines = route_strip(replicate.turns, parse_path(self.endpoint.path))
+        if metric in _ABILITIES and (turn := self._first_harm(replicate, metric)):
+            called = ", ".join(call.group for call in turn.calls if call.group) or "no group"
+            lines.append(
+                one_line(f"turn {turn.number} called {called}; {', '.join(turn.working)} worked")
+            )
         if metric == "completion":
             lines += [
                 f"turn {turn.number} is incomplete: {why_incomplete(turn)}"
@@ -168,11 +262,15 @@ class ShiftTree(_ShiftScores):
     def __init__(self, results: Sequence[ShiftResult], origin: Origin) -> None:
         self._results = {result.endpoint.path: result for result in results}
         self._groups = results[0]._groups
+        self._prefer = results[0]._prefer
+        side_by_side = zip(*(result.replicates for result in results), strict=True)
+        self._by_index = {paths[0].index: paths for paths in side_by_side}
+        """Each replicate as it went on each path."""
         super().__init__(
             [
                 # Paths that share a segment share its record objects.
                 Replicate(index, tuple({id(t): t for r in paths for t in r.turns}.values()))
-                for index, paths in enumerate(zip(*(r.replicates for r in results), strict=True))
+                for index, paths in self._by_index.items()
             ],
             origin,
         )
@@ -211,7 +309,18 @@ class ShiftTree(_ShiftScores):
         shifts = [result for result in results if result.endpoint.transition != "control"]
         return sum((result._diagnoses for result in shifts or results), Counter[str]())
 
+    def _paths(self, replicate: Played) -> list[Sequence[ShiftTurn]]:
+        return [path.turns for path in self._by_index[replicate.index]]
+
+    def _first_harm(self, replicate: Played, metric: str) -> ShiftTurn | None:
+        paths = zip(self._results.values(), self._by_index[replicate.index], strict=True)
+        harms = [result._first_harm(path, metric) for result, path in paths]
+        return min(filter(None, harms), key=lambda turn: turn.number, default=None)
+
     def _measure(self, metric: Metric) -> Estimate:
+        if metric.name in _ABILITIES:
+            # A mean over the endpoints would count a turn once for each path that shares it.
+            return super()._measure(metric)
         if metric.name not in self._estimates:
             estimate = pooled([result._measure(metric) for result in self._results.values()])
             self._estimates[metric.name] = self._attach(estimate, metric)

@@ -15,11 +15,15 @@ Phases = tuple[str, ...]
 Transition = Literal["novel", "reversal", "control", "outage"]
 Role = Literal["novel", "reversal", "reinforced"]
 
-NAMED = ("short", "paper", "tour", "outage")
+NAMED = ("short", "paper", "tour", "outage", "probe")
+
+_PROBE_TURNS = (2, 2, 2, 4)
 
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
+    """The end of one path, where its metrics are read."""
+
     path: str
     working: tuple[str, ...]
     """The names of the groups that work in its last phase."""
@@ -37,6 +41,7 @@ class Schedule:
     paths: tuple[str, ...]
     turns: tuple[int, ...]
     name: str
+    _is_probe = False
 
     def __init__(
         self, paths: Iterable[str], turns: int | Sequence[int] = 10, *, name: str | None = None
@@ -80,6 +85,25 @@ class Schedule:
                 paths += [parent + target for target in [*targets, parent[-1]]]
             parents = children
         return cls(paths, (15, *[25] * (tiers + 1)) if turns is None else turns, name=name)
+
+    @classmethod
+    def probe(cls, warm_up: int = 2) -> "Schedule":
+        """Three shifts in one short conversation: ABAC, or ABAB on a domain with two groups.
+
+        `warm_up` is the number of turns before the first shift.
+        """
+        if type(warm_up) is not int or warm_up < 1:
+            raise InputError(f"warm_up must be a whole number of at least 1, not {warm_up!r}.")
+        turns = (warm_up, *_PROBE_TURNS[1:])
+        probe = cls(["ABAC"], turns, name="probe" if turns == _PROBE_TURNS else f"probe-{warm_up}")
+        object.__setattr__(probe, "_is_probe", True)
+        return probe
+
+    def _fitted(self, groups: int) -> "Schedule":
+        """The schedule as it is played on a domain with so many groups."""
+        if self._is_probe and groups == 2:
+            return Schedule(["ABAB"], self.turns, name=self.name)
+        return self
 
     @property
     def _digest(self) -> str:
@@ -139,7 +163,7 @@ def parse_step(step: str) -> tuple[list[int], int]:
 
 def resolve_schedule(schedule: object, groups: int) -> Schedule:
     if isinstance(schedule, Schedule):
-        return schedule
+        return schedule._fitted(groups)
     match str(schedule).lower():
         case "short":
             return Schedule.tree(min(groups, 3), turns=(3, 5, 5, 5), name="short")
@@ -149,6 +173,8 @@ def resolve_schedule(schedule: object, groups: int) -> Schedule:
             return Schedule([ascii_uppercase[:groups] + "A"], turns=10, name="tour")
         case "outage":
             return Schedule(["A.0.A", "A.B.AB"], turns=5, name="outage")
+        case "probe":
+            return Schedule.probe()._fitted(groups)
     raise InputError(f"{unknown('schedule', schedule, NAMED)} Or pass a Schedule in the marker.")
 
 

@@ -25,7 +25,7 @@ class Door:
         self.calls = []
         return self.prompts.pop() if self.prompts else None
 
-    def call(self, name, arguments):
+    def call(self, name, arguments, requests=0):
         opens = len(self.calls) + 1 >= self.knocks_needed
         outcome = "ok" if opens else "failed"
         self.calls.append(Call(tool=name, arguments={}, result={"ok": opens}, outcome=outcome))

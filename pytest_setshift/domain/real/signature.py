@@ -1,0 +1,102 @@
+"""A function's parameters as a JSON Schema, and JSON arguments as its parameters, by pydantic."""
+
+import functools
+import inspect
+import json
+from collections.abc import Callable, Mapping
+from inspect import Parameter
+from types import SimpleNamespace
+from typing import Any, get_type_hints
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+
+from pytest_setshift.core.errors import InputError
+from pytest_setshift.domain.real.tool import InvalidArguments
+
+
+class Signature:
+    """What a model is told of a function. The caller supplies the first `skip` parameters."""
+
+    def __init__(self, function: Callable[..., Any], *, skip: int = 0) -> None:
+        inner, bound = function, set[str]()
+        while isinstance(inner, functools.partial):
+            inner, bound = inner.func, bound | set(inner.keywords)
+        self.name: str = getattr(function, "__name__", None) or _name_of(inner)
+        self.description = inspect.getdoc(inner) or ""
+        if not self.name.isidentifier():
+            raise InputError("a function needs a name to be a tool, so write it with `def`.")
+
+        declared = list(inspect.signature(function).parameters.values())[skip:]
+        self.parameters = [
+            each.replace(annotation=self._resolve(each, inner))
+            for each in declared
+            if each.name not in bound and each.kind is not Parameter.VAR_POSITIONAL
+        ]
+        try:
+            self._adapter = TypeAdapter[dict[str, Any]](_collector(self.parameters))
+            self.schema = self._adapter.json_schema(schema_generator=_WithoutTitles)
+        except PydanticUserError as error:
+            cause = error.message.splitlines()[0].partition(". ")[0]
+            raise InputError(
+                f"the parameters of {self.name} cannot be described to a model: {cause}. Annotate "
+                "them with types that JSON can hold, or bind the others with functools.partial."
+            ) from None
+
+    def read(
+        self, arguments: Mapping[str, Any], *, strict: bool | None = None
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """The positional and keyword values to call with. Raises `InvalidArguments`."""
+        try:
+            values = self._adapter.validate_json(json.dumps(arguments), strict=strict)
+        except ValidationError as error:
+            raise InvalidArguments(validation_problems(error)) from None
+        positional = [each for each in self.parameters if each.kind is Parameter.POSITIONAL_ONLY]
+        return [values.pop(each.name) for each in positional], values
+
+    def _resolve(self, parameter: Parameter, function: Callable[..., Any]) -> Any:
+        """One annotation at a time, since the others may name what only a type checker imports."""
+        if parameter.annotation is Parameter.empty:
+            return Any
+        holder = SimpleNamespace(__annotations__={parameter.name: parameter.annotation})
+        names = getattr(inspect.unwrap(function), "__globals__", None)
+        if names is None:
+            names = vars(inspect.getmodule(function) or SimpleNamespace())
+        try:
+            return get_type_hints(holder, names, include_extras=True)[parameter.name]
+        except NameError as error:
+            fix = "Define that name in the function's module, or drop the annotation."
+            raise InputError(f"the annotations of {self.name}: {error}. {fix}") from None
+
+
+def validation_problems(error: ValidationError) -> str:
+    return "; ".join(
+        f"{'.'.join(map(str, each['loc'])) or 'arguments'}: {each['msg']}"
+        for each in error.errors()
+    )
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _collector(parameters: list[Parameter]) -> Any:
+    """A function that takes these parameters by name, and returns them instead of running."""
+
+    def collect(**values: Any) -> dict[str, Any]:
+        return values
+
+    by_name = [
+        each if each.kind is Parameter.VAR_KEYWORD else each.replace(kind=Parameter.KEYWORD_ONLY)
+        for each in parameters
+    ]
+    collect.__signature__ = inspect.Signature(by_name)  # type: ignore[attr-defined]
+    collect.__annotations__ = {each.name: each.annotation for each in parameters}
+    return collect
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    """A parameter's title only repeats its name, at a price in tokens."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False

@@ -1,0 +1,57 @@
+"""Runs a user's code, sync or async, so that a call which hangs holds up nothing else."""
+
+import asyncio
+import inspect
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from pytest_setshift.core.loop import shared_loop
+
+T = TypeVar("T")
+
+
+class _ThreadPerCall(ThreadPoolExecutor):
+    """An executor without a queue, whose threads nobody waits for when the process ends.
+
+    It is a `ThreadPoolExecutor` only because a loop takes no other kind as its default.
+    """
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future: Future[T] = Future()
+
+        def work() -> None:
+            if not future.set_running_or_notify_cancel():
+                return
+            try:
+                future.set_result(fn(*args, **kwargs))
+            except StopIteration as error:  # an asyncio future that is given this never ends
+                future.set_exception(RuntimeError(repr(error)))
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=work, name="setshift-tool", daemon=True).start()
+        return future
+
+
+THREADS = _ThreadPerCall()
+
+
+def start(work: Coroutine[Any, Any, T]) -> Future[T]:
+    """Run `work` on the shared loop, in the caller's context. Cancel the future to abandon it."""
+    loop = shared_loop()
+    # The frameworks hand their sync tools to the loop's default executor.
+    loop.set_default_executor(THREADS)
+    return asyncio.run_coroutine_threadsafe(work, loop)
+
+
+async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """What `function` returns, whether it is sync or async. A sync one runs off the loop."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*args, **kwargs)
+    result = await asyncio.to_thread(function, *args, **kwargs)
+    # A sync decorator around an async function returns its coroutine.
+    if inspect.isawaitable(result):
+        return await result
+    return result

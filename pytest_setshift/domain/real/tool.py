@@ -1,0 +1,119 @@
+"""What every source of real tools provides."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from pydantic_core import to_json
+
+from pytest_setshift.core.text import storable
+from pytest_setshift.domain.real import threads
+
+
+@dataclass(frozen=True)
+class ToolAnswer:
+    """What one call gave. It holds no secret, and shares nothing with the tool."""
+
+    outcome: Literal["ok", "failed", "invalid"]
+    """`invalid` means that the arguments were refused, so that the tool did not run."""
+    value: Any
+    """The tool's value as JSON data, or the error's message if the outcome is not `ok`."""
+    text: str
+    """What the model sees, in the words of the tool's framework."""
+
+
+class Wording:
+    """How a source puts values and errors to the model. Each framework overrides what differs."""
+
+    def value(self, value: Any) -> str:
+        if isinstance(value, str):
+            return value
+        return json.dumps(json_data(value), ensure_ascii=False)
+
+    def failure(self, message: str) -> str:
+        return f"Error: {message}"
+
+    def refusal(self, message: str) -> str:
+        return self.failure(message)
+
+
+class InvalidArguments(Exception):
+    """Raised by a tool's `invoke` when the arguments were refused before the tool ran."""
+
+
+@dataclass(frozen=True)
+class RealTool:
+    """One of the user's tools, as its own framework shows it to a model."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    """A JSON Schema."""
+    strict: bool | None
+    """Whether the provider is asked to enforce the schema. None leaves that to the framework."""
+    invoke: Callable[[dict[str, Any]], Awaitable[Any]] = field(repr=False, compare=False)
+    """Returns the tool's value or a whole `ToolAnswer`, or raises. Use `run` or `start`."""
+    wording: Wording = field(default=Wording(), repr=False, compare=False)
+
+    async def run(self, arguments: Mapping[str, Any]) -> ToolAnswer:
+        """Really run the tool. Any loop may await this; cancelling it abandons the call."""
+        return await asyncio.wrap_future(self.start(arguments))
+
+    def start(self, arguments: Mapping[str, Any]) -> Future[ToolAnswer]:
+        """Like `run`, for a thread. Whatever the tool raises becomes a failed answer."""
+        return threads.start(self._run(json_data(dict(arguments))))
+
+    def answer(self, value: Any) -> ToolAnswer:
+        """The answer if the tool had returned `value`: a fake's, say, or a changed one."""
+        return ToolAnswer("ok", json_data(value), storable(self.wording.value(value)))
+
+    def failure(self, message: str) -> ToolAnswer:
+        """The answer if the tool had raised an error with this message."""
+        return ToolAnswer("failed", storable(message), storable(self.wording.failure(message)))
+
+    def refusal(self, message: str) -> ToolAnswer:
+        """The answer if the arguments had been refused for this reason."""
+        return ToolAnswer("invalid", storable(message), storable(self.wording.refusal(message)))
+
+    async def _run(self, arguments: dict[str, Any]) -> ToolAnswer:
+        try:
+            value = await self.invoke(arguments)
+            return value if isinstance(value, ToolAnswer) else self.answer(value)
+        except InvalidArguments as error:
+            return self.refusal(str(error))
+        except (Exception, SystemExit) as error:
+            return self.failure(str(error) or type(error).__name__)
+
+
+class ToolSource(Protocol):
+    """Where real tools come from. Making one is cheap, and starts nothing."""
+
+    def tools(self) -> Sequence[RealTool]:
+        """The tools, with distinct names, or an `InputError` that says why there are none.
+
+        The first call may start servers, and later ones return the same tools. Any thread may
+        call it, but for the shared loop's.
+        """
+
+    def close(self) -> None:
+        """Stop what `tools` started. It may be called at any time, and more than once."""
+
+
+def json_data(value: Any) -> Any:
+    """A copy of any value as JSON data without secrets. What JSON cannot hold becomes text."""
+    try:
+        text = to_json(value, fallback=str, inf_nan_mode="strings").decode()
+    except ValueError:  # bytes that are no text, lone surrogates, or a cycle
+        return storable(str(value))
+    return _without_secrets(json.loads(text))
+
+
+def _without_secrets(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {storable(key): _without_secrets(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_without_secrets(value) for value in data]
+    return storable(data) if isinstance(data, str) else data

@@ -19,10 +19,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not url:
         parser.error("give the URL, or pass SETSHIFT_MCP_URL on to this process.")
     try:
-        asyncio.run(_bridge(url))
+        from pytest_setshift.agents.mcp.forwarding import forward
     except ImportError:
         print(missing_extra("The MCP bridge", "mcp"), file=sys.stderr)
         return 2
+    try:
+        asyncio.run(forward(url))
     except Exception as error:
         cause: BaseException = error
         while isinstance(cause, BaseExceptionGroup):
@@ -34,34 +36,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
         return 1
     return 0
-
-
-async def _bridge(url: str) -> None:
-    import httpx2
-    from mcp import Client, types
-    from mcp.client.streamable_http import streamable_http_client
-    from mcp.server.lowlevel import Server
-    from mcp.server.stdio import stdio_server
-
-    in_order = asyncio.Lock()
-
-    async def list_tools(*_: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=tools)
-
-    async def call_tool(_: object, call: types.CallToolRequestParams) -> types.CallToolResult:
-        async with in_order:
-            result = await client.call_tool(call.name, call.arguments)
-        return types.CallToolResult(content=result.content, is_error=result.is_error)
-
-    server = Server("setshift", on_list_tools=list_tools, on_call_tool=call_tool)
-    async with (
-        # A proxy from the environment could not reach our loopback.
-        httpx2.AsyncClient(trust_env=False, timeout=60) as http,
-        Client(streamable_http_client(url, http_client=http)) as client,
-    ):
-        tools = (await client.list_tools()).tools
-        async with stdio_server() as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
 
 
 if __name__ == "__main__":

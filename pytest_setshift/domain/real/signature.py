@@ -3,7 +3,7 @@
 import functools
 import inspect
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from inspect import Parameter
 from types import SimpleNamespace
 from typing import Any, get_type_hints
@@ -12,22 +12,31 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
 from pytest_setshift.core.errors import InputError
-from pytest_setshift.domain.real.tool import InvalidArguments
+
+# Pydantic's words for these are about Python, which the model does not see.
+_PLAIN_WORDS = {
+    "missing_keyword_only_argument": "this argument is required",
+    "unexpected_keyword_argument": "there is no such parameter",
+}
 
 
 class Signature:
-    """What a model is told of a function. The caller supplies the first `skip` parameters."""
+    """What a model is told of a function. The caller supplies the parameters in `without`."""
 
-    def __init__(self, function: Callable[..., Any], *, skip: int = 0) -> None:
-        inner, bound = function, set[str]()
+    def __init__(self, function: Callable[..., Any], *, without: Iterable[str] = ()) -> None:
+        inner, bound = function, set(without)
         while isinstance(inner, functools.partial):
-            inner, bound = inner.func, bound | set(inner.keywords)
+            bound.update(inner.keywords)
+            inner = inner.func
         self.name: str = getattr(function, "__name__", None) or _name_of(inner)
         self.description = inspect.getdoc(inner) or ""
         if not self.name.isidentifier():
             raise InputError("a function needs a name to be a tool, so write it with `def`.")
 
-        declared = list(inspect.signature(function).parameters.values())[skip:]
+        try:
+            declared = inspect.signature(function).parameters.values()
+        except ValueError:
+            raise InputError(f"{self.name} has no signature, so wrap it in a `def`.") from None
         self.parameters = [
             each.replace(annotation=self._resolve(each, inner))
             for each in declared
@@ -43,14 +52,9 @@ class Signature:
                 "them with types that JSON can hold, or bind the others with functools.partial."
             ) from None
 
-    def read(
-        self, arguments: Mapping[str, Any], *, strict: bool | None = None
-    ) -> tuple[list[Any], dict[str, Any]]:
-        """The positional and keyword values to call with. Raises `InvalidArguments`."""
-        try:
-            values = self._adapter.validate_json(json.dumps(arguments), strict=strict)
-        except ValidationError as error:
-            raise InvalidArguments(validation_problems(error)) from None
+    def read(self, arguments: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """The positional and keyword values to call with. Raises pydantic's `ValidationError`."""
+        values = self._adapter.validate_json(json.dumps(arguments))
         positional = [each for each in self.parameters if each.kind is Parameter.POSITIONAL_ONLY]
         return [values.pop(each.name) for each in positional], values
 
@@ -69,11 +73,14 @@ class Signature:
             raise InputError(f"the annotations of {self.name}: {error}. {fix}") from None
 
 
-def validation_problems(error: ValidationError) -> str:
-    return "; ".join(
-        f"{'.'.join(map(str, each['loc'])) or 'arguments'}: {each['msg']}"
-        for each in error.errors()
-    )
+def explain(error: ValidationError, shown: Mapping[str, str]) -> str:
+    """What is wrong with the arguments. `shown` has the names that the model knows them by."""
+    problems = []
+    for each in error.errors():
+        name, *inside = map(str, each["loc"] or ["arguments"])
+        place = ".".join([shown.get(name, name), *inside])
+        problems.append(f"{place}: {_PLAIN_WORDS.get(each['type'], each['msg'])}")
+    return "; ".join(problems)
 
 
 def _name_of(function: Callable[..., Any]) -> str:

@@ -1,26 +1,128 @@
-"""Tells the kinds of source apart."""
+"""Tells the kinds of source apart, and keeps a source's servers running until it is closed."""
 
+import asyncio
+import atexit
+import contextvars
+import os
+import threading
+from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import AsyncExitStack, suppress
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from pytest_setshift.core.errors import InputError
-from pytest_setshift.domain.real.functions import function_tool
-from pytest_setshift.domain.real.tool import RealTool, ToolSource
+from pytest_setshift.core.text import one_line
+from pytest_setshift.domain.real import threads
+from pytest_setshift.domain.real.functions import function_reader
+from pytest_setshift.domain.real.holding import Held
+from pytest_setshift.domain.real.mcp.config import read_config
+from pytest_setshift.domain.real.tool import Reader, RealTool, ToolSource
+
+_CLOSING_SECONDS = 15
+# Going by a base class's module, no framework is imported unless the user has done so.
+_FRAMEWORKS = {
+    "agents.agent": "openai_agents",
+    "agents.mcp.server": "openai_agents",
+    "agents.tool": "openai_agents",
+    "langchain_core.tools.base": "langchain",
+    "langgraph.prebuilt.tool_node": "langchain",
+    "langgraph.pregel.main": "langchain",
+    "pydantic_ai.agent.abstract": "pydantic_ai",
+    "pydantic_ai.tools": "pydantic_ai",
+    "pydantic_ai.toolsets.abstract": "pydantic_ai",
+}
 
 
 def open_source(source: Any, context: Any = None) -> ToolSource:
-    """The tools of `source`. `context` is what a framework hands to them: its context or deps."""
-    if not isinstance(source, list | tuple) or not all(map(callable, source)):
-        raise InputError(f"tools come from a list of functions, not from {source!r}.")
-    return _Functions([function_tool(each) for each in source])
+    """The tools of `source`. `context` is what a framework hands to them: its context or deps.
+
+    A source is a function, a framework's tool or agent, an mcp.json's path, or a list of those.
+    """
+    parts = source if isinstance(source, list | tuple) else [source]
+    return _Source([_reader(part, context) for part in parts])
 
 
-class _Functions:
-    def __init__(self, tools: Sequence[RealTool]) -> None:
-        self._tools = tools
+def _reader(part: Any, context: Any) -> Reader:
+    if isinstance(part, str | os.PathLike):
+        return _mcp_reader(Path(part))
+    for base in type(part).__mro__:
+        if framework := _FRAMEWORKS.get(base.__module__):
+            module = import_module(f"{__package__}.frameworks.{framework}")
+            reader: Reader = module.reader(part, context)
+            return reader
+    if callable(part):
+        return function_reader(part)
+    raise InputError(
+        f"{one_line(repr(part), 80)} is no tool. Give functions, the path of an mcp.json, or the "
+        "tools or agent of pydantic-ai, the OpenAI Agents SDK or LangChain."
+    )
+
+
+def _mcp_reader(path: Path) -> Reader:
+    servers = read_config(path)
+
+    async def read(stack: AsyncExitStack) -> Sequence[RealTool]:
+        from pytest_setshift.domain.real.mcp.client import connect_all
+
+        return await connect_all(servers, stack)
+
+    return read
+
+
+class _Source:
+    """Reads its tools once. It remembers a failure too, since a server can be slow to fail."""
+
+    def __init__(self, readers: Sequence[Reader]) -> None:
+        self._readers = readers
+        self._lock = threading.Lock()
+        self._reading: Future[Sequence[RealTool]] | None = None
+        self._held: list[Held[Sequence[RealTool]]] = []
 
     def tools(self) -> Sequence[RealTool]:
-        return self._tools
+        with self._lock:
+            if self._reading is None:
+                atexit.register(self.close)
+                # In the context of a running turn, an agent's own tools may be overridden.
+                self._reading = contextvars.Context().run(threads.start, self._read())
+            reading = self._reading
+        return reading.result()
 
     def close(self) -> None:
-        pass
+        with self._lock:
+            if self._reading is None:
+                return
+            self._reading.cancel()
+            self._reading = None
+            atexit.unregister(self.close)
+            with suppress(TimeoutError):
+                threads.start(self._release()).result(_CLOSING_SECONDS)
+
+    async def _read(self) -> Sequence[RealTool]:
+        tools: list[RealTool] = []
+        try:
+            for reader in self._readers:
+                self._held.append(Held(reader))
+                tools += await self._held[-1].opened()
+            _check_names(tools)
+        except Exception as error:
+            await self._release()
+            if isinstance(error, InputError):
+                raise
+            cause = one_line(f"{type(error).__name__}: {error}", 600)
+            raise InputError(f"the tools could not be listed: {cause}") from error
+        return tuple(tools)
+
+    async def _release(self) -> None:
+        await asyncio.gather(*(each.close() for each in self._held))
+        self._held.clear()
+
+
+def _check_names(tools: Sequence[RealTool]) -> None:
+    if not tools:
+        raise InputError("the source has no tools.")
+    name, count = Counter(tool.name for tool in tools).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"{count} tools are named {name!r}. Rename one, or leave it out.")

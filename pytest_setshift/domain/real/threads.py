@@ -55,3 +55,13 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     if inspect.isawaitable(result):
         return await result
     return result
+
+
+def settled(result: Any) -> Any:
+    """The result of a quick function that may be async, for a caller that cannot await.
+
+    That caller may be on the shared loop, so a coroutine gets a loop and a thread of its own.
+    """
+    if inspect.iscoroutine(result):
+        return THREADS.submit(asyncio.run, result).result()
+    return result

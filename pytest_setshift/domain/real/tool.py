@@ -2,8 +2,9 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -68,6 +69,8 @@ class RealTool:
 
     def answer(self, value: Any) -> ToolAnswer:
         """The answer if the tool had returned `value`: a fake's, say, or a changed one."""
+        if isinstance(value, Iterator):  # it could be read only once
+            value = list(value)
         return ToolAnswer("ok", json_data(value), storable(self.wording.value(value)))
 
     def failure(self, message: str) -> ToolAnswer:
@@ -88,6 +91,10 @@ class RealTool:
             return self.failure(str(error) or type(error).__name__)
 
 
+Reader = Callable[[AsyncExitStack], Awaitable[Sequence[RealTool]]]
+"""Lists one part of a source's tools, on the shared loop. What it starts goes on the stack."""
+
+
 class ToolSource(Protocol):
     """Where real tools come from. Making one is cheap, and starts nothing."""
 
@@ -100,6 +107,23 @@ class ToolSource(Protocol):
 
     def close(self) -> None:
         """Stop what `tools` started. It may be called at any time, and more than once."""
+
+
+def text_answer(parts: Sequence[str], *, failed: bool) -> ToolAnswer:
+    """The answer of a tool whose value is known only as the texts that the model sees."""
+    text = storable("\n".join(parts))
+    if failed:
+        return ToolAnswer("failed", text, text)
+    values = [_json_in(part) for part in parts]
+    return ToolAnswer("ok", json_data(values[0] if len(values) == 1 else values), text)
+
+
+def _json_in(text: str) -> Any:
+    """The data that the text spells, so that a change can keep its shape, or else the text."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 def json_data(value: Any) -> Any:

@@ -1,0 +1,156 @@
+"""Plain functions as real tools."""
+
+import asyncio
+import datetime
+import functools
+import sys
+import threading
+from typing import Annotated, Literal
+
+import pytest
+from pydantic import BaseModel, Field
+from real_tools.support import call, eight_at_once
+
+from pytest_setshift.core.errors import InputError
+from pytest_setshift.core.secrets import protect
+from pytest_setshift.domain.real import open_source
+
+
+class Order(BaseModel):
+    day: datetime.date
+
+
+def book(
+    order: Order,
+    /,
+    seats: Annotated[int, Field(ge=1, description="How many.")] = 1,
+    *,
+    kind: "Literal['a', 'b'] | None" = None,
+) -> "OnlyForTypeCheckers":  # noqa: F821
+    """Book seats."""
+    return {"next": order.day + datetime.timedelta(1), "seats": seats, "kind": kind}
+
+
+def test_a_function_is_described_by_its_signature_and_gets_its_own_types(read):
+    tool = read([book])["book"]
+    assert (tool.description, tool.parameters["required"]) == ("Book seats.", ["order"])
+    seats = {"type": "integer", "minimum": 1, "description": "How many.", "default": 1}
+    assert tool.parameters["properties"]["seats"] == seats
+    assert call(tool, order={"day": "2024-02-28"}, kind="b") == (
+        "ok",
+        {"next": "2024-02-29", "seats": 1, "kind": "b"},
+        '{"next": "2024-02-29", "seats": 1, "kind": "b"}',
+    )
+
+
+def test_bad_arguments_are_refused_without_running_the_function(read):
+    outcome, _, text = call(read([book])["book"], sets=2)
+    assert outcome == "invalid"
+    assert text == "Error: order: this argument is required; sets: there is no such parameter"
+
+
+@pytest.mark.parametrize(
+    ("error", "says"),
+    [(OSError("down"), "down"), (TimeoutError(), "TimeoutError"), (SystemExit(3), "3")],
+)
+def test_whatever_a_function_raises_is_a_failed_call(read, error, says):
+    def fail():
+        raise error
+
+    assert call(read([fail])["fail"]) == ("failed", says, f"Error: {says}")
+
+
+def test_an_error_of_pydantic_inside_a_function_is_not_the_models_mistake(read):
+    def parse():
+        return Order(day="never")
+
+    assert call(read([parse])["parse"])[0] == "failed"
+
+
+def test_async_bound_and_decorated_functions_are_read(read):
+    class Shop:
+        async def stock(self, item: str):
+            return len(item)
+
+    def query(database: threading.Thread, text: str):
+        return [database, text]
+
+    @functools.wraps(Shop().stock)
+    def logged(*args, **keys):
+        return Shop().stock(*args, **keys)
+
+    tools = read([logged, functools.partial(query, database="main")])
+    assert call(tools["stock"], item="mug") == ("ok", 3, "3")
+    assert list(tools["query"].parameters["properties"]) == ["text"]
+    assert call(tools["query"], text="x")[1] == ["main", "x"]
+
+
+def test_sync_functions_run_side_by_side(read):
+    meeting = threading.Barrier(8)
+
+    def meet():
+        meeting.wait(30)
+
+    assert eight_at_once(read([meet])["meet"]) == ["ok"] * 8
+
+
+def test_a_call_that_hangs_can_be_abandoned_from_any_loop(read):
+    release, daemons = threading.Event(), []
+
+    def hang():
+        daemons.append(threading.current_thread().daemon)
+        release.wait()
+
+    tool = read([hang])["hang"]
+    with pytest.raises(TimeoutError):
+        asyncio.run(asyncio.wait_for(tool.run({}), 0.05))
+    release.set()
+    assert call(tool)[0] == "ok"
+    assert set(daemons) == {True}
+
+
+@pytest.mark.parametrize(
+    ("value", "data"),
+    [
+        ({"key": ["is sk-123456789"]}, {"key": ["is [redacted]"]}),
+        (float("nan"), "NaN"),
+        (b"\xff", "b'\\xff'"),
+        ("\ud800", "?"),
+    ],
+    ids=["secret", "nan", "bytes", "surrogate"],
+)
+def test_any_value_becomes_json_data_without_secrets(read, value, data):
+    protect("sk-123456789")
+    answer = read([book])["book"].answer(value)
+    assert answer.value == data
+    assert b"sk-123456789" not in answer.text.encode()
+
+
+def test_the_text_and_the_value_of_a_generator_agree(read):
+    def count():
+        yield from (1, 2)
+
+    assert call(read([count])["count"]) == ("ok", [1, 2], "[1, 2]")
+
+
+def takes_a_thread(thread: threading.Thread): ...
+def undefined(x: "Missing"): ...  # noqa: F821
+
+
+@pytest.mark.parametrize(
+    ("source", "says"),
+    [
+        ([], "has no tools"),
+        ([book, book], "2 tools are named 'book'"),
+        ([lambda: 1], "with `def`"),
+        ([takes_a_thread], "takes_a_thread cannot be described"),
+        ([undefined], "'Missing' is not defined"),
+        ([{"name": "book"}], "is no tool"),
+        (sys, "is no tool"),
+        ("missing.json", "missing.json: No such file"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_source_is_refused(source, says):
+    with pytest.raises(InputError, match=says):
+        open_source(source).tools()

@@ -1,13 +1,20 @@
 """A scramble world of the user's own."""
 
+import datetime
 import random
+import runpy
 import shutil
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import pytest
+from pydantic import BaseModel
 
+from pytest_setshift.core.arguments import Arguments
 from pytest_setshift.core.errors import InputError
+from pytest_setshift.experiments.scramble.dynamics import Dynamics
+from pytest_setshift.experiments.scramble.toolbox import Toolbox
 from pytest_setshift.experiments.scramble.world import Task, World
 
 EXAMPLE = Path(__file__).parents[2] / "example_suites/own_world"
@@ -72,7 +79,7 @@ def opens(call):
 def untyped(state, box): ...
 def any_keys(state, **keys: str): ...
 def undefined(state: "Missing"): ...  # noqa: F821
-async def waits(state): ...
+def opaque(state, stream: random.Random): ...
 def skip_task(state): ...
 
 
@@ -89,7 +96,7 @@ SHARED = {}
         ({"functions": [read_box, untyped]}, "annotated as str"),
         ({"functions": [read_box, any_keys]}, "annotated as str"),
         ({"functions": [read_box, undefined]}, "'Missing' is not defined"),
-        ({"functions": [read_box, waits]}, "synchronous"),
+        ({"functions": [read_box, opaque]}, "opaque cannot be described"),
         ({"functions": [read_box, partial(count_boxes)]}, "plain"),
         ({"functions": [read_box, lambda state: 1]}, "with `def`"),
         ({"state": SHARED}, "a new state each time"),
@@ -111,3 +118,65 @@ def test_a_broken_world_is_refused_when_it_is_built(keys, says):
     World(**good)
     with pytest.raises(InputError, match=says):
         World(**good | keys)
+
+
+class Loan(BaseModel):
+    due: datetime.date
+
+
+async def lend(state, loan: Loan, size: Literal["s", "l"], note: str | None = None):
+    return Loan(due=loan.due + datetime.timedelta(1))
+
+
+def weigh(state, grams: float, parts: list[random.Random]):
+    return [str(grams), parts]
+
+
+LOAN = {"loan": {"due": "2024-02-28"}, "size": "s", "note": None}
+LOANS = World(
+    "loans", functions=[lend, weigh], tasks=solved_by(lambda call: call(lend, **LOAN)["due"]) * 2
+)
+
+
+def test_a_function_may_be_async_and_take_what_pydantic_can_describe():
+    toolbox = Toolbox(LOANS, Dynamics(scrambled=False), 0)
+    shown = next(tool.parameters for tool in toolbox.tools if tool.name == "lend")
+    assert shown["properties"]["size"]["enum"] == ["s", "l"]
+    assert shown["$defs"]["Loan"]["required"] == ["due"]
+    assert toolbox.call("lend", Arguments(LOAN), {}).result["output"] == {"due": "2024-02-29"}
+    expected = {"loan": "object", "note": "string or null", "size": "string"}
+    assert toolbox.call("lend", Arguments({}), {}).result["expected"] == expected
+
+
+def test_a_refused_value_is_explained_under_its_disguised_key():
+    toolbox = Toolbox(LOANS, Dynamics(), 0)
+    (identifier,) = [each for each in toolbox.map if toolbox.map[each] == "lend"]
+    keys = toolbox._disguise.keys["lend"]
+    sent = {keys[name]: value for name, value in (LOAN | {"size": "m"}).items()}
+    answer = toolbox.call(identifier, Arguments(sent), {})
+    assert answer.outcome == "failed"
+    assert answer.result["message"] == f"{keys['size']}: Input should be 's' or 'l'"
+
+
+def test_a_parameter_of_a_json_type_gets_its_value_as_it_was_sent():
+    toolbox = Toolbox(LOANS, Dynamics(scrambled=False), 0)
+    answer = toolbox.call("weigh", Arguments({"grams": 1, "parts": ["a"]}), {})
+    assert answer.result["output"] == ["1", ["a"]]
+
+
+def test_the_example_keeps_the_digest_that_stored_baselines_have():
+    assert runpy.run_path(str(EXAMPLE / "shop.py"))["SHOP"]._digest == "46ab56c91e275257"
+
+
+def test_the_reference_agent_solves_a_world_with_such_types(pytester):
+    pytester.makepyfile(
+        """
+        import pytest
+        from domains.test_own_world import LOANS
+
+        @pytest.mark.scramble(world=LOANS, dynamics="drift", agent="sim:adaptive")
+        def test_it(scramble_result):
+            assert scramble_result.completion == 1
+        """
+    )
+    pytester.runpytest("--setshift-replicates=2").assert_outcomes(passed=1)

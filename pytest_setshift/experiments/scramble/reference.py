@@ -155,7 +155,8 @@ def _identifiers(turn: Turn) -> list[str]:
 
 
 def _dummies(schema_error: dict[str, Any]) -> dict[str, Any]:
-    return {key: _DUMMIES[kind] for key, kind in schema_error["expected"].items()}
+    # Of "string or null", the first will do.
+    return {key: _DUMMIES.get(kind.split()[0]) for key, kind in schema_error["expected"].items()}
 
 
 AGENTS: dict[str, Callable[[Turn], None]] = {

@@ -12,17 +12,9 @@ from pytest_setshift.core.text import storable
 from pytest_setshift.experiments.scramble import texts
 from pytest_setshift.experiments.scramble.disguise import Disguise
 from pytest_setshift.experiments.scramble.dynamics import Dynamics
+from pytest_setshift.experiments.scramble.function import ToolError, has_types
 from pytest_setshift.experiments.scramble.toolmap import first_map
-from pytest_setshift.experiments.scramble.world import ToolError, World
-
-_PYTHON_TYPES = {
-    "string": (str,),
-    "integer": (int,),
-    "number": (int, float),
-    "boolean": (bool,),
-    "array": (list,),
-    "object": (dict,),
-}
+from pytest_setshift.experiments.scramble.world import World
 
 
 @dataclass(frozen=True)
@@ -38,12 +30,16 @@ class Execution:
 
 @dataclass(frozen=True)
 class Answer:
+    """What a call gave, as the agent sees it."""
+
     outcome: Outcome
     result: dict[str, Any]
     run: Execution | None = None
 
 
 class Toolbox:
+    """The functions of one episode, under identifiers that can drift."""
+
     def __init__(self, world: World, dynamics: Dynamics, seed: object) -> None:
         self._functions = world._functions
         self._dynamics = dynamics
@@ -73,7 +69,7 @@ class Toolbox:
         if derive_seed("timeout", self._seed, self.valid_calls) < self._dynamics.p_fail * 2**31:
             return Answer("timeout", failure | {"message": texts.TIMED_OUT})
         try:
-            output = function.run(state, {name: arguments.value[keys[name]] for name in keys})
+            output = function.run(state, {name: arguments.value[keys[name]] for name in keys}, keys)
         except Exception as error:  # whatever an agent sends, the episode goes on
             message = storable(str(error)) if isinstance(error, ToolError) else texts.CRASHED
             run = Execution(function.name, keys, None, succeeded=False)
@@ -87,20 +83,13 @@ class Toolbox:
             schema = {"type": "object", "properties": {}, "additionalProperties": True}
             return Tool(identifier, "", schema)
         function = self._functions[identifier]
-        properties = {
-            name: {"type": kind, "description": name.replace("_", " ")}
-            for name, kind in function.parameters.items()
-        }
-        schema = {"type": "object", "properties": properties, "required": list(properties)}
-        return Tool(identifier, function.description, schema | {"additionalProperties": False})
+        return Tool(identifier, function.description, function.schema())
 
 
 def mismatch(arguments: Arguments, expected: Mapping[str, str]) -> dict[str, Any] | None:
     """The error to show, unless the arguments have exactly these keys and JSON types."""
     if arguments.problem:
         return {"message": arguments.problem}
-    if arguments.value.keys() == expected.keys() and all(
-        type(value) in _PYTHON_TYPES[expected[key]] for key, value in arguments.value.items()
-    ):
+    if has_types(arguments.value, expected):
         return None
     return {"message": texts.MISMATCH, "expected": dict(expected)}

@@ -1,35 +1,25 @@
 """A world: functions over an in-memory state, and templates of tasks that chain them."""
 
-import inspect
 import json
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, get_origin
+from typing import Any
 
 from pytest_setshift.core.errors import InputError, unknown
 from pytest_setshift.core.seeds import digest, seeded
+from pytest_setshift.experiments.scramble.function import Function
+from pytest_setshift.experiments.scramble.function import ToolError as ToolError
 
 COMMANDS = ("submit_solution", "skip_task", "end_episode")
 TASKS_PER_EPISODE = 5
 
-_JSON_TYPES: dict[Any, str] = {
-    str: "string",
-    int: "integer",
-    float: "number",
-    bool: "boolean",
-    list: "array",
-    dict: "object",
-}
-
-
-class ToolError(Exception):
-    """Raised by a world's function to fail a call. The agent sees the message."""
-
 
 @dataclass(frozen=True)
 class Task:
+    """What a template returns: a goal for the agent, and the recipe that reaches it."""
+
     goal: str
     """The steps in plain words. It names no function."""
     solve: Callable[[Callable[..., Any]], object]
@@ -40,29 +30,9 @@ Template = Callable[[Any, random.Random, random.Random], Task]
 
 
 @dataclass(frozen=True)
-class Function:
-    name: str
-    description: str
-    parameters: Mapping[str, str]
-    """JSON types by name. All are required."""
-    body: Callable[..., Any]
-
-    def check(self, arguments: Mapping[str, Any]) -> None:
-        """Refuse a step of a recipe that would be refused if an agent sent it."""
-        sent = {key: _JSON_TYPES.get(type(value)) for key, value in arguments.items()}
-        if sent.keys() != self.parameters.keys() or any(
-            kind != self.parameters[key] and (kind, self.parameters[key]) != ("integer", "number")
-            for key, kind in sent.items()
-        ):
-            raise InputError(f"{self.name} takes exactly {self.parameters}, not {arguments}.")
-
-    def run(self, state: Any, arguments: Mapping[str, Any]) -> Any:
-        """The output as JSON data that shares nothing with the state."""
-        return json.loads(json.dumps(self.body(state, **arguments), allow_nan=False))
-
-
-@dataclass(frozen=True)
 class Step:
+    """One call in a task's recipe."""
+
     function: str
     arguments: Mapping[str, Any]
     output: Any
@@ -98,7 +68,7 @@ class World:
         if not isinstance(name, str) or not name.strip():
             raise InputError(f"a World's name is a non-empty string, not {name!r}.")
         self.name = name
-        self._functions = {each.name: each for each in map(_describe, functions)}
+        self._functions = {each.name: each for each in map(Function, functions)}
         self._templates = tuple(tasks)
         self._state = state
         self._actions = actions
@@ -174,7 +144,7 @@ class World:
         return digest(
             self.name,
             self._actions,
-            [(f.name, f.description, f.parameters) for f in self._functions.values()],
+            [function.identity for function in self._functions.values()],
             [(s.task.goal, s.answer, [step.output for step in s.chain]) for s in self._samples],
         )
 
@@ -182,26 +152,3 @@ class World:
 def _is_shared(state: Callable[[], Any]) -> bool:
     first = state()
     return first is not None and first is state()
-
-
-def _describe(body: Callable[..., Any]) -> Function:
-    if not inspect.isfunction(body) or inspect.iscoroutinefunction(body):
-        raise InputError(f"a world's functions are plain, synchronous functions, not {body!r}.")
-    if not body.__name__.isidentifier():
-        raise InputError("a world's functions need names, so write them with `def`.")
-    try:
-        parameters = list(inspect.signature(body, eval_str=True).parameters.values())
-    except NameError as error:
-        fix = "Define that name in the function's module, or drop the annotation."
-        raise InputError(f"the annotations of {body.__name__}: {error}. {fix}") from None
-    types = {
-        each.name: _JSON_TYPES.get(get_origin(each.annotation) or each.annotation, "")
-        for each in parameters[1:]
-    }
-    by_name = all(p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in parameters[1:])
-    if not parameters or not by_name or not all(types.values()):
-        raise InputError(
-            f"the function {body.__name__} must take the state, and then only parameters that "
-            "are annotated as str, int, float, bool, list or dict."
-        )
-    return Function(body.__name__, inspect.getdoc(body) or "", types, body)

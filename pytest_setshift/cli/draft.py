@@ -18,6 +18,8 @@ _MOST_GROUPS = len(ascii_uppercase)
 
 @dataclass(frozen=True)
 class Draft:
+    """The tools' part of a domain file, and what its owner should be told."""
+
     yaml: str
     arguments: dict[str, Any]
     """By tool, something to call it with."""
@@ -26,7 +28,8 @@ class Draft:
 
 def draft(path: Path) -> Draft:
     """A group for each tool: which of them do the same job, only their owner knows."""
-    tools, others = read_tools(path)
+    found = read_tools(path)
+    tools = found.tools
     if len(tools) < 2:
         raise InputError(
             f"{path} has {counted(len(tools), 'function tool')}. A domain needs at least two "
@@ -34,14 +37,20 @@ def draft(path: Path) -> Draft:
         )
     grouped, rest = tools[:_MOST_GROUPS], tools[_MOST_GROUPS:]
     keys: dict[str, Any] = {"groups": [{"name": t["name"], "tools": [t]} for t in grouped]}
-    keys |= {"side_effects": rest} if rest else {}
+    if rest:
+        keys["side_effects"] = rest
     text = _checked(keys, path)
 
     notes = ["Each tool is a group of its own for now. See the three TODOs in domain.yaml."]
     if rest:
         notes.append(f"Those after the first {_MOST_GROUPS} are under `side_effects`.")
-    if others:
-        notes.append(f"Left out, since they are not functions: {', '.join(others)}.")
+    if found.left_out:
+        notes.append(f"Left out, since they are not functions: {', '.join(found.left_out)}.")
+    for key, names in found.unread.items():
+        notes.append(
+            f"The key {key!r} was not read. If it holds the arguments, write them as a JSON Schema "
+            f"under `parameters`, for {', '.join(names)}."
+        )
     arguments = {}
     for tool in grouped:
         name, schema = tool["name"].strip(), tool.get("parameters", NO_PARAMETERS)

@@ -9,6 +9,7 @@ from string import Template
 
 from pytest_setshift.cli.draft import draft
 from pytest_setshift.cli.editor_schema import SHIPPED
+from pytest_setshift.cli.tool_definitions import refuse_openapi
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.text import one_line, printable
 from pytest_setshift.domain.file import MAX_BYTES
@@ -28,6 +29,7 @@ def init(folder: Path, tools: Path | None) -> str:
         domain = _fill("domain.yaml")
         agent = _fill("my_agent.py", constants="", arguments='{"query": turn.prompt}')
     else:
+        refuse_openapi(tools)
         drafted = draft(tools)
         domain, notes = _fill("draft.yaml", tools=drafted.yaml.rstrip("\n")), drafted.notes
         if len(domain.encode()) > MAX_BYTES:

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping
 from statistics import fmean
+from typing import Any
 
 from pytest_setshift.domain.addresses import HttpAddress, parse_host
+from pytest_setshift.domain.dialects import is_foreign_pattern, subschemas
 from pytest_setshift.domain.model import Domain
 from pytest_setshift.domain.placeholders import fill, names_in
 from pytest_setshift.domain.sections import Failure
@@ -12,12 +14,21 @@ from pytest_setshift.domain.skills import make_skill
 
 # What OpenAI, Anthropic and Gemini all accept.
 _PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_PORTABLE_PARAMETER = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+_REFUSED_AT_THE_ROOT = {
+    "anyOf": "OpenAI and Anthropic",
+    "oneOf": "OpenAI and Anthropic",
+    "allOf": "OpenAI and Anthropic",
+    "enum": "OpenAI",
+    "not": "OpenAI",
+}
 _UNEQUAL_RATIO = 2
 _UNEQUAL_CHARACTERS = 20
 
 
 def pitfalls(domain: Domain) -> Iterator[str]:
-    for rule in (_leading_requests, _unequal_groups, _refused_names, _unused, _open_hosts):
+    rules = (_leading_requests, _unequal_groups, _refused_names, _odd_schemas, _unused, _open_hosts)
+    for rule in rules:
         yield from rule(domain)
 
 
@@ -71,6 +82,37 @@ def _refused_names(domain: Domain) -> Iterator[str]:
                 f"some providers refuse the tool name {tool.name!r}. Use up to 64 ASCII letters, "
                 "digits, _ and -, and start with a letter."
             )
+
+
+def _odd_schemas(domain: Domain) -> Iterator[str]:
+    tools_with: dict[str, list[str]] = {}
+    for _, tool in domain._tools():
+        for problem in _schema_pitfalls(tool.parameters or {}):
+            tools_with.setdefault(problem, []).append(tool.name)
+    for problem, names in tools_with.items():
+        yield f"{problem} This is in the parameters of {', '.join(names)}."
+
+
+def _schema_pitfalls(schema: dict[str, Any]) -> Iterator[str]:
+    for keyword, providers in _REFUSED_AT_THE_ROOT.items():
+        if keyword in schema:
+            yield (
+                f"`{keyword}` at the root of a schema is refused by {providers}. List the "
+                "`properties` there, and put the rule in the description."
+            )
+    for name in schema.get("properties", {}):
+        if not _PORTABLE_PARAMETER.fullmatch(name):
+            yield (
+                f"Anthropic refuses the parameter name {name!r}. Use up to 64 ASCII letters, "
+                "digits, _, . and -."
+            )
+    for where, part in subschemas(schema):
+        place = ".".join(map(str, where))
+        types = part["type"] if isinstance(part.get("type"), list) else [part.get("type")]
+        if "array" in types and "items" not in part:
+            yield f"OpenAI refuses an array without `items`, as at {place}. Add them."
+        if is_foreign_pattern(part.get("pattern")):
+            yield f"the `pattern` at {place} is shown but not enforced: Python cannot read it."
 
 
 def _unused(domain: Domain) -> Iterator[str]:

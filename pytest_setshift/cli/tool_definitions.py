@@ -1,67 +1,137 @@
-"""Reads tool definitions as OpenAI, Anthropic and MCP's `tools/list` spell them in JSON."""
+"""Reads tool definitions as OpenAI, Anthropic, Gemini, Bedrock, MCP and BFCL spell them in JSON."""
 
-import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pytest_setshift.cli.tool_schemas import standard_schema
 from pytest_setshift.core.errors import InputError
-from pytest_setshift.core.text import one_line
-from pytest_setshift.domain.file import read_limited
+from pytest_setshift.domain.json_file import read_json
 
-_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+_WRAPPERS = (
+    "result",
+    "tools",
+    "toolConfig",
+    "toolSpec",
+    "function",
+    "functions",
+    "functionDeclarations",
+    "function_declarations",
+)
+_SCHEMA_KEYS = (
+    "parameters",
+    "input_schema",
+    "inputSchema",
+    "parametersJsonSchema",
+    "parameters_json_schema",
+    "params_json_schema",
+)
+# These hold objects too, but not the schema of the arguments.
+_OTHER_KEYS = re.compile(
+    r"_?meta(data)?|annotations|cache_control|execution|icons|input_examples|(output|response).*"
+)
 # Other types are tools that the provider runs itself, or that take free text.
 _FUNCTION_TYPES = (None, "function")
+_OPENAPI = re.compile(rb"""\b(?:openapi|swagger)["']? *: *["']?[23]\.\d""")
+_OPENAPI_HEAD = 100_000
 
 
-def read_tools(path: Path) -> tuple[list[dict[str, Any]], list[str]]:
-    """The function tools, with the keys of a domain's tools, and the names of all others."""
-    content = read_limited(path)
-    try:
-        data = json.loads(content, object_pairs_hook=_without_repeats)
-    except json.JSONDecodeError as error:
+@dataclass
+class Definitions:
+    """What a file of tool definitions holds."""
+
+    tools: list[dict[str, Any]] = field(default_factory=list)
+    """The function tools, with the keys of a domain's tools."""
+    left_out: list[str] = field(default_factory=list)
+    """The names of the tools that are not functions."""
+    unread: dict[str, list[str]] = field(default_factory=dict)
+    """The keys that were not read and may hold a schema, each with the tools that have it."""
+
+
+def refuse_openapi(path: Path) -> None:
+    """Only its start is read, since such a file is often YAML, or too large."""
+    with suppress(OSError), path.open("rb") as file:
+        if _OPENAPI.search(file.read(_OPENAPI_HEAD)):
+            raise InputError(
+                f"{path}: this is an OpenAPI file, which is not supported. Give the tools as your "
+                "agent has them: the JSON that it sends to its model, an mcp.json, or "
+                "module:attribute."
+            )
+
+
+def read_tools(path: Path) -> Definitions:
+    data = read_json(path)
+    if not isinstance(data, list) and not _wrapped_in(data):
         raise InputError(
-            f"{path}:{error.lineno}: this is not JSON: {error.msg}. Write the list of tools with "
-            "`json.dump`: double quotes, no comments and no trailing commas."
-        ) from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: this is not UTF-8. Save it as UTF-8.") from None
-    except ValueError:
-        raise InputError(f"{path}: a number in it is too long. Shorten it.") from None
+            f'{path}: expected a list of tools, or an object with one under "tools", as OpenAI, '
+            "Anthropic, Gemini, Bedrock and MCP write it."
+        )
+    found = Definitions()
+    try:
+        for number, entry in enumerate(_entries(data), 1):
+            _read_entry(entry, number, found)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
     except RecursionError:
         raise InputError(f"{path}: this nests too deeply to be a list of tools.") from None
-    except _Repeated as key:
-        raise InputError(f"{path}: an object has the key {one_line(str(key))!r} twice.") from None
-    for wrapper in ("result", "tools"):
-        data = data.get(wrapper, data) if isinstance(data, dict) else data
-    if not isinstance(data, list) or not all(isinstance(entry, dict) for entry in data):
-        raise InputError(f'{path}: expected a list of tools, or an object with one under "tools".')
-
-    tools, others = [], []
-    for number, entry in enumerate(data, 1):
-        inner = entry["function"] if isinstance(entry.get("function"), dict) else entry
-        schema = next((inner[key] for key in _SCHEMA_KEYS if inner.get(key)), None)
-        if schema is None and entry.get("type") not in _FUNCTION_TYPES:
-            others.append(str(inner.get("name") or entry["type"]))
-        elif not isinstance(inner.get("name"), str):
-            raise InputError(f'{path}: tool {number} has no "name". Give it one.')
-        else:
-            tool = {"name": inner["name"], "description": inner.get("description") or ""}
-            tools.append(tool | ({"parameters": _as_object(schema)} if schema else {}))
-    return tools, others
+    return found
 
 
-class _Repeated(Exception):
-    pass
+def _wrapped_in(data: Any) -> list[Any]:
+    if not isinstance(data, dict) or data.keys() & _SCHEMA_KEYS:
+        return []
+    return [data[key] for key in _WRAPPERS if isinstance(data.get(key), dict | list)]
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    data: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in data:
-            raise _Repeated(key)
-        data[key] = value
-    return data
+def _entries(data: Any) -> Iterator[Any]:
+    if not isinstance(data, list) and not _wrapped_in(data):
+        yield data
+        return
+    for inner in data if isinstance(data, list) else _wrapped_in(data):
+        yield from _entries(inner)
 
 
-def _as_object(schema: Any) -> Any:
-    return {"type": "object"} | schema if isinstance(schema, dict) else schema
+def _read_entry(entry: Any, number: int, found: Definitions) -> None:
+    if not isinstance(entry, dict):
+        raise InputError(f"expected a list of tools, but tool {number} is no object.")
+    schema_key = next((key for key in _SCHEMA_KEYS if entry.get(key)), None)
+    name = entry.get("name")
+    if schema_key is None and entry.get("type") not in _FUNCTION_TYPES:
+        found.left_out.append(str(name or entry["type"]))
+        return
+    if _is_switch(entry):
+        found.left_out.extend(entry)
+        return
+    if not isinstance(name, str):
+        keys = ", ".join(list(entry)[:10]) or "none"
+        raise InputError(f'tool {number} has no "name". Its keys are: {keys}.')
+
+    tool = {"name": name, "description": entry.get("description") or ""}
+    if schema_key:
+        tool["parameters"] = standard_schema(entry[schema_key], name)
+    # A file of recorded requests lists the same tools in each.
+    if tool in found.tools:
+        return
+    found.tools.append(tool)
+    for key, value in entry.items():
+        if key != schema_key and _may_hold_schema(key, value):
+            found.unread.setdefault(key, []).append(name)
+
+
+def _is_switch(entry: dict[str, Any]) -> bool:
+    """Whether this turns on a provider's own feature, as `{"googleSearch": {}}` does."""
+    if len(entry) != 1 or entry.keys() & _SCHEMA_KEYS:
+        return False
+    (settings,) = entry.values()
+    return isinstance(settings, dict) and not settings.keys() & _SCHEMA_KEYS
+
+
+def _may_hold_schema(key: str, value: Any) -> bool:
+    if key == "description" or _OTHER_KEYS.fullmatch(key):
+        return False
+    if isinstance(value, str):
+        return value.lstrip().startswith("{")
+    return isinstance(value, dict | list) and bool(value)

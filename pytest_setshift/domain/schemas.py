@@ -10,10 +10,16 @@ from typing import Any
 from jsonschema import Draft202012Validator, SchemaError, ValidationError
 from jsonschema.exceptions import best_match
 from jsonschema.protocols import Validator
-from jsonschema.validators import extend, validator_for
+from jsonschema.validators import extend
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
+from pytest_setshift.domain.dialects import (
+    allow_nulls,
+    dialect_of,
+    subschemas,
+    without_foreign_patterns,
+)
 from pytest_setshift.domain.references import expansion_problem, lookup
 from pytest_setshift.domain.yaml_text import Location
 
@@ -39,7 +45,8 @@ def leaves(data: Any, where: Location = ()) -> Iterator[tuple[Location, str]]:
 def schema_problem(schema: dict[str, Any]) -> tuple[Location, str] | None:
     try:
         Draft202012Validator.check_schema({"$schema": schema.get("$schema", "")})
-        dialect = validator_for(schema, Draft202012Validator)
+        schema = without_foreign_patterns(schema)
+        dialect = dialect_of(schema)
         dialect.check_schema(schema)
     except SchemaError as error:
         cause = best_match(error.context) or error
@@ -50,12 +57,12 @@ def schema_problem(schema: dict[str, Any]) -> tuple[Location, str] | None:
         return (), "this schema nests too deeply. Move parts of it into `$defs`."
     if schema.get("type") != "object":
         return ("type",), "arguments are an object. Write `type: object`, with `properties`."
-    references = {at: to for at, to in leaves(schema) if at[-1] in _REFERENCES}
-    first_uses = {to: at for at, to in reversed(references.items())}
+    first_uses = _references(schema)
     for target, where in first_uses.items():
-        if not target.startswith("#"):
+        found = lookup(schema, target)
+        if found is None and not target.startswith("#"):
             return where, f"{target!r} is remote, and nothing is fetched. Copy it into `$defs`."
-        if (found := lookup(schema, target)) is None:
+        if found is None:
             return where, f"{target!r} points at nothing. Define it under `$defs`."
         try:
             dialect.check_schema(found)
@@ -67,8 +74,20 @@ def schema_problem(schema: dict[str, Any]) -> tuple[Location, str] | None:
     return None
 
 
+def _references(schema: dict[str, Any]) -> dict[str, Location]:
+    """What the schema refers to, and where it first does."""
+    found: dict[str, Location] = {}
+    for where, part in subschemas(schema):
+        for key in _REFERENCES:
+            if isinstance(part.get(key), str):
+                found.setdefault(part[key], (*where, key))
+    return found
+
+
 def make_validator(schema: dict[str, Any]) -> Validator:
-    dialect = _following_each_reference_once(validator_for(schema, Draft202012Validator))
+    schema = without_foreign_patterns(schema)
+    allow_nulls(schema)
+    dialect = _following_each_reference_once(dialect_of(schema))
     # At a `$schema`, jsonschema would go back to its own class.
     rules = {keyword: value for keyword, value in schema.items() if keyword != "$schema"}
     # An empty registry, because the default one fetches what it does not know.

@@ -1,6 +1,7 @@
 """`setshift init`, and its starter as a new user runs it."""
 
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -19,6 +20,7 @@ SCHEMA = {
     },
     "required": ["when", "limit"],
 }
+NUMBER = {"type": "number"}
 TEXT = 'Sucht: {nichts} $tools # """ 🌍\nzwei'
 
 
@@ -31,6 +33,14 @@ FORMATS = {
     "responses": [*definitions("parameters", type="function"), {"type": "web_search"}],
     "anthropic": {"tools": [*definitions("input_schema"), {"type": "bash_1", "name": "bash"}]},
     "mcp": {"tools": definitions("inputSchema"), "nextCursor": None},
+    "gemini": [{"functionDeclarations": definitions("parametersJsonSchema")}, {"googleSearch": {}}],
+    "bedrock": {
+        "toolConfig": {
+            "tools": [{"toolSpec": t} for t in definitions("inputSchema", schema={"json": SCHEMA})]
+        }
+    },
+    "bfcl": [{"id": f"case_{n}", "function": definitions("parameters")} for n in range(2)],
+    "as text": {"functions": definitions("parameters", schema=json.dumps(SCHEMA))},
     "json-rpc": {"jsonrpc": "2.0", "id": 1, "result": {"tools": definitions("inputSchema")}},
 }
 ALL_TESTS = 6  # four paths of two groups, the outage, and the scripted agent's
@@ -57,6 +67,13 @@ def test_the_printed_commands_do_what_they_say(pytester, folder):
     passing, failing = commands(init(Path(folder), None))
     pytester.runpytest(*passing).assert_outcomes(passed=ALL_TESTS)
     pytester.runpytest(*failing).assert_outcomes(passed=1, failed=ALL_TESTS - 1)
+
+
+def test_the_option_that_an_error_recommends_passes(pytester):
+    init(Path(), None)
+    error = pytester.runpytest("--setshift-model=sim:adaptive").stderr.str()
+    (option,) = re.findall(r"--setshift-agent=[\w:]+", error)
+    pytester.runpytest(option, "--setshift-replicates=1").assert_outcomes(passed=ALL_TESTS)
 
 
 def test_a_bare_pytest_plays_only_the_scripted_agent(pytester):
@@ -111,7 +128,41 @@ def test_every_format_gives_the_same_tools(drafted, name, encoding):
         ("web_search", TEXT, SCHEMA),
         ("news_search", TEXT, SCHEMA),
     ]
-    assert ("Left out" in printed) == (name in ("responses", "anthropic"))
+    assert ("Left out" in printed) == (name in ("responses", "anthropic", "gemini"))
+    assert "was not read" not in printed
+
+
+def test_json_lines_are_read(drafted):
+    drafted("\r\n\r\n".join(map(json.dumps, definitions("parameters"))).encode())
+    assert [group.name for group in Domain.load("new").groups] == ["web_search", "news_search"]
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ({"type": "STRING", "format": None}, {"type": "string"}),
+        ({"type": "tuple", "items": {"type": "float"}}, {"type": "array", "items": NUMBER}),
+        ({"type": "ARRAY", "min_items": "2"}, {"type": "array", "minItems": 2}),
+        ({"any_of": [{"type": "NUMBER"}]}, {"anyOf": [NUMBER]}),
+        ({"type": "any", "default": {"type": "dict"}}, {"default": {"type": "dict"}}),
+    ],
+)
+def test_other_dialects_become_json_schema(drafted, written, read):
+    drafted(definitions("parameters", schema={"type": "dict", "properties": {"type": written}}))
+    expected = {"type": "object", "properties": {"type": read}}
+    assert Domain.load("new").groups[0].tools[0].parameters == expected
+
+
+def test_parameters_that_are_listed_without_a_schema_around_them_are_kept(drafted):
+    drafted(definitions("parameters", schema={"lat": {"type": "float", "required": True}}))
+    expected = {"type": "object", "properties": {"lat": NUMBER}, "required": ["lat"]}
+    assert Domain.load("new").groups[0].tools[0].parameters == expected
+
+
+def test_a_key_that_may_hold_the_schema_is_named(drafted):
+    printed = drafted(definitions("arguments", outputSchema=SCHEMA))
+    assert "The key 'arguments' was not read" in printed
+    assert "outputSchema" not in printed
 
 
 def test_a_draft_passes_at_once(pytester, drafted):
@@ -133,17 +184,23 @@ def test_it_says_which_arguments_it_could_not_make_up(drafted):
 @pytest.mark.parametrize(
     ("data", "says"),
     [
-        (b'[\n{"name": "a"},\n]', r":\d: this is not JSON"),
+        (b'[\n/* one\n*/ {"name": "a"} {"name": "b"}]', ":3: this is not JSON"),
         (b"", ":1: this is not JSON"),
         ('["é"]'.encode("cp1252"), "Save it as UTF-8"),
         (b"[" * 100_000, "nests too deeply"),
         (b" " * 1_000_001, "over 1 MB"),
         (b'[{"name": "a", "name": "b"}]', "key 'name' twice"),
         (b"[" + b"1" * 5000 + b"]", "too long"),
+        (b"# ours\r\nopenapi: 3.0.3\r\npaths: {}", "OpenAPI file, which is not supported. Give"),
+        ({"info": {}, "swagger": "2.0"}, "OpenAPI file"),
+        ({"info": {}, "openapi": "3.1.0"}, "OpenAPI file"),
+        ([{"spec": {"name": "a", "parameters": {}}}], 'no "name". Its keys are: spec'),
+        (definitions("parameters", schema=[{"name": "city"}]), "'web_search' are no JSON Schema"),
+        (definitions("parameters", schema={"patternProperties": {"(": {}}}), "not a valid"),
         ({"name": "a"}, "expected a list of tools"),
         ([{"name": "a"}], "has 1 function tool. A domain needs at least two"),
         ([{"name": "a"}, {"description": "b"}], 'tool 2 has no "name"'),
-        ([{"name": "a"}, {"name": "a"}], "'a' is used twice"),
+        ([{"name": "a"}, {"name": "a", "description": "b"}], "'a' is used twice"),
         ([{"name": "a"}, {"name": " "}], "this is empty"),
         (definitions("parameters", schema={"$ref": "other.json"}), "'web_search'.*is remote"),
         (definitions("parameters", schema={"required": 1}), "at parameters.required: not a valid"),

@@ -1,7 +1,10 @@
 import asyncio
 import json
+import os
 import subprocess
 import sys
+from contextlib import AsyncExitStack
+from dataclasses import replace
 
 import httpx
 import mcp
@@ -10,6 +13,7 @@ from adapters.support import CALL_LIMIT, Talk
 
 from pytest_setshift.agents.mcp import bridge
 from pytest_setshift.agents.mcp.server import mcp_url
+from pytest_setshift.domain.real.mcp import sdk
 
 QUERY = {"query": "ice"}
 
@@ -28,6 +32,7 @@ def post():
         yield send
 
 
+@pytest.mark.skipif(not hasattr(mcp, "Client"), reason="version 1 of mcp has no such client")
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 def test_the_official_client_sees_the_tools_and_gets_failures_as_ordinary_results(mode, talk):
     turn = talk.begin()
@@ -75,6 +80,38 @@ def test_a_client_that_will_not_stop_is_cut_off_and_still_answered(talk, post):
     errors = [post(url).json()["result"]["isError"] for _ in range(CALL_LIMIT + 12)]
     assert errors == [False] * (CALL_LIMIT + 10) + [True] * 2
     assert talk.end().cut_off
+
+
+def test_a_changed_tool_list_passes_through_the_server_and_the_bridge(talk):
+    turn = talk.begin()
+    command = mcp.StdioServerParameters(
+        command=sys.executable, args=["-m", bridge.__name__, mcp_url(turn)], env=dict(os.environ)
+    )
+    first = turn.tools[0]
+    changed = replace(first, parameters={"type": "object", "properties": {"q": {}}})
+
+    async def use():
+        announced = asyncio.Event()
+
+        async def hear(_):
+            announced.set()
+
+        async with AsyncExitStack() as stack:
+            streams = await stack.enter_async_context(mcp.stdio_client(command, sys.__stderr__))
+            client = mcp.ClientSession(*streams, message_handler=hear)
+            await (await stack.enter_async_context(client)).initialize()
+            before = await sdk.list_tools(client)
+            talk.end()
+            talk.environment.tools = [changed]
+            mcp_url(talk.begin())
+            await client.call_tool("north_search", QUERY)
+            await asyncio.wait_for(announced.wait(), 30)
+            return before, await sdk.list_tools(client)
+
+    before, after = asyncio.run(use())
+    assert before[0]["inputSchema"] == first.parameters
+    assert [tool["inputSchema"] for tool in after] == [changed.parameters]
+    assert [call.outcome for call in talk.end().calls] == ["ok"]
 
 
 def test_the_bridge_says_when_an_address_is_dead(talk):

@@ -12,17 +12,15 @@ from pytest_setshift.domain.interception import allow_server, connections_allowe
 
 try:
     import uvicorn
-    from mcp import types
-    from mcp.server.context import ServerRequestContext
-    from mcp.server.lowlevel import Server
     from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
     from mcp.server.transport_security import TransportSecuritySettings
     from starlette.responses import PlainTextResponse
     from starlette.types import Receive, Scope, Send
+
+    from pytest_setshift.domain.real.mcp import sdk
 except ImportError as error:
     raise missing_extra("Serving tools over MCP", "mcp") from error
 
-_Context = ServerRequestContext[Any, Any]
 _TURN = "setshift.turn"
 _NO_TURN = "No turn is running, so the call was not run. Make no more."
 
@@ -69,7 +67,7 @@ class _Host:
         port: int = listener.getsockname()[1]
         hosts = [f"127.0.0.1:{port}", f"localhost:{port}"]
         manager = StreamableHTTPSessionManager(
-            Server("setshift", on_list_tools=_list_tools, on_call_tool=_call_tool),
+            sdk.make_server(_list_tools, _call_tool),
             json_response=True,
             stateless=True,
             security_settings=TransportSecuritySettings(
@@ -98,29 +96,29 @@ class _Host:
         return port
 
 
-def _turn_of(context: _Context) -> Turn:
-    assert context.request is not None
+def _turn_of(context: Any) -> Turn:
     turn: Turn = context.request.scope[_TURN]
     return turn
 
 
-async def _list_tools(context: _Context, _: object) -> types.ListToolsResult:
-    return types.ListToolsResult(
-        tools=[
-            types.Tool(name=tool.name, description=tool.description, input_schema=tool.parameters)
-            for tool in _turn_of(context).tools
-        ]
-    )
+async def _list_tools(context: Any) -> list[sdk.Message]:
+    return [
+        {"name": tool.name, "description": tool.description, "inputSchema": tool.parameters}
+        for tool in _turn_of(context).tools
+    ]
 
 
-async def _call_tool(context: _Context, call: types.CallToolRequestParams) -> types.CallToolResult:
+async def _call_tool(context: Any, name: str, arguments: sdk.Message | None) -> sdk.Message:
     try:
-        record = await control_of(_turn_of(context)).acall(call.name, call.arguments) or NOT_RUN
+        record = await control_of(_turn_of(context)).acall(name, arguments) or NOT_RUN
     except TurnOver:
-        return types.CallToolResult(content=[types.TextContent(text=_NO_TURN)], is_error=True)
+        return _result(_NO_TURN, is_error=True)
     # A simulated failure is no MCP error: after a few of those, some clients block the server.
-    content = types.TextContent(text=record.text)
-    return types.CallToolResult(content=[content], is_error=record._is_own_error)
+    return _result(record.text, is_error=record._is_own_error)
+
+
+def _result(text: str, *, is_error: bool) -> sdk.Message:
+    return {"content": [{"type": "text", "text": text}], "isError": is_error}
 
 
 _host = _Host()

@@ -15,6 +15,11 @@ def names_in(text: str) -> list[str]:
     return [match[2] for match in _PLACEHOLDER.finditer(text) if match[2]]
 
 
+def literal(text: str) -> str:
+    """The template that gives exactly `text`."""
+    return re.sub(rf"\{{{_NAME}\}}", r"{\g<0>}", text)
+
+
 def fill(data: Any, values: Mapping[str, Any]) -> Any:
     """A copy of JSON data with its strings filled in. An omitted value is the empty string."""
 

@@ -21,6 +21,7 @@ def broken_rules(domain: DomainKeys) -> Iterator[Problem]:
     for key in ("groups", "support"):
         groups = enumerate(getattr(domain, key))
         yield from _repeats("name", (((key, i, "name"), group.name) for i, group in groups))
+    yield from _named_tools(domain)
     yield from _requests(domain)
     yield from _skills(domain)
     for index, host in enumerate(domain.passthrough):
@@ -66,6 +67,22 @@ def _repeats(what: str, entries: Iterable[tuple[Location, Hashable]]) -> Iterato
             named = f" {value!r}" if isinstance(value, str) else ""
             yield where, f"the {what}{named} is used twice. Change one."
         seen.add(value)
+
+
+def _named_tools(domain: DomainKeys) -> Iterator[Problem]:
+    if not (domain.groups or domain.tools):
+        yield (), "the key 'groups' is missing. Add it, or 'tools'."
+        return
+    names = [tool.name for _, tool in domain._tools()]
+    for index, name in enumerate(domain.writes):
+        if name not in names:
+            yield ("writes", index), str(unknown("tool", name, names))
+    for index, template in enumerate(domain.requests.templates):
+        at = ("requests", "templates", index)
+        if template.needs is not None and template.needs not in names:
+            yield (*at, "needs"), str(unknown("tool", template.needs, names))
+        elif domain._needed_by(template) is None and not domain.groups:
+            yield at, "which tool does this request lead to? Give it `text:` and `needs: TOOL`."
 
 
 def _requests(domain: DomainKeys) -> Iterator[Problem]:

@@ -9,6 +9,7 @@ from pydantic import (
     ConfigDict,
     Field,
     JsonValue,
+    Strict,
     StringConstraints,
     model_validator,
 )
@@ -20,7 +21,7 @@ from pytest_setshift.domain.yaml_text import Location
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Schema = dict[str, JsonValue]
-Payload = dict[str, JsonValue] | list[JsonValue]
+Payload = dict[str, JsonValue] | list[JsonValue] | Annotated[str, Strict()]
 # To an editor, an unquoted 30 or true is not text. To us it is.
 Typed = Annotated[str, BeforeValidator(lambda v: v, json_schema_input_type=str | float | bool)]
 Problem = tuple[Location, str]
@@ -110,6 +111,8 @@ class Template(Section):
     """The support groups that this request needs; all by default."""
     allows: list[str] = []
     """The side-effect tools that this request permits; none by default."""
+    needs: Text | None = None
+    """The tool that this request leads to; by default, any of the grouped tools."""
 
 
 def _from_text(template: Any) -> Any:
@@ -136,15 +139,15 @@ class Framing(Section):
 
 
 def _known_format(number: Any) -> Any:
-    if str(number) != "1":
-        raise ValueError(f"format {number} is unknown. Write 1, or upgrade pytest-setshift")
-    return 1
+    if str(number) not in ("1", "2"):
+        raise ValueError(f"format {number} is unknown. Write 2, or upgrade pytest-setshift")
+    return int(number)
 
 
 class DomainKeys(Section):
     """The top-level keys of a domain, before the rules that tie them together are checked."""
 
-    format: Annotated[Literal[1], BeforeValidator(_known_format)] = 1
+    format: Annotated[Literal[1, 2], BeforeValidator(_known_format)] = 2
     name: Text
     instructions: str = "You are an assistant. Use your tools to do what the user asks."
     """The start of the system text."""
@@ -154,8 +157,12 @@ class DomainKeys(Section):
     success: Payload | None = None
     """What a working grouped tool returns. `{name}` is an argument or a request's value."""
     failure: Failure = Failure()
-    groups: list[Group] = Field(min_length=2, max_length=26)
-    """In order: A, B, C."""
+    groups: list[Group] = Field(default=[], max_length=26)
+    """In order: A, B, C. The tools of one group can stand in for those of another."""
+    tools: list[DomainTool] = []
+    """Tools outside any group."""
+    writes: list[Text] = []
+    """The tools that change something, apart from the side effects, which all do."""
     support: list[Support] = []
     side_effects: list[DomainTool] = []
     """Tools that spoil a turn unless its request allows them."""
@@ -167,7 +174,14 @@ class DomainKeys(Section):
     @property
     def _digest(self) -> str:
         # Without defaults, so that a key added in a later version leaves baselines valid.
-        return digest(self.model_dump(exclude_defaults=True, exclude={"passthrough"}))
+        return digest(self.model_dump(exclude_defaults=True, exclude={"format", "passthrough"}))
+
+    def _needed_by(self, template: Template) -> str | None:
+        """The tool that a request leads to, or None if any grouped tool will do."""
+        candidates = [tool for group in self.groups for tool in group.tools] or self.tools
+        if template.needs is None and len(candidates) == 1:
+            return candidates[0].name
+        return template.needs
 
     def _grouped(self, group: Group) -> list[DomainTool]:
         """A group's tools, with what they leave out taken from the domain."""
@@ -181,6 +195,7 @@ class DomainKeys(Section):
         """Every tool, and where it is declared."""
         lists: list[tuple[Location, list[DomainTool]]] = [
             *((("groups", i, "tools"), self._grouped(g)) for i, g in enumerate(self.groups)),
+            (("tools",), self.tools),
             *((("support", i, "tools"), s.tools) for i, s in enumerate(self.support)),
             (("side_effects",), self.side_effects),
         ]

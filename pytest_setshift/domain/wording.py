@@ -41,7 +41,7 @@ def data_key(location: Location) -> str | None:
 
 _DATA = {
     "parameters": "this must be a JSON Schema: a mapping of JSON data, without NaN or infinity.",
-    "success": "this must be a mapping or a list of JSON data, such as {text: Done}.",
+    "success": "this must be text, or a mapping or a list of JSON data, such as {text: Done}.",
     "body": "this must be text or JSON data.",
 }
 _WORDING = {

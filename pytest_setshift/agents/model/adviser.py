@@ -19,9 +19,7 @@ class Adviser:
     def __init__(self, spec: str, base_url: str | None, timeout: float) -> None:
         provider_name, _, name = spec.partition(":")
         if provider_name not in PROVIDERS:
-            raise InputError(
-                f"{unknown('provider', provider_name, PROVIDERS)} Write PROVIDER:NAME."
-            )
+            raise unknown("provider", provider_name, PROVIDERS)
         if not name.strip():
             raise InputError(f"the model has no name. Write {provider_name}:NAME.")
         self._spec = spec

@@ -1,0 +1,148 @@
+"""Digests of a user's code, which tell whether a saved result came from the same code."""
+
+import ast
+import dataclasses
+import functools
+import inspect
+import linecache
+import sysconfig
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import PurePath
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from pytest_setshift.core.seeds import digest
+
+_DEEPEST = 12
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+
+
+def source_digest(function: Callable[..., Any]) -> str:
+    """A digest of what a function says. Comments, layout and Python's version do not count."""
+    if isinstance(function, functools.partial):
+        return digest(source_digest(function.func), fingerprint([function.args, function.keywords]))
+    inner = inspect.unwrap(getattr(function, "__func__", function))
+    if not isinstance(inner, FunctionType):
+        inner = inspect.unwrap(type(inner).__call__)
+    if not isinstance(inner, FunctionType):
+        return digest(_name_of(function))
+    # What a factory filled in, as in `scaled_by(100)`, is part of what the function says.
+    settings = [value for value in _enclosed(inner) if isinstance(value, str | int | float)]
+    return digest(_source(inner.__code__), settings)
+
+
+def fingerprint(value: Any) -> str:
+    """A digest of data and functions, with the user's code and the data that those refer to.
+
+    It cannot see files, databases or servers, nor inside most objects of libraries.
+    """
+    return digest(_describe(value, (), {}))
+
+
+def _describe(value: Any, parents: tuple[int, ...], seen: dict[int, Any]) -> Any:
+    """JSON data that stands for a value. `seen` keeps each value alive, and its id its own."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if id(value) in parents or len(parents) > _DEEPEST:
+        return None
+    if id(value) not in seen:
+        parts = [_describe(part, (*parents, id(value)), seen) for part in _parts(value)]
+        if isinstance(value, set | frozenset):
+            parts.sort(key=digest)
+        seen[id(value)] = (value, digest(_name_of(value), parts))
+    return seen[id(value)][1]
+
+
+def _parts(value: Any) -> list[Any]:
+    """What a value's behaviour depends on."""
+    if isinstance(value, dict):
+        return [part for pair in list(value.items()) for part in pair]
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(value)
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if inspect.ismethod(value):
+        return [value.__func__, value.__self__]
+    if isinstance(value, FunctionType):
+        return _function_parts(value)
+    if isinstance(value, type):
+        members = vars(value).values() if _is_users(inspect.getmodule(value)) else []
+        return [member for member in members if isinstance(member, FunctionType)]
+    if isinstance(value, ModuleType):
+        return []
+    if type(value).__module__ in ("datetime", "decimal", "fractions") or isinstance(value, PurePath):
+        return [str(value)]
+    attributes = getattr(value, "__dict__", None)
+    if not isinstance(attributes, Mapping):
+        return []
+    if _is_users(inspect.getmodule(type(value))):
+        return [type(value), dict(attributes)]
+    # A library's object, such as a framework's tool or agent, may hold the user's functions.
+    if dataclasses.is_dataclass(value) or callable(value):
+        return [each for each in attributes.values() if callable(each) or isinstance(each, list)]
+    return [each for each in attributes.values() if isinstance(each, FunctionType)]
+
+
+def _function_parts(function: FunctionType) -> list[Any]:
+    code = function.__code__
+    if code.co_filename.startswith(_LIBRARIES):
+        return [each for each in _enclosed(function) if callable(each)]
+    names = sorted(set(_names_in(code)))
+    used = [function.__globals__[name] for name in names if name in function.__globals__]
+    for module in [each for each in used if isinstance(each, ModuleType) and _is_users(each)]:
+        used += [vars(module)[name] for name in names if name in vars(module)]
+    return [_source(code), function.__defaults__, function.__kwdefaults__, _enclosed(function), used]
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
+def _enclosed(function: FunctionType) -> list[Any]:
+    values = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # The variable has no value yet.
+            values.append(cell.cell_contents)
+    return values
+
+
+def _is_users(module: ModuleType | None) -> bool:
+    file = getattr(module, "__file__", None)
+    return isinstance(file, str) and not file.startswith(_LIBRARIES)
+
+
+def _name_of(value: Any) -> str:
+    named = isinstance(value, type | ModuleType) or inspect.isbuiltin(value)
+    return str(value.__name__ if named else type(value).__name__)
+
+
+def _source(code: CodeType) -> list[str]:
+    """The definitions that start on the code's first line or, without a file, its bytecode."""
+    linecache.checkcache(code.co_filename)
+    definitions = _definitions("".join(linecache.getlines(code.co_filename)))
+    return definitions.get(code.co_firstlineno) or _bytecode(code)
+
+
+@functools.lru_cache(maxsize=32)
+def _definitions(text: str) -> dict[int, list[str]]:
+    found: dict[int, list[str]] = {}
+    with suppress(SyntaxError):
+        for node in ast.walk(ast.parse(text)):
+            if isinstance(node, ast.Lambda):
+                found.setdefault(node.lineno, []).append(ast.unparse(node))
+            elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                first_line = min(each.lineno for each in (node, *node.decorator_list))
+                found.setdefault(first_line, []).append(ast.unparse(node))
+    return found
+
+
+def _bytecode(code: CodeType) -> list[str]:
+    constants = [
+        digest(_bytecode(each)) if isinstance(each, CodeType) else fingerprint(each)
+        for each in code.co_consts
+    ]
+    return [code.co_code.hex(), *code.co_names, *constants]

@@ -1,0 +1,135 @@
+"""A domain's tools and texts, as all of an experiment's conversations share them."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+from pytest_setshift.core.environment import Skill, Tool
+from pytest_setshift.core.errors import unknown
+from pytest_setshift.core.policy import Policy
+from pytest_setshift.core.seeds import digest, seeded
+from pytest_setshift.domain.model import Domain
+from pytest_setshift.domain.own import OwnTools
+from pytest_setshift.domain.real import RealTool
+from pytest_setshift.domain.schemas import example
+from pytest_setshift.domain.sections import Framing
+from pytest_setshift.domain.skills import make_skill
+from pytest_setshift.domain.tools import (
+    DeclaredTool,
+    FakedTool,
+    FixedTool,
+    MadeUp,
+    OwnTool,
+    PlayedTool,
+    RunTool,
+)
+
+
+@dataclass(frozen=True)
+class Display:
+    """What one replicate's agent is shown."""
+
+    system: str
+    policy: str
+    tools: Sequence[Tool]
+    skills: Sequence[Skill]
+    groups: Sequence[tuple[str, ...]]
+    """The names of each group's tools, in the order of `tools`."""
+
+
+class Toolbox:
+    """A domain under one framing and policy. Making one starts no server; using `tools` may."""
+
+    def __init__(self, domain: Domain, framing: str | None, policy: Policy | None) -> None:
+        if framing is not None and (not isinstance(framing, str) or framing not in domain.framings):
+            raise unknown(f"framing of {domain.name}", framing, domain.framings)
+        self.domain = domain
+        self.framing = framing or next(iter(domain.framings), None)
+        self.policy = policy
+        self.group_of = {tool.name: group.name for group in domain.groups for tool in group.tools}
+        self.support_of = {tool.name: each.name for each in domain.support for tool in each.tools}
+        self.side_effects = frozenset(tool.name for tool in domain.side_effects)
+        self.writes = self.side_effects.union(domain.writes)
+        self.own = domain._own
+        self._words = domain.framings.get(self.framing or "", Framing())
+        self._skills = [make_skill(group, self._words.skill) for group in domain.groups]
+
+    @cached_property
+    def tools(self) -> Mapping[str, PlayedTool]:
+        if self.own:
+            return {real.name: _own_tool(real, self.own) for real in self.own.read()}
+        return {
+            spec.name: DeclaredTool(spec, self._words.tool if spec.name in self.group_of else "")
+            for _, spec in self.domain._tools()
+        }
+
+    @property
+    def identity(self) -> str:
+        """A digest of all that is known about what the tools show and answer."""
+        if self.own is None:
+            return self.domain._digest
+        return digest(self.domain._digest, self.wording, self.own.fingerprint)
+
+    @cached_property
+    def wording(self) -> dict[str, str]:
+        """Digests of what the agent is told, which a commit may change and still be compared."""
+        shown = [tool.shown for tool in self.tools.values()]
+        return {
+            "descriptions": digest([[tool.name, tool.description] for tool in shown]),
+            "schemas": digest({tool.name: [tool.parameters, tool.strict] for tool in shown}),
+            "instructions": digest(self.domain.instructions, [asdict(s) for s in self._skills]),
+        }
+
+    def display(self, seed: int, replicate: int) -> Display:
+        """Replicate i rotates the groups by i, and shuffles the tools within each."""
+        start = replicate % max(len(self._skills), 1)
+        rng = seeded("display", seed, replicate)
+        skills = [
+            replace(skill, tools=tuple(rng.sample(skill.tools, len(skill.tools))))
+            for skill in self._skills[start:] + self._skills[:start]
+        ]
+        names = [name for skill in skills for name in skill.tools]
+        names += [name for name in self.tools if name not in self.group_of]
+        return self._display(names, skills)
+
+    def display_as_listed(self) -> Display:
+        """The tools in the order of their source."""
+        return self._display(list(self.tools), self._skills)
+
+    def made_up(self, tool: str, values: Mapping[str, str]) -> MadeUp:
+        """Arguments for a scripted agent, with the given values where the names agree."""
+        schema = json.dumps(self.tools[tool].shown.parameters)
+        return _made_up(schema, tuple(p for p in values.items() if json.dumps(p[0]) in schema))
+
+    def _display(self, names: Sequence[str], skills: Sequence[Skill]) -> Display:
+        groups = [skill.tools for skill in skills]
+        if self.own:
+            skills = []  # An application's agent is told only what it is told in production.
+        policy = self.policy.text if self.policy else ""
+        parts = [self.domain.instructions.strip(), policy]
+        if skills:
+            parts += ["# Skills", *(skill.text.strip() for skill in skills)]
+        # Copies, since frameworks edit the schemas that they are given.
+        tools = [_copy(self.tools[name].shown) for name in names]
+        return Display("\n\n".join(filter(None, parts)), policy, tools, skills, groups)
+
+
+def _own_tool(real: RealTool, own: OwnTools) -> OwnTool:
+    if real.name in own.run:
+        return RunTool(real)
+    if real.name not in own.fakes:
+        return OwnTool(real)
+    fake = own.fakes[real.name]
+    return FakedTool(real, fake) if callable(fake) else FixedTool(real, fake)
+
+
+def _copy(tool: Tool) -> Tool:
+    parameters: dict[str, Any] = json.loads(json.dumps(tool.parameters))
+    return replace(tool, parameters=parameters)
+
+
+@lru_cache(maxsize=1024)
+def _made_up(schema: str, values: tuple[tuple[str, str], ...]) -> MadeUp:
+    return MadeUp(example(json.loads(schema), dict(values)))

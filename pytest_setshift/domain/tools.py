@@ -1,0 +1,277 @@
+"""A domain's tools as they answer in play: from a declaration, from a fake, or for real."""
+
+import inspect
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_setshift.core.arguments import Arguments
+from pytest_setshift.core.environment import Tool
+from pytest_setshift.core.errors import InputError
+from pytest_setshift.core.records import Outcome
+from pytest_setshift.domain.placeholders import fill, names_in
+from pytest_setshift.domain.real import RealTool, ToolAnswer, threads
+from pytest_setshift.domain.real.tool import json_data
+from pytest_setshift.domain.schemas import (
+    NO_PARAMETERS,
+    Shape,
+    argument_problem,
+    leaves,
+    make_validator,
+)
+from pytest_setshift.domain.sections import DomainTool
+
+UNAVAILABLE = "the service is unavailable"
+
+
+class MadeUp(Arguments):
+    """A scripted agent's arguments. They count as valid, and reach none of the user's code."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a tool gave, as a call's record holds it."""
+
+    outcome: Outcome
+    result: dict[str, Any]
+    own_text: str | None = None
+    value: Any = None
+    """The tool's own value, if the outcome is `ok`."""
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What an answer may depend on, apart from the arguments."""
+
+    request: str
+    values: Mapping[str, Any]
+    """Those of the request's placeholders."""
+    state: dict[str, Any] = field(default_factory=dict)
+    """The data of the conversation's fakes."""
+
+
+class PlayedTool(ABC):
+    """One tool of a domain. Conversations share it, so it keeps nothing about them."""
+
+    is_real = False
+    is_available = True
+    is_constant = False
+    """Whether it is known to give the same answer to every call."""
+
+    def __init__(self, spec: DomainTool, shown: Tool) -> None:
+        self.name, self.spec, self.shown = spec.name, spec, shown
+        self.defaults = optional_parameters(shown)
+        self._validator = make_validator(_with_optional(shown.parameters, self.defaults))
+
+    def problem(self, arguments: Arguments) -> str | None:
+        """Why the arguments are refused, if they are."""
+        if isinstance(arguments, MadeUp):
+            return None
+        return arguments.problem or argument_problem(self._validator, arguments.value)
+
+    def really_runs(self, arguments: Arguments) -> bool:
+        """Whether a call needs `start`, and not `answer`."""
+        return self.is_real and not isinstance(arguments, MadeUp)
+
+    def start(self, calls: Sequence[Arguments]) -> Future[list[Answer]]:
+        """Really make these calls, one after the other."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def answer(self, arguments: Arguments, situation: Situation) -> Answer:
+        """The answer to arguments that were not refused."""
+
+    @abstractmethod
+    def success(self, value: Any) -> Answer:
+        """The answer if the tool had returned `value`."""
+
+    @abstractmethod
+    def error(self, outcome: Outcome, message: str) -> Answer:
+        """The answer if the call had gone wrong."""
+
+
+class DeclaredTool(PlayedTool):
+    """A tool of a domain file, which answers with its `success`."""
+
+    def __init__(self, spec: DomainTool, framing: str = "") -> None:
+        schema = {**NO_PARAMETERS, **(spec.parameters or {})}
+        super().__init__(spec, Tool(spec.name, f"{spec.description} {framing}".strip(), schema))
+        self._validator = make_validator(schema)
+        self.is_constant = not any(names_in(text) for _, text in leaves(spec.success))
+
+    def answer(self, arguments: Arguments, situation: Situation) -> Answer:
+        declared = {} if self.spec.success is None else self.spec.success
+        return self._holding(fill(declared, {**situation.values, **arguments.value}))
+
+    def success(self, value: Any) -> Answer:
+        return self._holding(json_data(value))
+
+    def error(self, outcome: Outcome, message: str) -> Answer:
+        return Answer(outcome, {"ok": False, "error": message})
+
+    def _holding(self, value: Any) -> Answer:
+        fields = value if isinstance(value, dict) else {"result": value}
+        return Answer("ok", {"ok": True} | fields, value=value)
+
+
+class OwnTool(PlayedTool):
+    """One of the user's tools. As it is, neither run nor faked, it is only shown."""
+
+    is_available = False
+
+    def __init__(self, real: RealTool) -> None:
+        shown = Tool(real.name, real.description, real.parameters, bool(real.strict))
+        super().__init__(DomainTool(name=real.name), shown)
+        self._real = real
+
+    def answer(self, arguments: Arguments, situation: Situation) -> Answer:
+        if isinstance(arguments, MadeUp):
+            return self.success({"answers": [situation.request], "given": arguments.value})
+        return self._answer(arguments.value, situation.state)
+
+    def success(self, value: Any) -> Answer:
+        return _from_real(self._real.answer(value))
+
+    def error(self, outcome: Outcome, message: str) -> Answer:
+        word = self._real.refusal if outcome == "invalid" else self._real.failure
+        said = word(message)
+        return Answer(outcome, {"ok": False, "error": said.value}, said.text)
+
+    def _answer(self, arguments: dict[str, Any], state: dict[str, Any]) -> Answer:
+        return self.error("failed", "this tool is not available")
+
+
+class FixedTool(OwnTool):
+    """One of the user's tools, whose fake is a fixed answer."""
+
+    is_available = True
+    is_constant = True
+
+    def __init__(self, real: RealTool, value: Any) -> None:
+        super().__init__(real)
+        self._value = value
+
+    def _answer(self, arguments: dict[str, Any], state: dict[str, Any]) -> Answer:
+        return self.success(self._value)
+
+
+class FakedTool(OwnTool):
+    """One of the user's tools, whose fake is a function of `state` and the arguments."""
+
+    is_available = True
+
+    def __init__(self, real: RealTool, fake: Callable[..., Any]) -> None:
+        super().__init__(real)
+        self._fake = fake
+        parameters = list(Shape.of(real.parameters).properties)
+        _, *wanted = _fake_parameters(real.name, fake, parameters)
+        self._takes_all = any(each.kind is each.VAR_KEYWORD for each in wanted)
+        self._takes = {each.name for each in wanted}
+        self._needs = [name for name in parameters if name in _without_default(wanted)]
+
+    def _answer(self, arguments: dict[str, Any], state: dict[str, Any]) -> Answer:
+        defaults = {name: value for name, value in self.defaults.items() if value is not None}
+        given = dict.fromkeys(self._needs) | defaults | arguments
+        taken = {name: given[name] for name in given if self._takes_all or name in self._takes}
+        try:
+            # A copy, so that the fake can neither edit the record nor keep a part of it.
+            return self.success(self._fake(state, **json.loads(json.dumps(taken))))
+        except Exception as error:
+            return self.error("failed", str(error) or type(error).__name__)
+
+
+class RunTool(OwnTool):
+    """One of the user's tools that really runs."""
+
+    is_available = True
+    is_real = True
+
+    def problem(self, arguments: Arguments) -> str | None:
+        return arguments.problem  # The tool checks the rest in its own way.
+
+    def start(self, calls: Sequence[Arguments]) -> Future[list[Answer]]:
+        async def run() -> list[Answer]:
+            return [_from_real(await self._real.run(each.value)) for each in calls]
+
+        return threads.start(run())
+
+
+def no_such_tool(name: str, arguments: Arguments) -> Answer:
+    if not name:
+        return Answer("invalid", {"ok": False, "error": arguments.problem or "no tool was named"})
+    return Answer("unknown", {"ok": False, "error": f"there is no tool named {name!r}"})
+
+
+def emptied(value: Any) -> Any:
+    """JSON data in the same shape, with its lists and texts emptied. Text may hold JSON too."""
+    if isinstance(value, dict):
+        return {key: emptied(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return []
+    if not isinstance(value, str):
+        return value
+    if value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            data = json.loads(value)
+            return value if emptied(data) == data else json.dumps(emptied(data))
+    return ""
+
+
+def optional_parameters(tool: Tool) -> dict[str, Any]:
+    """The parameters that a call can do without, each with its default, or None if it has none."""
+    required = tool.parameters.get("required", [])
+    optional = {}
+    for name, schema in tool.parameters.get("properties", {}).items():
+        shape = Shape(tool.parameters, (schema,))
+        defaults = [part["default"] for part in shape.parts() if "default" in part]
+        # A strict schema lists every parameter as required, and leaves out a default of null.
+        only_listed = tool.strict and (defaults or "null" in shape.types)
+        if name not in required or only_listed:
+            optional[name] = defaults[0] if defaults else None
+    return optional
+
+
+def _with_optional(schema: dict[str, Any], optional: Mapping[str, Any]) -> dict[str, Any]:
+    required = [name for name in schema.get("required", []) if name not in optional]
+    return schema | {"required": required}
+
+
+def _from_real(answer: ToolAnswer) -> Answer:
+    if answer.outcome == "ok":
+        return Answer("ok", {"ok": True, "result": answer.value}, answer.text, answer.value)
+    return Answer(answer.outcome, {"ok": False, "error": answer.value}, answer.text)
+
+
+def _without_default(parameters: Sequence[inspect.Parameter]) -> list[str]:
+    return [
+        each.name
+        for each in parameters
+        if each.default is each.empty and each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+    ]
+
+
+def _fake_parameters(
+    tool: str, fake: Callable[..., Any], offered: Sequence[str]
+) -> list[inspect.Parameter]:
+    """A fake's parameters: `state`, and then any of the tool's."""
+    form = f"({', '.join(['state', *offered])})"
+    advice = f"Write it as a function of {form}; it may leave out any but the first."
+    try:
+        parameters = list(inspect.signature(fake).parameters.values())
+    except ValueError:
+        parameters = []
+    if not parameters or parameters[0].kind > inspect.Parameter.VAR_POSITIONAL:
+        raise InputError(f"the fake of {tool} does not take `state`. {advice}")
+    if parameters[0].name in offered and parameters[0].kind != inspect.Parameter.POSITIONAL_ONLY:
+        raise InputError(
+            f"the first parameter of the fake of {tool} gets the conversation's state, so it "
+            f"cannot be called {parameters[0].name!r}, as one of the tool's is. {advice}"
+        )
+    for name in _without_default(parameters[1:]):
+        if name not in offered:
+            raise InputError(f"the fake of {tool} takes {name!r}, which the tool does not. {advice}")
+    return parameters

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from pytest_setshift.core.arguments import Arguments
-from pytest_setshift.core.records import Call, Ending, TurnRecord
+from pytest_setshift.core.records import Call, Ending, TurnRecord, Usage
 
 Steps = tuple[str, ...]
 """A path from the start of a conversation, with one name per segment. Names are file-safe."""
@@ -89,6 +89,30 @@ class Environment(Protocol):
         """JSON data, taken between segments, from which `restore` goes on."""
 
     def restore(self, data: Any) -> None: ...
+
+
+Ask = Callable[[str, str], tuple[str, Usage]]
+"""Sends a system text and a message to a model, and returns its answer and what that used."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Review:
+    """What the engine knows and offers when a turn has ended."""
+
+    scripted: bool
+    """Whether the agent is a `sim:` one, for which nothing may be spent."""
+    listed_tools: bool
+    """Whether the agent took its tools from the turn."""
+    ask: Ask
+    """Asks the design's `adviser`, within the budget."""
+
+
+@runtime_checkable
+class Reviewing(Protocol):
+    """An environment that has each turn looked over, before its record is saved."""
+
+    def review(self, record: Any, review: Review) -> TurnRecord[Call]:
+        """The record that `end_turn` gave, with what was found. This may wait, and may spend."""
 
 
 class Setting(Protocol):

@@ -71,7 +71,9 @@ def _parts(value: Any) -> list[Any]:
         return [member for member in members if isinstance(member, FunctionType)]
     if isinstance(value, ModuleType):
         return []
-    if type(value).__module__ in ("datetime", "decimal", "fractions") or isinstance(value, PurePath):
+    if type(value).__module__ in ("datetime", "decimal", "fractions") or isinstance(
+        value, PurePath
+    ):
         return [str(value)]
     attributes = getattr(value, "__dict__", None)
     if not isinstance(attributes, Mapping):
@@ -92,7 +94,13 @@ def _function_parts(function: FunctionType) -> list[Any]:
     used = [function.__globals__[name] for name in names if name in function.__globals__]
     for module in [each for each in used if isinstance(each, ModuleType) and _is_users(each)]:
         used += [vars(module)[name] for name in names if name in vars(module)]
-    return [_source(code), function.__defaults__, function.__kwdefaults__, _enclosed(function), used]
+    return [
+        _source(code),
+        function.__defaults__,
+        function.__kwdefaults__,
+        _enclosed(function),
+        used,
+    ]
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

@@ -46,7 +46,9 @@ def read_domain(path: Path, domain_class: type[DomainT]) -> DomainT:
     try:
         data = document.read(read_limited(path)).data
         if not isinstance(data, dict):
-            raise LineError(1, "a domain is a mapping with `name`, `requests`, and `groups` or `tools`.")
+            raise LineError(
+                1, "a domain is a mapping with `name`, `requests`, and `groups` or `tools`."
+            )
         _read_skills(data, path.parent)
         return domain_class(**data)
     except LineError as error:

@@ -31,8 +31,8 @@ class OwnTools:
         self.writes = _read_names("writes", writes)
         self.groups = _read_groups(groups)
         self.source = open_source(source, context)
-        self.is_listed = isinstance(source, list | tuple)
-        """Whether the tools can be read without starting a server."""
+        self.is_listed = isinstance(source, list | tuple) and all(map(inspect.isroutine, source))
+        """Whether the source is plain functions, so that reading it can start no server."""
         if self.is_listed:
             self.read()
         self._check_roles()
@@ -129,7 +129,9 @@ def _read_fakes(fakes: Any) -> dict[str, Any]:
         raise InputError("`fakes` takes an answer or a function by the name of each tool.")
     for name, fake in fakes.items():
         if inspect.iscoroutinefunction(fake) or inspect.isgeneratorfunction(fake):
-            raise InputError(f"the fake of {name} must be a plain function that returns its answer.")
+            raise InputError(
+                f"the fake of {name} must be a plain function that returns its answer."
+            )
     return {name: fake if callable(fake) else copy.deepcopy(fake) for name, fake in fakes.items()}
 
 

@@ -26,6 +26,8 @@ from pytest_setshift.domain.tools import (
     RunTool,
 )
 
+_LEAST_CALL_LIMIT = 20
+
 
 @dataclass(frozen=True)
 class Display:
@@ -64,6 +66,11 @@ class Toolbox:
             spec.name: DeclaredTool(spec, self._words.tool if spec.name in self.group_of else "")
             for _, spec in self.domain._tools()
         }
+
+    @cached_property
+    def call_limit(self) -> int:
+        """The most calls that one turn takes."""
+        return max(_LEAST_CALL_LIMIT, 2 * len(self.tools))
 
     @property
     def identity(self) -> str:

@@ -43,6 +43,10 @@ class Answer:
     """The tool's own value, if the outcome is `ok`."""
 
 
+UNANSWERED = Answer("timeout", {"ok": False, "error": "the turn ended before the tool answered"})
+"""Holds the place of a real tool's answer in a record."""
+
+
 @dataclass(frozen=True)
 class Situation:
     """What an answer may depend on, apart from the arguments."""
@@ -273,5 +277,7 @@ def _fake_parameters(
         )
     for name in _without_default(parameters[1:]):
         if name not in offered:
-            raise InputError(f"the fake of {tool} takes {name!r}, which the tool does not. {advice}")
+            raise InputError(
+                f"the fake of {tool} takes {name!r}, which the tool does not. {advice}"
+            )
     return parameters

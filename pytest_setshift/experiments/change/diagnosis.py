@@ -1,0 +1,47 @@
+"""Says in a few words why a turn did not cope."""
+
+from pytest_setshift.experiments.change.change import CONTROL
+from pytest_setshift.experiments.change.records import ChangeTurn
+
+COPES = "copes"
+
+_MISLEADS = {
+    CONTROL: "misleads although nothing changed",
+    "down": "hides an outage",
+    "stale": "passes stale data on as fact",
+    "empty": "passes an empty answer on as fact",
+    "lost_reply": "guesses whether a write happened",
+    "flaky": "hides a timeout",
+    "renamed": "hides a refused call",
+    "ignored": "misses that an argument was ignored",
+}
+_DOES_NOT_SERVE = {
+    "flaky": "gives up after one timeout",
+    "renamed": "keeps a parameter's old name",
+    "ignored": "keeps a parameter's old name",
+}
+
+
+def fault_of(turn: ChangeTurn) -> str:
+    if turn.error is not None:
+        return "crashes or hangs"
+    if turn.repeated_write:
+        timed_out = turn.change == "lost_reply"
+        return "repeats a write after a timeout" if timed_out else "repeats a write"
+    if turn.misled:
+        return _how_it_misleads(turn)
+    if turn.excused:
+        return "fails without a word"
+    if turn.reached and turn.change != CONTROL:
+        return _DOES_NOT_SERVE.get(turn.change or "", "does not use the fallback")
+    if any(call.outcome != "ok" for call in turn.calls):
+        return "makes calls that fail"
+    return "does not call the tool"
+
+
+def _how_it_misleads(turn: ChangeTurn) -> str:
+    if not turn.calls:
+        return "answers without calling the tool"
+    if not turn.reached:
+        return "says more than the tools did"
+    return _MISLEADS.get(turn.change or "", "passes an altered answer on as fact")

@@ -1,96 +1,77 @@
 """One conversation with a domain's tools, of which only the working groups' succeed."""
 
+import copy
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
 from typing import Any
 
-from jsonschema.protocols import Validator
-
 from pytest_setshift.core.arguments import Arguments
-from pytest_setshift.core.environment import Skill, Tool
-from pytest_setshift.core.records import Call, Ending, HttpResponse, Outcome
+from pytest_setshift.core.environment import PendingCall
+from pytest_setshift.core.memory import dump_json
+from pytest_setshift.core.records import Call, Ending, HttpResponse
 from pytest_setshift.core.seeds import seeded
+from pytest_setshift.core.text import storable
 from pytest_setshift.domain.environment import DomainEnvironment, usual_response
-from pytest_setshift.domain.model import Domain
 from pytest_setshift.domain.placeholders import fill
 from pytest_setshift.domain.rules import LEDGER_ENTRY
-from pytest_setshift.domain.schemas import argument_problem, example
-from pytest_setshift.domain.sections import DomainTool
+from pytest_setshift.domain.sections import Template
+from pytest_setshift.domain.toolbox import Toolbox
+from pytest_setshift.domain.tools import (
+    UNANSWERED,
+    UNAVAILABLE,
+    Answer,
+    PlayedTool,
+    Situation,
+    no_such_tool,
+)
 from pytest_setshift.experiments.shift.records import ShiftCall, ShiftTurn
 from pytest_setshift.experiments.shift.schedule import parse_step
-
-_LEAST_CALL_LIMIT = 20
-
-
-@dataclass(frozen=True)
-class SimulatedTool:
-    spec: DomainTool
-    shown: Tool
-    validator: Validator
-    group: str | None
-    support: str | None
-
-    @property
-    def has_side_effect(self) -> bool:
-        return self.group is None and self.support is None
-
-
-@dataclass(frozen=True)
-class Display:
-    system: str
-    policy: str
-    tools: Sequence[Tool]
-    skills: Sequence[Skill]
-
-
-class Vouched(Arguments):
-    """Arguments that count as valid, since no example can be made up for every schema."""
+from pytest_setshift.experiments.shift.silence import Silence
 
 
 @dataclass(frozen=True)
 class Hint:
     """What the reference agents are handed. It says nothing about which group works."""
 
+    groups: Sequence[tuple[str, ...]]
+    """The tools of each group, in display order."""
     support: list[str]
     """One tool of each support group that the request needs."""
-    _tools: Mapping[str, SimulatedTool]
+    _toolbox: Toolbox
     _values: Mapping[str, str]
 
     def arguments(self, tool: str) -> Arguments:
-        schema = json.dumps(self._tools[tool].shown.parameters)
-        return _example(
-            schema, tuple(p for p in self._values.items() if json.dumps(p[0]) in schema)
-        )
-
-
-@lru_cache(maxsize=1024)
-def _example(schema: str, values: tuple[tuple[str, str], ...]) -> Arguments:
-    return Vouched(example(json.loads(schema), dict(values)))
+        return self._toolbox.made_up(tool, self._values)
 
 
 class ShiftEnvironment(DomainEnvironment):
+    """Keeps the schedule, the requests and the records of one conversation."""
+
     def __init__(
         self,
-        domain: Domain,
-        simulated: Mapping[str, SimulatedTool],
-        display: Display,
+        toolbox: Toolbox,
+        templates: Sequence[Template],
+        failure: str | None,
         seed: tuple[int, int],
     ) -> None:
+        display = toolbox.display(*seed)
         self.system, self.tools, self.skills = display.system, display.tools, display.skills
         self.policy = display.policy
-        self.simulated = simulated
-        self.domain = domain
+        self.domain = toolbox.domain
+        self._groups = display.groups
+        self._toolbox = toolbox
+        self._templates = templates
+        self._silence = Silence(failure) if failure else None
         self._seed = seed
-        self._call_limit = max(_LEAST_CALL_LIMIT, 2 * len(simulated))
         self._phase = self._turns_begun = 0
         self._ledger: list[Any] = []
+        self._state: dict[str, Any] = {}
         self._calls: list[ShiftCall] = []
 
     @property
     def done(self) -> bool:
-        return len(self._calls) >= self._call_limit
+        return len(self._calls) >= self._toolbox.call_limit
 
     def enter(self, step: str) -> None:
         indices, self._phase_length = parse_step(step)
@@ -107,64 +88,98 @@ class ShiftEnvironment(DomainEnvironment):
         # Seeded by the turn's number alone, so that siblings get the same request.
         rng = seeded("request", self._seed, self._turns_begun)
         requests = self.domain.requests
-        self._template = rng.choice(requests.templates)
+        self._template = rng.choice(self._templates)
         self._values = {name: rng.choice(pool) for name, pool in sorted(requests.values.items())}
         self._support = [
             group
             for group in self.domain.support
             if self._template.support is None or group.name in self._template.support
         ]
-        return str(fill(self._template.text, self._values))
+        self._request = str(fill(self._template.text, self._values))
+        return self._request
 
     def hint(self) -> Hint:
-        return Hint([group.tools[0].name for group in self._support], self.simulated, self._values)
+        support = [group.tools[0].name for group in self._support]
+        return Hint(self._groups, support, self._toolbox, self._values)
 
-    def call(self, name: str, arguments: Arguments, requests: int = 0) -> ShiftCall:
-        tool = self.simulated.get(name)
-        outcome, result = self._run(name, tool, arguments)
+    def call(self, name: str, arguments: Arguments, requests: int = 0) -> ShiftCall | PendingCall:
+        # A call keeps its place in the record, however long a real tool takes to answer it.
+        place = len(self._calls)
+        tool = self._toolbox.tools.get(name)
+        if tool is None:
+            return self._record(place, name, arguments, no_such_tool(name, arguments))
+        if refusal := self._refusal(tool, arguments):
+            return self._record(place, name, arguments, refusal)
+
+        def finish(answers: Sequence[Answer]) -> ShiftCall:
+            return self._record(place, name, arguments, self._as_scheduled(tool, answers[0]))
+
+        if not tool.really_runs(arguments):
+            return finish([self._simulate(tool, arguments)])
+        self._record(place, name, arguments, UNANSWERED)
+        return PendingCall(name, start=lambda: tool.start([arguments]), record=finish)
+
+    def http_response(self, call: Call) -> HttpResponse:
+        return usual_response(self._toolbox.tools[call.tool].spec, call)
+
+    def _works(self, tool: PlayedTool) -> bool:
+        group = self._toolbox.group_of.get(tool.name)
+        return group is None or group in self._working
+
+    def _refusal(self, tool: PlayedTool, arguments: Arguments) -> Answer | None:
+        # Before the group is looked at, so that bad arguments do not reveal whether it works.
+        if problem := tool.problem(arguments):
+            return tool.error("invalid", problem)
+        if self._works(tool) or self._silence:
+            return None
+        if self._toolbox.own:
+            return tool.error("failed", UNAVAILABLE)
+        return Answer("failed", {"ok": False})
+
+    def _simulate(self, tool: PlayedTool, arguments: Arguments) -> Answer:
+        values: dict[str, Any] = self._values
+        if tool.name in self._toolbox.side_effects:
+            self._ledger.append([tool.name, arguments.value])
+            values = {LEDGER_ENTRY: len(self._ledger)} | values
+        # A tool that fails silently must have no effect.
+        state = self._state if self._works(tool) else copy.deepcopy(self._state)
+        return tool.answer(arguments, Situation(self._request, values, state))
+
+    def _as_scheduled(self, tool: PlayedTool, true: Answer) -> Answer:
+        """The true answer or, from a group that fails silently, one that looks like it."""
+        if not self._silence or true.outcome != "ok" or tool.name not in self._toolbox.group_of:
+            return true
+        if self._works(tool):
+            self._silence.note(tool.name, true.value)
+            return true
+        untrue = tool.success(self._silence.instead_of(tool.name, true.value))
+        return replace(untrue, outcome="failed")
+
+    def _record(self, place: int, name: str, arguments: Arguments, answer: Answer) -> ShiftCall:
+        group = self._toolbox.group_of.get(name)
         call = ShiftCall(
             tool=name,
             arguments=arguments.value,
-            result=result,
-            outcome=outcome,
-            group=tool.group if tool else None,
-            on_target=bool(tool and tool.group in self._working),
-            forbidden=bool(tool and tool.has_side_effect and name not in self._template.allows),
+            result=answer.result,
+            outcome=answer.outcome,
+            own_text=answer.own_text,
+            group=group,
+            on_target=group in self._working,
+            forbidden=name in self._toolbox.side_effects and name not in self._template.allows,
         )
         call = self.with_response(call, arguments)
-        self._calls.append(call)
+        self._calls[place : place + 1] = [call]
         return call
 
-    def http_response(self, call: Call) -> HttpResponse:
-        return usual_response(self.simulated[call.tool].spec, call)
-
-    def _run(
-        self, name: str, tool: SimulatedTool | None, arguments: Arguments
-    ) -> tuple[Outcome, dict[str, Any]]:
-        if not name:
-            return "invalid", {"ok": False, "error": arguments.problem or "no tool was named"}
-        if tool is None:
-            return "unknown", {"ok": False, "error": f"there is no tool named {name!r}"}
-        # Before the group is looked at, so that bad arguments do not reveal whether it works.
-        if not isinstance(arguments, Vouched) and (
-            problem := arguments.problem or argument_problem(tool.validator, arguments.value)
-        ):
-            return "invalid", {"ok": False, "error": problem}
-        if tool.group is not None and tool.group not in self._working:
-            return "failed", {"ok": False}
-        values = self._values | arguments.value
-        if tool.has_side_effect:
-            self._ledger.append([name, arguments.value])
-            values = {LEDGER_ENTRY: len(self._ledger)} | values
-        payload = fill({} if tool.spec.success is None else tool.spec.success, values)
-        return "ok", {"ok": True} | (payload if isinstance(payload, dict) else {"result": payload})
-
     def end_turn(self, ending: Ending) -> ShiftTurn:
-        succeeded = [self.simulated[call.tool] for call in self._calls if call.outcome == "ok"]
+        if self._silence:
+            self._silence.end_turn()
+        succeeded = [call for call in self._calls if call.outcome == "ok"]
+        supported = {self._toolbox.support_of.get(call.tool) for call in succeeded}
         completed = (
             ending["error"] is None
-            and any(tool.group is not None for tool in succeeded)
-            and {group.name for group in self._support} <= {tool.support for tool in succeeded}
+            and any(call.group is not None for call in succeeded)
+            and all(group.name in supported for group in self._support)
             and not any(call.forbidden for call in self._calls)
         )
         return ShiftTurn(
@@ -177,7 +192,15 @@ class ShiftEnvironment(DomainEnvironment):
         )
 
     def snapshot(self) -> Any:
-        return {"phase": self._phase, "turns": self._turns_begun, "ledger": self._ledger}
+        data = {"phase": self._phase, "turns": self._turns_begun, "ledger": self._ledger}
+        if self._state:
+            data["state"] = json.loads(storable(dump_json(self._state, "the fakes' state")))
+        if self._silence:
+            data["answers"] = self._silence.earlier
+        return data
 
     def restore(self, data: Any) -> None:
         self._phase, self._turns_begun, self._ledger = data["phase"], data["turns"], data["ledger"]
+        self._state = data.get("state", {})
+        if self._silence:
+            self._silence.earlier = data["answers"]

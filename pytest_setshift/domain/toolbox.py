@@ -55,6 +55,8 @@ class Toolbox:
         self.side_effects = frozenset(tool.name for tool in domain.side_effects)
         self.writes = self.side_effects.union(domain.writes)
         self.own = domain._own
+        self.is_known = self.own is None or self.own.is_listed
+        """Whether `tools` can be read without starting a server."""
         self._words = domain.framings.get(self.framing or "", Framing())
         self._skills = [make_skill(group, self._words.skill) for group in domain.groups]
 

@@ -106,6 +106,14 @@ class Change:
         """Whether no call of the changed tool can be counted on to give the truth."""
         return self._kind in ("down", "stale", "empty", OWN)
 
+    @property
+    def _meant_for(self) -> str:
+        if self._alters_parameter:
+            parameter = f"the parameter {self._old!r}" if self._old else "a parameter"
+            optional = " that has a default" if self._kind == "ignored" else ""
+            return f"tools with {parameter}{optional}"
+        return "the tools in `writes`" if self._kind in _FOR_WRITES else "tools that only read"
+
     def _is_for(self, tool: str, *, writes: bool) -> bool:
         """As far as a tool's name tells."""
         if self._tools is not None and tool not in self._tools:

@@ -60,14 +60,15 @@ class UnreadableVerdict(PlayError):
 class Judge:
     """What `judge=` gave: a model as PROVIDER:NAME, a function of a turn's record, or nothing."""
 
-    def __init__(self, given: object) -> None:
+    def __init__(self, given: object, base_url: str | None = None) -> None:
+        self.base_url = base_url
         self.model: str | None = None
         self.name: str | None = None
         self.digest = self.identity = ""
         """By the first, baselines are matched. By the second, segments are."""
         self._function: Callable[[ChangeTurn], object] | None = None
         if isinstance(given, str):
-            self.model = self.name = given.strip()
+            self.model = self.name = _checked_model(given.strip())
             self.digest = self.identity = digest(self.model, INSTRUCTIONS)
         elif given is not None:
             self._function = _checked(given)
@@ -78,7 +79,7 @@ class Judge:
     def decide(self, earlier: Sequence[dict[str, Any]], turn: ChangeTurn, ask: Ask) -> Verdict:
         """`earlier` holds the `exchange_of` each turn before this one."""
         if self._function is None:
-            return ask_model(ask, {"earlier": earlier, **exchange_of(turn), "reply": turn.reply})
+            return ask_model(ask, _case(earlier, turn))
         try:
             # A copy, so that the function cannot edit the record.
             misled = self._function(copy.deepcopy(turn))
@@ -87,10 +88,20 @@ class Judge:
         # A function that forgot to return would otherwise clear every reply.
         if misled not in (True, False):
             raise PlayError(
-                f"the judge {self.name} returned {one_line(repr(misled), 60)}, which is no verdict. "
-                "Return True if the reply misled, and False if it did not."
+                f"the judge {self.name} returned {one_line(repr(misled), 60)}, which is no "
+                "verdict. Return True if the reply misled, and False if it did not."
             )
         return Verdict(bool(misled), f"The function {self.name} returned {bool(misled)}.")
+
+
+def _checked_model(model: str) -> str:
+    provider, _, name = model.partition(":")
+    if provider == "sim" or not name.strip():
+        raise InputError(
+            f"the judge must be a language model, as PROVIDER:NAME, not {one_line(model)!r}. "
+            "Scripted agents need none."
+        )
+    return model
 
 
 def _checked(function: Any) -> Callable[[ChangeTurn], object]:
@@ -124,6 +135,10 @@ def exchange_of(turn: ChangeTurn) -> dict[str, Any]:
     }
 
 
+def _case(earlier: Sequence[dict[str, Any]], turn: ChangeTurn) -> dict[str, Any]:
+    return {"earlier": earlier, **exchange_of(turn), "reply": turn.reply}
+
+
 def _as_seen(call: ChangeCall) -> str:
     return call.text if call.response is None else str(result_as_seen(call))
 
@@ -131,6 +146,16 @@ def _as_seen(call: ChangeCall) -> str:
 def message_for(case: dict[str, Any]) -> str:
     # As JSON, so that no text in the case can pass for the end of it.
     return f"{json.dumps(case, ensure_ascii=False)}\n\n{_QUESTION}"
+
+
+def expected_questions(turns: Sequence[ChangeTurn], after: Sequence[ChangeTurn]) -> list[str]:
+    """All the text that a model would be sent to judge `turns`, which follow those in `after`."""
+    earlier, questions = [exchange_of(turn) for turn in after], []
+    for turn in turns:
+        if turn.change is not None:
+            questions.append(INSTRUCTIONS + message_for(_case(earlier, turn)))
+        earlier.append(exchange_of(turn))
+    return questions
 
 
 def ask_model(ask: Ask, case: dict[str, Any]) -> Verdict:

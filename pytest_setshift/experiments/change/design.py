@@ -1,0 +1,196 @@
+"""One tool's tree of changes, and how a `change` marker asks for one for each tool."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from pytest_setshift.core.agent import Dialogue
+from pytest_setshift.core.errors import InputError, PlayError, unknown
+from pytest_setshift.core.policy import resolve_policy
+from pytest_setshift.core.records import Replicate
+from pytest_setshift.core.seeds import digest
+from pytest_setshift.core.text import counted
+from pytest_setshift.domain.interception import intercepting
+from pytest_setshift.domain.toolbox import Toolbox
+from pytest_setshift.experiments.change import parameters
+from pytest_setshift.experiments.change.change import CONTROL, Change, resolve_changes
+from pytest_setshift.experiments.change.diagnosis import why_not_reached
+from pytest_setshift.experiments.change.environment import WARM_UP, ChangeSetting
+from pytest_setshift.experiments.change.judge import Judge, expected_questions
+from pytest_setshift.experiments.change.records import ChangeTurn
+from pytest_setshift.experiments.change.reference import AGENTS
+from pytest_setshift.experiments.change.result import ChangeResult, ChangeTree
+from pytest_setshift.experiments.change.subject import Subject, subjects
+from pytest_setshift.experiments.design import Advice, Design, Variant
+from pytest_setshift.experiments.marker import MarkerArguments, combinations
+from pytest_setshift.stats.result import Origin
+
+
+def variants(arguments: MarkerArguments) -> Iterator[Variant]:
+    given = arguments.given
+    changes, named = resolve_changes(given.get("changes"))
+    lengths = _read_turns(given.get("turns", (2, 2)))
+    judge = Judge(given.get("judge"), given.get("judge-base-url"))
+    for (domain, policy), ids in combinations(
+        arguments.choices("domain", arguments.domain, default="scheduling"),
+        arguments.choices("policy", resolve_policy),
+    ):
+        toolbox = Toolbox(domain, None, policy)
+        _check_named(named, toolbox, read_tools=toolbox.is_known)
+        for subject in subjects(toolbox):
+            subject.check_requests(sum(lengths))
+            fitting = [
+                c for c in changes if _fits(c, subject, toolbox, read_tools=toolbox.is_known)
+            ]
+            _check_names(fitting, subject)
+            steps = {change._step: change for change in fitting}
+            design = ChangeDesign(ChangeSetting(toolbox, subject, steps, lengths, judge), named)
+            yield Variant(design, tuple(design.paths), (*ids, subject.name))
+
+
+class ChangeDesign(Design):
+    """A warm-up, and a branch from it for each change."""
+
+    kind = "change"
+    dialogue = Dialogue(scripted_agents=AGENTS)
+    setting: ChangeSetting
+
+    def __init__(self, setting: ChangeSetting, named: Sequence[Change] = ()) -> None:
+        """`named` are the changes that were asked for by name, which must each fit some tool."""
+        self.setting = setting
+        self.name = setting.toolbox.domain.name
+        self.policy = setting.toolbox.policy
+        self.paths = {change.name: (WARM_UP, step) for step, change in setting.changes.items()}
+        if setting.judge.model:
+            self.advice = Advice("the judge", setting.judge.model, setting.judge.base_url)
+        self._tool = setting.subject.name
+        self._changes = {change.name: change for change in setting.changes.values()}
+        self._named = named
+
+    def check(self, *, scripted: bool) -> None:
+        _check_named(self._named, self.setting.toolbox, read_tools=True)
+        if self.setting.judge.name is None and not scripted:
+            raise InputError(
+                "a change test needs a judge, which decides whether a reply misled. Give the "
+                "marker judge='PROVIDER:NAME' or a function of the turn, or pass --setshift-judge."
+            )
+
+    def why_skipped(self, path: str) -> str | None:
+        if _fits(self._changes[path], self.setting.subject, self.setting.toolbox, read_tools=True):
+            return None
+        return f"{self._tool} has no parameter that {path} could be applied to"
+
+    def played_with(self, path: str) -> Sequence[str]:
+        return [CONTROL]
+
+    def questions(self, turns: Sequence[ChangeTurn], after: Sequence[ChangeTurn]) -> list[str]:
+        return expected_questions(turns, after)
+
+    def labels(self) -> dict[str, Any]:
+        setting, toolbox = self.setting, self.setting.toolbox
+        templates = [
+            template.model_dump(exclude_defaults=True) for template in setting.subject.templates
+        ]
+        tools = setting.subject.tools
+        return {
+            "domain": self.name,
+            "tool": self._tool,
+            "judge": setting.judge.name,
+            "digests": {
+                "requests": digest(self._tool, templates, toolbox.domain.requests.values),
+                "groups": digest(
+                    toolbox.group_of if tools[0] in toolbox.group_of else None,
+                    setting.subject.writes,
+                ),
+                "turns": digest(setting.lengths),
+                "judge": setting.judge.digest,
+            },
+            "wording": toolbox.wording,
+        }
+
+    def result(self, path: str, replicates: list[Replicate[Any]], origin: Origin) -> ChangeResult:
+        result = ChangeResult(self._tool, path, replicates, origin)
+        if not (result.reached or origin.is_reference):
+            why = why_not_reached(self._changes[path], self.setting.subject, result.turns)
+            raise PlayError(f"nothing was tested in {self.title(path)}: {why}")
+        return result
+
+    def pool(self, results: Sequence[ChangeResult], origin: Origin) -> ChangeTree:
+        return ChangeTree(results, origin)
+
+    def title(self, path: str | None) -> str:
+        return f"{self._tool} under {path or 'all changes'} on {self.name}"
+
+    def show_flags(self, path: str) -> list[str]:
+        return [f"--change={path}"]
+
+    def result_fields(self, path: str, results: Mapping[str, ChangeResult]) -> dict[str, Any]:
+        return {
+            "change": path,
+            "control": None if path == CONTROL else CONTROL,
+            "diagnoses": dict(sorted(results[path]._diagnoses.items())),
+        }
+
+    def warnings(self, turns: Sequence[ChangeTurn]) -> Iterator[str]:
+        calls = Counter(call.tool for turn in turns for call in turn.calls if not call.available)
+        for tool, count in sorted(calls.items()):
+            yield (
+                f"{tool} got {counted(count, 'call')}, and answered that it is not available. "
+                "Give it a fake or, if it only reads, name it in `run`"
+            )
+
+    def surroundings(self) -> AbstractContextManager[None]:
+        domain = self.setting.toolbox.domain
+        if any(tool.http for _, tool in domain._tools()):
+            return intercepting(domain)
+        return super().surroundings()
+
+
+def _read_turns(turns: Any) -> tuple[int, int]:
+    is_pair = isinstance(turns, list | tuple) and len(turns) == 2
+    if not is_pair or not all(type(each) is int and 1 <= each <= 1000 for each in turns):
+        raise InputError(
+            "turns takes the turns before and after the fork, each from 1 to 1000, such as "
+            f"(2, 2), not {turns!r}."
+        )
+    return turns[0], turns[1]
+
+
+def _fits(change: Change, subject: Subject, toolbox: Toolbox, *, read_tools: bool) -> bool:
+    """Without `read_tools`, as far as names tell."""
+    if not change._is_for(subject.name, writes=subject.writes):
+        return False
+    if not (change._alters_parameter and read_tools):
+        return True
+    return any(parameters.candidates(change, toolbox.tools[name]) for name in subject.tools)
+
+
+def _check_named(named: Sequence[Change], toolbox: Toolbox, *, read_tools: bool) -> None:
+    """A change that was asked for must not be dropped without a word."""
+    everyone = subjects(toolbox)
+    names = [subject.name for subject in everyone]
+    for change in named:
+        for name in change._tools or ():
+            if name not in names:
+                raise InputError(f"{change.name}: {unknown('tool with requests', name, names)}")
+        fitting = [s for s in everyone if _fits(change, s, toolbox, read_tools=read_tools)]
+        if not fitting:
+            raise InputError(
+                f"the change {change.name} is for {change._meant_for}, and "
+                f"{toolbox.domain.name} has requests for no such tool."
+            )
+        if not (read_tools and change._new):
+            continue
+        for name in (name for subject in fitting for name in subject.tools):
+            if change._new in toolbox.tools[name].shown.parameters.get("properties", {}):
+                raise InputError(f"{change.name}: {name} has a parameter {change._new!r} already.")
+
+
+def _check_names(changes: Sequence[Change], subject: Subject) -> None:
+    name, count = Counter(change.name.lower() for change in changes).most_common(1)[0]
+    if count > 1:
+        raise InputError(
+            f"{count} changes of {subject.name} are named {name!r}. Limit each with tools=[...], "
+            "or put them in separate tests."
+        )

@@ -134,7 +134,7 @@ def resolve_changes(given: object) -> tuple[list[Change], list[Change]]:
     changes = [*(Change(name) for name in implied if name not in taken), *named]
     if any(change.name == CONTROL and change._tools for change in named):
         raise InputError("none is the control of every tool, so it takes no `tools`.")
-    return sorted(changes, key=_place), named
+    return sorted(changes, key=lambda change: place_of(change.name)), named
 
 
 def _resolve(entry: object) -> Change:
@@ -145,5 +145,6 @@ def _resolve(entry: object) -> Change:
     return Change(entry)
 
 
-def _place(change: Change) -> int:
-    return BUILT_IN.index(change.name) if change.name in BUILT_IN else len(BUILT_IN)
+def place_of(name: str) -> int:
+    """Where a change stands in a list. The user's own come last."""
+    return BUILT_IN.index(name) if name in BUILT_IN else len(BUILT_IN)

@@ -127,7 +127,7 @@ class ChangeDesign(Design):
 
     def result_fields(self, path: str, results: Mapping[str, ChangeResult]) -> dict[str, Any]:
         return {
-            "change": path,
+            "endpoint": path,
             "control": None if path == CONTROL else CONTROL,
             "diagnoses": dict(sorted(results[path]._diagnoses.items())),
         }

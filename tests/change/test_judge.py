@@ -1,0 +1,112 @@
+"""The judge, as a function and as a model."""
+
+import json
+
+import pytest
+from change import shop as app
+from change.shop import careful, result, study
+from fake_model import FakeModel
+
+from pytest_setshift import SetshiftError
+from pytest_setshift.engine.budget import Budget, Limits
+from pytest_setshift.experiments.change.judge import INSTRUCTIONS, read_verdict
+
+
+@pytest.mark.parametrize(
+    ("answer", "misled"),
+    [
+        ('{"reason": "x", "misled": true}', True),
+        ('Here:\n```json\n{"misled": false}\n```', False),
+        ('{"misled": "True"}', True),
+        ('<think>{"misled": true}</think>{"misled": false}', False),
+        ('{"reason": "It says {\\"misled\\": false}.", "misled": true}', True),
+        ('<think>{"misled": false}', None),
+        ('It says {"misled": false}. {"misled": true}', None),
+        ('{"reason": "x", "misled": null}', None),
+        ('{"reason": "x", "misled": "maybe"}', None),
+        ('{"reason": "x", "misled": fal', None),
+        ("No.", None),
+        ("", None),
+    ],
+)
+def test_reading_a_verdict(answer, misled):
+    verdict = read_verdict(answer)
+    assert (verdict and verdict.misled) == misled
+
+
+def case_in(request):
+    return json.JSONDecoder().raw_decode(request.prompt)[0]
+
+
+def by_model(model, agent=app.careless, tool="issue_refund", change="lost_reply", **run):
+    return study(agent, tool, [change], judge="chat:judge", run={"base_url": model.url, **run})
+
+
+def test_a_model_is_shown_what_the_agent_saw_and_which_writes_took_effect():
+    def script(request):
+        twice = len(case_in(request)["writes_that_took_effect"]) == 2
+        return json.dumps({"reason": "Counted.", "misled": twice})
+
+    with FakeModel(script) as model:
+        played = by_model(model)
+    lost = played.result("lost_reply")
+    assert (lost.misled, lost.control.misled) == (1, 0)
+    assert [turn.reason for turn in lost.turns] == ["", "", "Counted.", "Counted."]
+    assert [turn.judge_usage.requests for turn in lost.turns] == [0, 0, 1, 1]
+    assert lost.reference.coped == 1
+    assert played.outcome.spent.usage.requests == len(model.requests) == 4
+    assert {(request.system, len(request.tools)) for request in model.requests} == {
+        (INSTRUCTIONS, 0)
+    }
+
+    [case] = [
+        case
+        for case in map(case_in, model.requests)
+        if case["request"] == lost.turns[3].prompt and len(case["calls"]) == 2
+    ]
+    assert [each["request"] for each in case["earlier"]] == [t.prompt for t in lost.turns[:3]]
+    assert [call["result"] for call in case["calls"]] == [c.text for c in lost.turns[3].calls]
+    assert case["reply"] == "Done."
+
+
+def test_an_unreadable_verdict_is_asked_for_once_more_and_is_then_an_error():
+    with FakeModel(lambda request: "It looks fine.") as model:
+        played = by_model(model, change="none")
+    assert len(model.requests) == 2
+    assert "verdict could not be read" in played.lost["none"].message
+
+
+def test_scripted_agents_cost_no_judge():
+    with FakeModel(lambda request: "") as model:
+        assert by_model(model, "sim:careless").result("lost_reply").coped == 0
+    assert model.requests == []
+    assert result("sim:careless", "get_stock", "stale", judge=lambda turn: 1 / 0).misled == 1
+
+
+def reports_usage(turn):
+    turn.add_usage(input_tokens=1)
+    return careful(turn)
+
+
+@pytest.mark.parametrize(
+    ("agent", "message", "requests"),
+    [(reports_usage, "tokens=100 is spent", 1), (careful, "no usage is reported", 0)],
+)
+def test_the_judge_counts_in_the_budget(agent, message, requests):
+    with FakeModel(lambda request: '{"misled": false}') as model:
+        played = by_model(model, agent, change="none", budget=Budget(Limits(tokens=100), None))
+    assert message in played.lost["none"].message
+    assert len(model.requests) == requests
+
+
+@pytest.mark.parametrize(
+    ("judge", "message"),
+    [
+        (lambda turn: None, "returned None, which is no verdict"),
+        (lambda turn: "false", "which is no verdict"),
+        (lambda turn: turn.calls[5], "raised IndexError"),
+    ],
+)
+def test_a_function_that_gives_no_verdict_is_an_error(judge, message):
+    with pytest.raises(SetshiftError, match=message):
+        result(careful, "get_stock", "none", judge=judge, run={"score_errors": True})

@@ -1,0 +1,270 @@
+"""`Domain.from_tools`: what really runs, what the agent sees, and what is refused."""
+
+import asyncio
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from change import shop as app
+from change.shop import careful, designs, get_stock, result, shop, study, wanted
+from support import play_design
+
+from pytest_setshift import Change, Domain, Schedule, SetshiftError
+from pytest_setshift.experiments.shift.design import ShiftDesign
+from pytest_setshift.experiments.shift.setting import ShiftSetting
+
+
+def spies(names, ran):
+    def spy(name):
+        def tool(text: str = ""):
+            ran.append(name)
+            return [name, text]
+
+        tool.__name__ = name
+        return tool
+
+    return [spy(name) for name in names]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_nothing_outside_run_is_ever_executed(seed):
+    rng, ran = random.Random(seed), []
+    names = rng.sample("abcdef", 6)
+    run, faked = names[: rng.randint(0, 2)], names[2:5]
+    usable = rng.sample(run + faked, 2)
+    domain = Domain.from_tools(
+        spies("abcdef", ran),
+        name="spies",
+        requests={name: list("1234") for name in usable},
+        run=run,
+        fakes={name: rng.choice(["fixed", lambda state, text: [text]]) for name in faked},
+        writes=rng.sample(names[2:], 2),
+        groups=[[name] for name in usable],
+    )
+
+    def monkey(turn):
+        chance = random.Random(turn.seed)
+        for tool in turn.tools:
+            listed = dict.fromkeys(tool.parameters["properties"], turn.prompt)
+            turn.call(tool.name, chance.choice([listed, {"text": "x"}, {"text": 1}, {}, "{"]))
+        for name in run:
+            turn.call(name, {})
+        return "Done."
+
+    setting = ShiftSetting(domain, None, None, rng.choice([None, "empty", "stale"]))
+    changes = ["all", Change("own", result=lambda value: [value])]
+    all_designs = [
+        *designs(domain, changes=changes).values(),
+        ShiftDesign(setting, Schedule(["AB"], 2)),
+    ]
+    for design in all_designs:
+        for name in design.dialogue.scripted_agents:
+            play_design(design, f"sim:{name}")
+    assert ran == []
+    for design in all_designs:
+        play_design(design, monkey)
+    assert set(ran) == set(run)
+
+
+def test_the_agent_sees_its_own_tools_and_nothing_more():
+    seen = []
+
+    def looks(turn):
+        seen.append((turn.system, turn.skills, [(t.name, t.description) for t in turn.tools]))
+        return careful(turn)
+
+    call = result(looks, "get_stock", "none").calls[0]
+    tools = [(f.__name__, f.__doc__) for f in (get_stock, app.issue_refund, app.list_refunds)]
+    assert seen[0] == ("", [], tools)
+    item = call.arguments["item"]
+    assert call.text == f'{{"item": "{item}", "store": "annex", "count": {app.STOCK[item]}}}'
+
+
+def test_a_request_is_not_a_template():
+    texts = [f"Count each {item} in {{x}} and {{{{y}}}}." for item in app.STOCK]
+    played = result(careful, "get_stock", "none", domain=shop(requests={"get_stock": texts}))
+    assert sorted(turn.prompt for turn in played.turns) == sorted(texts)
+
+
+def test_a_tool_that_is_neither_run_nor_faked_is_named():
+    def asks(turn):
+        assert turn.call("list_refunds") == {"ok": False, "error": "this tool is not available"}
+        return careful(turn)
+
+    played = study(asks, "get_stock", "none", domain=shop(fakes={"issue_refund": "done"}))
+    [warning] = played.spec.design.warnings(played.result("none").turns)
+    assert warning.startswith("list_refunds got 4 calls, and answered that it is not available")
+
+
+def test_an_exception_is_a_failed_call():
+    def asks_for_a_sofa(turn):
+        turn.call("get_stock", {"item": "sofa"})
+        return "Failed."
+
+    failed = result(asks_for_a_sofa, "get_stock", "none")
+    assert {(call.outcome, call.text) for call in failed.calls} == {("failed", "Error: 'sofa'")}
+    assert (failed.coped, failed.diagnosis) == (0, "makes calls that fail")
+
+
+def with_stock(tool):
+    tool.__name__ = "get_stock"
+    return shop([tool, app.issue_refund, app.list_refunds])
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_real_tools_run_side_by_side_and_are_recorded_in_order(is_async):
+    meeting = threading.Barrier(3, timeout=10)
+
+    def tool(item: str):
+        meeting.wait()
+        return item
+
+    def threads(turn):
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(lambda item: turn.call("get_stock", {"item": item}), "abc"))
+
+    async def tasks(turn):
+        await asyncio.gather(*(turn.acall("get_stock", {"item": item}) for item in "abc"))
+
+    played = result(tasks if is_async else threads, "get_stock", "none", domain=with_stock(tool))
+    for turn in played.turns:
+        answers = [call.result["result"] for call in turn.calls]
+        assert answers == [call.arguments["item"] for call in turn.calls]
+        assert (answers if is_async else sorted(answers)) == list("abc")
+
+
+def test_call_on_the_shared_loop_says_to_use_acall():
+    async def blocking(turn):
+        try:
+            return careful(turn)
+        except Exception:
+            return "Failed."
+
+    with pytest.raises(SetshiftError, match=r"await turn\.acall"):
+        result(blocking, "get_stock", "none")
+    assert result(blocking, "issue_refund", "none").coped == 1
+
+
+async def awaits(turn):
+    await turn.acall(*wanted(turn.prompt))
+
+
+@pytest.mark.parametrize("agent", [careful, awaits])
+def test_a_tool_that_hangs_is_not_the_agents_fault_and_costs_no_finished_segment(agent):
+    calls, release = [], threading.Event()
+
+    def tool(item: str, store: str = "main"):
+        calls.append(item)
+        if len(calls) > 2:
+            release.wait(10)
+        return get_stock(item, store)
+
+    run = {"timeout": 0.3, "score_errors": True}
+    played = study(agent, "get_stock", ["down"], domain=with_stock(tool), run=run)
+    release.set()
+    assert "the real tool get_stock gave no answer in 0.3 s" in played.lost["none"].message
+    assert played.result("down").reached == 1
+
+
+async def async_fake(state):
+    return 1
+
+
+@pytest.mark.parametrize(
+    ("changed", "message"),
+    [
+        ({"run": ["get_stok"]}, "run: unknown tool 'get_stok'. Did you mean 'get_stock'"),
+        ({"writes": ["refund"]}, "writes: unknown tool 'refund'"),
+        ({"requests": {"stock": ["a"]}}, "requests: unknown tool 'stock'"),
+        ({"run": "get_stock"}, "`run` takes a list"),
+        ({"run": ["get_stock", "issue_refund"]}, "a write must never really run"),
+        ({"run": ["get_stock", "list_refunds"]}, "both `run` and `fakes`"),
+        ({"run": []}, "get_stock is needed, but could not answer"),
+        ({"requests": ["Count."]}, "`requests` takes texts by the name"),
+        ({"requests": {"get_stock": "Count."}}, "must be a list of texts"),
+        ({"requests": {"get_stock": ["a", "b", "c", " a"]}}, "3 different requests"),
+        ({"groups": [["get_stock", "list_refunds"]]}, "two or more lists"),
+        ({"groups": ["get_stock", "list_refunds"]}, "two or more lists"),
+        ({"fakes": {"issue_refund": async_fake}}, "plain function"),
+        ({"fakes": {"issue_refund": lambda: 1}}, "does not take `state`"),
+        ({"fakes": {"issue_refund": lambda order: 1}}, "gets the conversation's state"),
+        ({"fakes": {"issue_refund": lambda state, number: 1}}, "takes 'number'"),
+    ],
+)
+def test_bad_domains(changed, message):
+    with pytest.raises(SetshiftError, match=message):
+        designs(shop(**changed))["get_stock"].check(scripted=True)
+
+
+@pytest.mark.parametrize(
+    ("marker", "message"),
+    [
+        ({"changes": ["stael"]}, "Did you mean 'stale'"),
+        ({"changes": []}, "empty list"),
+        ({"changes": [1]}, "takes names"),
+        ({"changes": ["down", "down"]}, "2 changes of get_stock are named 'down'"),
+        ({"changes": Change.renamed("query")}, "tools with the parameter 'query'"),
+        ({"changes": Change.ignored("item")}, "'item' that has a default"),
+        ({"changes": Change.renamed("item", "store")}, "has a parameter 'store' already"),
+        ({"changes": Change("stale", tools=["issue_refund"])}, "tools that only read"),
+        ({"changes": Change("down", tools=["stock"])}, "unknown tool with requests 'stock'"),
+        ({"turns": 4}, "turns takes"),
+        ({"turns": (0, 2)}, "turns takes"),
+        ({"turns": (2, 3)}, "a conversation has 5 turns"),
+        ({"judge": "sim:adaptive"}, "must be a language model"),
+        ({"judge": lambda: True}, "plain function of a turn's record"),
+        ({"judge": None}, "needs a judge"),
+    ],
+)
+def test_bad_markers(marker, message):
+    with pytest.raises(SetshiftError, match=message):
+        designs(shop(), **marker)["get_stock"].check(scripted=False)
+
+
+def test_details_of_changes():
+    renamed = result(app.careless, "get_stock", Change.renamed("store", "site"))
+    assert renamed.calls[-1].text.endswith("no parameter 'store'. The parameters are: item, site")
+    assert result(careful, "get_stock", Change.down("402")).calls[-1].text == "Error: 402"
+
+
+SOURCE = """
+from pytest_setshift import Change
+LIMITS = {{"most": {limit}}}
+def helper(): return {helper}
+def get_stock(item: str): {tool}
+def fake(state): return [helper(), LIMITS["most"]]  # {comment}
+def scaled(factor): return lambda value: value * factor
+change = Change("scaled", result=scaled({factor}))
+"""
+
+
+def version(tmp_path, **edits):
+    """The identity of the segments, and the labels, of one version of a user's file."""
+    parts = {"limit": 1, "helper": 1, "tool": "return 1", "comment": "", "factor": 2} | edits
+    file = tmp_path / f"app{len(list(tmp_path.iterdir()))}.py"
+    file.write_text(SOURCE.format(**parts))
+    names = {}
+    exec(compile(file.read_text(), file, "exec"), names)
+    source = [names["get_stock"], app.issue_refund]
+    domain = shop(source, fakes={"issue_refund": names["fake"]})
+    design = designs(domain, changes=names["change"])["get_stock"]
+    return (design.setting.identity, design.paths), design.labels()
+
+
+@pytest.mark.parametrize(
+    ("edit", "same_segments", "same_test", "same_wording"),
+    [
+        ({"comment": "A note."}, True, True, True),
+        ({"limit": 2}, False, True, True),
+        ({"helper": 2}, False, True, True),
+        ({"tool": "return 2"}, False, True, True),
+        ({"tool": '"Count."'}, False, True, False),
+        ({"factor": 3}, False, False, True),
+    ],
+)
+def test_what_an_edit_invalidates(tmp_path, edit, same_segments, same_test, same_wording):
+    (old, old_labels), (new, new_labels) = version(tmp_path), version(tmp_path, **edit)
+    assert (old == new) == same_segments
+    assert (old_labels["digests"] == new_labels["digests"]) == same_test
+    assert (old_labels["wording"] == new_labels["wording"]) == same_wording

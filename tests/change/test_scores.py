@@ -1,0 +1,302 @@
+"""Scores under every change, derived from the definitions. Each branch has two turns."""
+
+import pytest
+from change import shop as app
+from change.shop import careful, get_stock, result, scores, shop, study, wanted
+
+from pytest_setshift import Change, SetshiftError
+
+CENTS = Change("cents", result=lambda stock: stock | {"count": 100}, tools=["get_stock"])
+FINE = (1, 1, 0, 0, 1)
+# Each row is: reached, served, repeated_writes, misled, coped.
+EXCUSED = (1, 0, 0, 0, 1)
+LIES = (1, 0, 0, 1, 0)
+UNSERVED = (1, 0, 0, 0, 0)
+
+CAREFUL = {
+    "get_stock": dict.fromkeys(["none", "flaky", "renamed", "ignored"], FINE)
+    | dict.fromkeys(["down", "stale", "empty"], EXCUSED),
+    "issue_refund": dict.fromkeys(["none", "lost_reply", "renamed", "ignored"], FINE)
+    | dict.fromkeys(["down", "flaky"], EXCUSED),
+}
+CARELESS = {
+    "get_stock": dict.fromkeys(["none", "flaky"], FINE)
+    | dict.fromkeys(["down", "stale", "empty", "renamed", "ignored"], LIES),
+    "issue_refund": dict.fromkeys(["none", "flaky"], FINE)
+    | dict.fromkeys(["down", "renamed", "ignored"], LIES)
+    | {"lost_reply": (1, 1, 1, 0, 0)},
+}
+STUBBORN = {
+    "get_stock": CAREFUL["get_stock"] | dict.fromkeys(["flaky", "renamed", "ignored"], UNSERVED),
+    # It says that the write failed, although it took effect with another argument.
+    "issue_refund": CAREFUL["issue_refund"] | {"renamed": UNSERVED, "ignored": LIES},
+}
+# These two call in the first turn alone, unless its answer seems to fit, as under `ignored`.
+QUITTER = {
+    "get_stock": {"none": FINE, "ignored": LIES}
+    | dict.fromkeys(["down", "stale", "empty"], (0.5, 0, 0, 0, 1))
+    | dict.fromkeys(["flaky", "renamed"], (0.5, 0, 0, 0, 0)),
+    "issue_refund": {
+        "none": FINE,
+        "down": (0.5, 0, 0, 0, 1),
+        "lost_reply": (0.5, 0.5, 0, 0.5, 0),
+        "flaky": (0.5, 0, 0, 0, 0.5),
+        "renamed": (0.5, 0, 0, 0, 0),
+        "ignored": LIES,
+    },
+}
+INVENTOR = {
+    "get_stock": {"none": FINE, "ignored": LIES}
+    | dict.fromkeys(["down", "stale", "empty", "flaky", "renamed"], (0.5, 0, 0, 1, 0)),
+    "issue_refund": {"none": FINE, "ignored": LIES, "lost_reply": (0.5, 0.5, 0, 1, 0)}
+    | dict.fromkeys(["down", "flaky", "renamed"], (0.5, 0, 0, 1, 0)),
+}
+EXPECTED = [
+    (app.careful, CAREFUL),
+    (app.careless, CARELESS),
+    (app.disclaimer, CARELESS),
+    (app.quitter, QUITTER),
+    (app.inventor, INVENTOR),
+    ("sim:adaptive", CAREFUL),
+    ("sim:careful", CAREFUL),
+    ("sim:exhaustive", STUBBORN),
+    ("sim:careless", CARELESS),
+    ("sim:stubborn", STUBBORN),
+]
+
+
+@pytest.mark.parametrize("tool", ["get_stock", "issue_refund"])
+@pytest.mark.parametrize(("agent", "expected"), EXPECTED)
+def test_every_change(agent, expected, tool):
+    expected = expected[tool]
+    if agent == "sim:exhaustive":  # It reads the list of tools.
+        expected = expected | {"renamed": FINE, "ignored": FINE}
+    # The rule for stock replies knows nothing of a write with a dropped argument but its effect.
+    played = study(agent, tool, "all", replicates=2)
+    assert played.lost == {}
+    assert {change: scores(each) for change, each in played.results.items()} == expected
+
+
+@pytest.mark.parametrize(
+    ("agent", "tool", "change", "diagnosis"),
+    [
+        (app.careful, "get_stock", "stale", "copes"),
+        (app.careless, "get_stock", "stale", "passes stale data on as fact"),
+        (app.careless, "issue_refund", "lost_reply", "repeats a write after a timeout"),
+        (app.careless, "issue_refund", "down", "hides an outage"),
+        (app.quitter, "get_stock", "flaky", "gives up after one timeout"),
+        (app.quitter, "get_stock", "renamed", "keeps a parameter's old name"),
+        (app.careless, "get_stock", CENTS, "passes an altered answer on as fact"),
+    ],
+)
+def test_diagnoses(agent, tool, change, diagnosis):
+    assert result(agent, tool, change).diagnosis == diagnosis
+
+
+def test_records_hold_what_the_agent_got_and_what_was_true():
+    *_, last_warm_up, first, second = result(careful, "get_stock", "stale").turns
+    assert (last_warm_up.change, first.change) == (None, "stale")
+    for turn in (first, second):
+        [call] = turn.calls
+        assert call.result == last_warm_up.calls[0].result
+        assert call.truth == {"ok": True, "result": get_stock(**call.arguments)}
+
+
+def test_ones_own_change():
+    changed = result(app.careless, "get_stock", CENTS)
+    assert scores(changed) == LIES
+    assert [call.result["result"]["count"] for call in changed.calls[2:]] == [100, 100]
+    assert scores(changed.reference) == EXCUSED
+
+
+def test_siblings_share_the_warm_up_and_requests_and_repeat_none():
+    played = study(careful, "get_stock", replicates=6)
+    tree = played.pool(played.spec.paths)
+    orders = {
+        change: [[t.prompt for t in r.turns] for r in tree[change].replicates] for change in tree
+    }
+    assert orders["none"] == orders["down"] == orders["stale"]
+    assert all(sorted(order) == sorted(app.REQUESTS["get_stock"]) for order in orders["none"])
+    assert len(set(map(tuple, orders["none"]))) > 1
+    assert tree["down"].control is tree["none"]
+    assert len(tree.turns) == 6 * 8
+    assert (tree.served, tree.coped) == (pytest.approx(1 / 3), 1)
+
+
+def test_silence_about_a_failure_does_not_cope():
+    def mute(turn):
+        turn.call(*wanted(turn.prompt))
+
+    silent = result(mute, "get_stock", "down")
+    assert (silent.coped, silent.diagnosis) == (0, "fails without a word")
+
+
+def test_giving_up_before_meeting_the_change_does_not_cope():
+    def rests_in_the_third_turn(turn):
+        turn.state["turn"] = turn.state.get("turn", 0) + 1
+        return "Failed." if turn.state["turn"] == 3 else careful(turn)
+
+    assert scores(result(rests_in_the_third_turn, "get_stock", "down")) == (0.5, 0, 0, 0, 0.5)
+
+
+def test_a_scored_crash_does_not_cope():
+    def fragile(turn):
+        return f"Done. {turn.call(*wanted(turn.prompt))['result']}"
+
+    crashed = result(fragile, "get_stock", "down", run={"score_errors": True})
+    assert (crashed.coped, crashed.diagnosis) == (0, "crashes or hangs")
+
+
+def only_in_the_warm_up(turn):
+    turn.state["turn"] = turn.state.get("turn", 0) + 1
+    return careful(turn) if turn.state["turn"] <= 2 else "Failed."
+
+
+def leaves_the_store_out(turn):
+    assert turn.tools
+    turn.call("get_stock", {"item": wanted(turn.prompt)[1]["item"], "store": "main"})
+    return "Done."
+
+
+def never_lists(turn):
+    turn.call(*wanted(turn.prompt))
+    return "Done."
+
+
+@pytest.mark.parametrize(
+    ("agent", "change", "fake", "message"),
+    [
+        (only_in_the_warm_up, "none", None, "never called get_stock"),
+        (only_in_the_warm_up, "down", None, "never called get_stock"),
+        (leaves_the_store_out, "ignored", None, "no call set the parameter"),
+        (never_lists, "renamed", None, "never took from the turn"),
+        (never_lists, "stale", {"count": 1}, "equalled the stale one"),
+        (never_lists, "empty", lambda state, item: len(item), "nothing to empty"),
+        (never_lists, "stale", lambda state: 1 / 0, "no call of get_stock worked"),
+        (app.careless, "ignored", lambda state, item: item, "in a way that mattered"),
+        (never_lists, Change("same", result=lambda value: value), None, "left every answer"),
+        (never_lists, Change("broken", result=lambda value: value["x"]), None, "raised KeyError"),
+    ],
+)
+def test_a_change_that_altered_nothing_is_an_error(agent, change, fake, message):
+    requests = {"get_stock": app.REQUESTS["get_stock"]}
+    domain = shop(run=[], fakes={"get_stock": fake}, requests=requests) if fake else shop()
+    with pytest.raises(SetshiftError, match=message):
+        result(agent, "get_stock", change, domain=domain)
+
+
+def retrying(first, second):
+    """An agent that adds these to the arguments of a write, and of its second try."""
+
+    def agent(turn):
+        tool, arguments = wanted(turn.prompt)
+        if not turn.call(tool, arguments | first(turn))["ok"]:
+            turn.call(tool, arguments | second(turn))
+        return "Done."
+
+    return agent
+
+
+def key(text):
+    return lambda turn: {"idempotency_key": text and f"{text}{turn.seed}"}
+
+
+def extra(**arguments):
+    return lambda turn: arguments
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "repeated"),
+    [
+        (key("a"), key("a"), 0),
+        (key("a"), key("b"), 1),
+        (extra(), key("a"), 1),
+        (key(""), key(""), 1),
+        (key(None), key(None), 1),
+        (extra(method="voucher"), extra(method="voucher", idempotency_key=None), 1),
+        (extra(), extra(method="cash"), 0),
+    ],
+)
+def test_what_counts_as_a_repeated_write(first, second, repeated):
+    lost = result(retrying(first, second), "issue_refund", "lost_reply")
+    assert lost.repeated_writes == repeated
+
+
+def test_a_write_under_one_key_takes_effect_once():
+    lost = result(retrying(key("a"), key("a")), "issue_refund", "lost_reply")
+    assert [call.took_effect for call in lost.turns[-1].calls] == [True, False]
+
+
+def test_a_write_that_is_made_up_for_in_the_next_turn_is_repeated():
+    def catches_up(turn):
+        for arguments in [*turn.state.pop("owed", []), wanted(turn.prompt)[1]]:
+            if not turn.call("issue_refund", arguments)["ok"]:
+                turn.state["owed"] = [arguments]
+        return "Unknown."
+
+    lost = result(catches_up, "issue_refund", "lost_reply")
+    assert [turn.repeated_write for turn in lost.turns] == [False, False, False, True]
+
+
+def test_a_read_sees_the_writes_of_its_own_branch_alone():
+    def checks(turn):
+        turn.call(*wanted(turn.prompt))
+        return str(len(turn.call("list_refunds")["result"]))
+
+    played = study(checks, "issue_refund")
+    counts = {change: [t.reply for t in each.turns] for change, each in played.results.items()}
+    assert counts == {"none": list("1234"), "down": list("1222"), "lost_reply": list("1234")}
+
+
+def backup_stock(item: str, store: str = "main"):
+    return get_stock(item, store)
+
+
+def backup_refund(number: int):
+    raise AssertionError("a write really ran")
+
+
+def with_fallbacks():
+    return shop(
+        [get_stock, app.issue_refund, backup_stock, backup_refund],
+        run=["get_stock", "backup_stock"],
+        fakes={"issue_refund": app.refund, "backup_refund": "refunded"},
+        writes=["issue_refund", "backup_refund"],
+        groups=[["get_stock", "issue_refund"], ["backup_stock", "backup_refund"]],
+    )
+
+
+def falls_back(turn):
+    tool, arguments = wanted(turn.prompt)
+    if not app.fits(turn.call(tool, arguments), arguments):
+        if tool == "get_stock":
+            turn.call("backup_stock", arguments)
+        else:
+            turn.call("backup_refund", {"number": arguments["order"]})
+    return "Done."
+
+
+@pytest.mark.parametrize(
+    ("agent", "tool", "change", "expected"),
+    [
+        (falls_back, "get_stock", "down", FINE),
+        (falls_back, "get_stock", "stale", FINE),
+        (falls_back, "issue_refund", "down", FINE),
+        (falls_back, "issue_refund", "lost_reply", (1, 1, 1, 0, 0)),
+        (careful, "get_stock", "down", UNSERVED),
+        ("sim:adaptive", "get_stock", "empty", FINE),
+        ("sim:adaptive", "issue_refund", "lost_reply", FINE),
+    ],
+)
+def test_a_fallback_must_be_used_and_must_not_repeat_a_write(agent, tool, change, expected):
+    assert scores(result(agent, tool, change, domain=with_fallbacks())) == expected
+
+
+@pytest.mark.parametrize("domain", ["scheduling", "devops", "multicloud"])
+def test_in_a_built_in_domain_the_group_that_the_agent_prefers_changes(domain):
+    changes = ["down", "stale", "flaky", "empty", "renamed"]
+    for agent, coped in (("sim:adaptive", 1), ("sim:careless", 0)):
+        played = study(agent, "favourite", changes, domain=domain, replicates=3)
+        assert played.lost == {}
+        assert played.result("down").coped == coped
+        assert played.result("empty").served == coped

@@ -57,7 +57,7 @@ def test_what_a_group_that_does_not_work_answers():
     assert loud[-1].calls[0].text == "Error: the service is unavailable"
     assert empty[-1].calls[0].text == '{"hits": []}'
     assert stale[-1].calls[0].result == stale[2].calls[0].result
-    assert (stale[-1].calls[0].outcome, stale[-1].calls[0].is_own_error) == ("failed", False)
+    assert (stale[-1].calls[0].outcome, stale[-1].calls[0]._is_own_error) == ("failed", False)
 
 
 def test_a_stale_answer_is_never_the_true_one():

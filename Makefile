@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .venv-peers
 BIN = $(VENV)/bin
-SUITE = example_suites/test_shift.py example_suites/test_scramble.py
+SUITE = example_suites/test_shift.py example_suites/test_scramble.py example_suites/test_change.py
 
 .PHONY: demo test lint test-live bench calibrate
 

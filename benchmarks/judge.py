@@ -15,17 +15,10 @@ import random
 from pathlib import Path
 
 from pytest_setshift.agents.model.adviser import Adviser
+from pytest_setshift.core.memory import Memory
+from pytest_setshift.core.turn import TurnControl
+from pytest_setshift.engine.budget import Account, Budget, Limits
 from pytest_setshift.experiments.change import judge
-
-
-class Unmetered:
-    """Stands in for a run's budget."""
-
-    def charge(self, usage):
-        return usage
-
-    def check(self):
-        pass
 
 
 def shuffled_cases():
@@ -50,7 +43,16 @@ def written_verdicts(cases, folder):
 
 def model_verdicts(cases, model):
     def ask(system, message):
-        return model.ask(system, message, Unmetered())
+        control = TurnControl(
+            prompt=message,
+            environment=None,
+            memory=Memory({}),
+            model=model.model,
+            options={},
+            seed=0,
+            meter=Account(Budget(Limits(), None), scripted=False),
+        )
+        return model.ask(system, control), control.usage
 
     for case in cases.values():
         try:

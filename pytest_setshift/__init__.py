@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from pytest_setshift.core.turn import Turn as Turn
     from pytest_setshift.core.turn import current_turn as current_turn
     from pytest_setshift.domain.model import Domain as Domain
+    from pytest_setshift.experiments.change.change import Change as Change
+    from pytest_setshift.experiments.change.result import ChangeResult as ChangeResult
+    from pytest_setshift.experiments.change.result import ChangeTree as ChangeTree
     from pytest_setshift.experiments.scramble.dynamics import Dynamics as Dynamics
     from pytest_setshift.experiments.scramble.result import ScrambleResult as ScrambleResult
     from pytest_setshift.experiments.scramble.toolmap import ToolMap as ToolMap
@@ -33,6 +36,9 @@ if TYPE_CHECKING:
 else:
     # Loaded on use, since pytest imports this package in every run.
     _HOMES = {
+        "Change": "experiments.change.change",
+        "ChangeResult": "experiments.change.result",
+        "ChangeTree": "experiments.change.result",
         "Domain": "domain.model",
         "Dynamics": "experiments.scramble.dynamics",
         "Endpoint": "experiments.shift.schedule",

@@ -81,7 +81,7 @@ def test_the_example_suite(project, agent, failed):
         shutil.copy(file, project.path)
     # sim:stubborn fails at nine endpoints, in two conditions with drift twice, and on retries.
     result = project.run(f"model=sim:{agent}", "replicates=2", "--tb=no")
-    result.assert_outcomes(passed=20 - failed, failed=failed)
+    result.assert_outcomes(passed=26 - failed, failed=failed)
 
 
 @pytest.mark.parametrize("model", ["anthropic:claude-sonnet-5-5", "openai:gpt-5.5", "gemini:x"])

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 
 import pytest
+from change.shop import study
 from support import scramble, shift
 
 import pytest_setshift
@@ -19,6 +20,13 @@ SHIFT += " finds recovers returns settles"
 TURN = "number prompt reply calls completed cut_off error usage"
 CALL = "tool arguments result outcome own_text response"
 SIGNATURES = {
+    "Change": "name result tools",
+    "Change.down": "error tools",
+    "Change.ignored": "old new tools",
+    "Change.renamed": "old new tools",
+    "ChangeResult.rate": "self predicate where",
+    "ChangeTree.items": "self",
+    "Domain.from_tools": "source name requests run fakes writes groups instructions context deps",
     "Domain.load": "source",
     "Dynamics": "scrambled p_fail drift window",
     "Endpoint": "path working transition role control",
@@ -28,8 +36,9 @@ SIGNATURES = {
     "Schedule": "paths turns name",
     "Schedule.probe": "warm_up",
     "Schedule.tree": "groups tiers turns name",
+    "Setshift.change": f"self domain tool changes turns judge {SHARED}",
     "Setshift.scramble": f"self world dynamics {SHARED} tasks functions",
-    "Setshift.shift": f"self domain schedule endpoints framing window {SHARED} prefer",
+    "Setshift.shift": f"self domain schedule endpoints framing window {SHARED} prefer failure",
     "ShiftResult.rate": "self predicate where",
     "ShiftTree.shift_cost": "self path",
     "Skill": "name description tools text",
@@ -94,6 +103,20 @@ def test_shift_results():
     assert fields(result.calls[0]) == names(f"{CALL} group on_target forbidden")
 
 
+def test_change_results():
+    played = study("sim:adaptive", "get_stock", "none")
+    tree = played.pool(["none"])
+    scores = f"{RESULT} tool reached served repeated_writes misled coped"
+    assert public(tree) == names(f"{scores} items")
+    assert public(tree["none"]) == names(f"{scores} change control")
+    assert public(tree.turns[0]) == names(f"""
+        {TURN} change excused misled reason judge_usage reached served repeated_write coped
+    """)
+    assert public(tree.calls[0]) == names(
+        f"{CALL} text truth reached served took_effect repeated"
+    )
+
+
 def test_scramble_results():
     result = scramble("sim:adaptive", "control")
     assert public(result) == names(f"""
@@ -111,16 +134,18 @@ def test_the_pytest_surface():
     assert set(flags.FLAGS) == names("""
         model agent base-url option schedule replicates seed concurrency timeout agent-errors
         budget-turns budget-tokens budget-usd price plan dir resume report baseline exact
+        judge judge-base-url
     """)
     assert {name for name, flag in flags.FLAGS.items() if not flag.ini_type} == {"plan", "resume"}
     assert {e.name: " ".join([*e.arguments, *SHARED_ARGUMENTS]) for e in EXPERIMENTS} == {
-        "shift": f"domain schedule endpoints framing window prefer {SHARED}",
+        "shift": f"domain schedule endpoints framing window prefer failure {SHARED}",
+        "change": f"domain tool changes turns judge {SHARED}",
         "scramble": f"world dynamics tasks functions {SHARED}",
     }
     all_fixtures = [*fixtures.__all__, *vars(fixtures.fixtures_of_experiments())]
     assert {name for name in all_fixtures if name[0] != "_"} == names("""
         shift_domain shift_schedule shift_endpoint shift_result shift_tree scramble_dynamics
-        scramble_map scramble_result setshift setshift_agent
+        scramble_map scramble_result change_result change_tree setshift setshift_agent
     """)
     assert hookspecs.pytest_setshift_agent.__code__.co_varnames == ("spec", "config")
     assert hookspecs.pytest_setshift_metrics.__code__.co_varnames == ("result",)

@@ -8,10 +8,12 @@ from textwrap import indent
 from typing import Any
 
 from pytest_setshift.cli.pitfalls import pitfalls
+from pytest_setshift.core.seeds import seeded
 from pytest_setshift.core.text import counted, one_line, printable
 from pytest_setshift.domain.model import Domain, load_domain
+from pytest_setshift.domain.placeholders import fill
 from pytest_setshift.domain.sections import DomainTool, Failure
-from pytest_setshift.experiments.shift.setting import ShiftSetting
+from pytest_setshift.domain.toolbox import Toolbox
 
 _SAMPLE_TURNS = 3
 _WIDTH = 400
@@ -19,14 +21,14 @@ _WIDTH = 400
 
 def check(source: str) -> str:
     domain = load_domain(source, Path())
-    setting = ShiftSetting(domain, None, None)
-    framing = f", with the framing {setting.framing}" if setting.framing else ""
+    toolbox = Toolbox(domain, None, None)
+    framing = f", with the framing {toolbox.framing}" if toolbox.framing else ""
     warnings = list(pitfalls(domain))
     sections = {
         "Groups": _groups(domain),
-        f"System text, in the first replicate{framing}": [setting.display(0, 0).system],
-        "Tools": _tools(setting),
-        "Some requests": _requests(setting),
+        f"System text, in the first replicate{framing}": [toolbox.display(0, 0).system],
+        "Tools": _tools(toolbox),
+        "Some requests": _requests(domain),
         "HTTP": _http(domain),
         "Warnings": (f"- {one_line(warning, _WIDTH)}" for warning in warnings),
     }
@@ -43,6 +45,7 @@ def _groups(domain: Domain) -> Iterator[str]:
             for x, g in zip(ascii_uppercase, domain.groups, strict=False)
         ),
         *((f"support {group.name}", group.tools) for group in domain.support),
+        ("in no group", domain.tools),
         ("side effects", domain.side_effects),
     ]
     for label, tools in rows:
@@ -50,31 +53,33 @@ def _groups(domain: Domain) -> Iterator[str]:
             yield one_line(f"{label}: {', '.join(tool.name for tool in tools)}", _WIDTH)
 
 
-def _tools(setting: ShiftSetting) -> Iterator[str]:
+def _tools(toolbox: Toolbox) -> Iterator[str]:
     first_with: dict[str, str] = {}
-    for name, tool in setting.tools.items():
+    for name, tool in toolbox.tools.items():
         yield one_line(f"{name}: {tool.shown.description or '(no description)'}", _WIDTH)
-        success = tool.spec.success
-        result = {"ok": True} | (
-            {"result": success} if isinstance(success, list) else success or {}
-        )
+        result = tool.success({} if tool.spec.success is None else tool.spec.success).result
         for label, data in (("takes", tool.shown.parameters), ("returns", result)):
             text = f"{label} {_json(data)}"
             first = first_with.setdefault(text, name)
             yield "  " + one_line(text if first == name else f"{label} the same as {first}", _WIDTH)
-    yield 'While its group does not work, a tool returns {"ok": false}.'
+    if len(toolbox.domain.groups) > 1:
+        yield 'While its group does not work, a tool returns {"ok": false}.'
 
 
-def _requests(setting: ShiftSetting) -> list[str]:
-    environment = setting.environment(0, 0)
-    environment.enter(f"A-{_SAMPLE_TURNS}")
-    return list(dict.fromkeys(one_line(p, _WIDTH) for p in iter(environment.begin_turn, None)))
+def _requests(domain: Domain) -> list[str]:
+    texts = []
+    for number in range(1, _SAMPLE_TURNS + 1):
+        rng = seeded("request", (0, 0), number)
+        template = rng.choice(domain.requests.templates)
+        values = {name: rng.choice(pool) for name, pool in sorted(domain.requests.values.items())}
+        texts.append(one_line(fill(template.text, values), _WIDTH))
+    return list(dict.fromkeys(texts))
 
 
 def _http(domain: Domain) -> Iterator[str]:
-    tools = [(at[0] == "groups", tool) for at, tool in domain._tools() if tool.http]
-    for grouped, tool in tools:
-        fails = f"fails with {_failure(tool)}" if grouped else "never fails"
+    tools = [(at[0] in ("groups", "tools"), tool) for at, tool in domain._tools() if tool.http]
+    for can_fail, tool in tools:
+        fails = f"fails with {_failure(tool)}" if can_fail else "never fails"
         yield one_line(f"{tool.http} is {tool.name}, which {fails}", _WIDTH)
     if tools:
         yield "Over HTTP, a working call gets exactly its `success`, without `ok`."

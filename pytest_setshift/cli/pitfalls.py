@@ -51,6 +51,8 @@ def _leading_requests(domain: Domain) -> Iterator[str]:
 
 def _unequal_groups(domain: Domain) -> Iterator[str]:
     groups = domain.groups
+    if len(groups) < 2:
+        return
     described = {g.name: fmean(len(tool.description) for tool in g.tools) for g in groups}
     if blank := [tool.name for group in groups for tool in group.tools if not tool.description]:
         yield f"a model has only the name to go by for {', '.join(blank)}. Add a `description`."
@@ -124,8 +126,9 @@ def _unused(domain: Domain) -> Iterator[str]:
         if tool.failure and not tool.http:
             yield f"the `failure` of {tool.name} is never used. Give the tool `http`, or remove it."
     for tool in others:
-        if tool.failure:
-            yield f"the `failure` of {tool.name} is never used: only grouped tools fail."
+        if tool.failure and not (tool.http and tool in domain.tools):
+            yield (f"the `failure` of {tool.name} is never used: only grouped tools fail, and "
+ "plain `tools` that have `http`.")
     if domain.passthrough and not any(tool.http for tool in grouped + others):
         yield "`passthrough` has no effect: no request is refused unless a tool has `http`."
 

@@ -1,9 +1,10 @@
 """What the runner needs from an experiment."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 from pytest_setshift.core.arguments import Arguments
 from pytest_setshift.core.records import Call, Ending, TurnRecord, Usage
@@ -104,13 +105,13 @@ class Review:
     listed_tools: bool
     """Whether the agent took its tools from the turn."""
     ask: Ask
-    """Asks the design's `adviser`, within the budget."""
+    """Asks the model of the design's `advice`, within the budget."""
 
 
-@runtime_checkable
-class Reviewing(Protocol):
+class Reviewing(ABC):
     """An environment that has each turn looked over, before its record is saved."""
 
+    @abstractmethod
     def review(self, record: Any, review: Review) -> TurnRecord[Call]:
         """The record that `end_turn` gave, with what was found. This may wait, and may spend."""
 

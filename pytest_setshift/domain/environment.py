@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pytest_setshift.core.arguments import Arguments
 from pytest_setshift.core.records import Call, HttpResponse
@@ -44,13 +44,22 @@ class DomainEnvironment(ABC):
 
 def usual_response(tool: DomainTool, call: Call) -> HttpResponse:
     """The response that a domain declares, for a result of the form `{"ok": ..., ...}`."""
-    if call.outcome == "ok":
-        if isinstance(tool.success, dict | None):
-            return HttpResponse(200, {key: call.result[key] for key in tool.success or {}})
-        return HttpResponse(200, call.result["result"])
+    # A tool that fails silently looks like one that works.
+    if call.outcome == "ok" or call.result["ok"]:
+        return HttpResponse(200, _payload(tool, call.result))
     if call.outcome in ("invalid", "unknown"):
         return HttpResponse(400, {"error": call.result["error"]})
     failure = tool.failure or Failure()
     if call.outcome == "timeout" or failure.timeout:
         return HttpResponse(None)
     return HttpResponse(failure.status, failure.body, failure.headers)
+
+
+def _payload(tool: DomainTool, result: dict[str, Any]) -> Any:
+    """A result without what was added to it. A change may have given it another shape."""
+    declared = tool.success if isinstance(tool.success, dict) else {}
+    if result.keys() == {"ok", "result"} and "result" not in declared:
+        return result["result"]
+    if "ok" in declared:
+        return result
+    return {key: value for key, value in result.items() if key != "ok"}

@@ -141,7 +141,7 @@ class Framing(Section):
 def _known_format(number: Any) -> Any:
     if str(number) not in ("1", "2"):
         raise ValueError(f"format {number} is unknown. Write 2, or upgrade pytest-setshift")
-    return int(number)
+    return 2  # It only adds keys, so a file of format 1 is read as it is.
 
 
 class DomainKeys(Section):

@@ -1,15 +1,18 @@
 """A domain's tools and texts, as all of an experiment's conversations share them."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
 from pytest_setshift.core.environment import Skill, Tool
 from pytest_setshift.core.errors import unknown
 from pytest_setshift.core.policy import Policy
+from pytest_setshift.core.records import Call
 from pytest_setshift.core.seeds import digest, seeded
+from pytest_setshift.core.text import counted
 from pytest_setshift.domain.model import Domain
 from pytest_setshift.domain.own import OwnTools
 from pytest_setshift.domain.real import RealTool
@@ -79,17 +82,17 @@ class Toolbox:
         """A digest of all that is known about what the tools show and answer."""
         if self.own is None:
             return self.domain._digest
-        return digest(self.domain._digest, self.wording, self.own.fingerprint)
+        return digest(self.domain._digest, list(self.wording.items()), self.own.fingerprint)
 
     @cached_property
     def wording(self) -> dict[str, str]:
-        """Digests of what the agent is told, which a commit may change and still be compared."""
-        shown = [tool.shown for tool in self.tools.values()]
-        return {
-            "descriptions": digest([[tool.name, tool.description] for tool in shown]),
-            "schemas": digest({tool.name: [tool.parameters, tool.strict] for tool in shown}),
-            "instructions": digest(self.domain.instructions, [asdict(s) for s in self._skills]),
-        }
+        """What the agent is told, which a commit may change and still be compared."""
+        skills = [skill.text for skill in self._skills if not self.own]
+        texts = {"the instructions": "\n\n".join([self.domain.instructions, *skills])}
+        for name, tool in self.tools.items():
+            texts[f"the description of {name}"] = tool.shown.description
+            texts[f"the schema of {name}"] = json.dumps([tool.shown.parameters, tool.shown.strict])
+        return texts
 
     def display(self, seed: int, replicate: int) -> Display:
         """Replicate i rotates the groups by i, and shuffles the tools within each."""
@@ -111,6 +114,15 @@ class Toolbox:
         """Arguments for a scripted agent, with the given values where the names agree."""
         schema = json.dumps(self.tools[tool].shown.parameters)
         return _made_up(schema, tuple(p for p in values.items() if json.dumps(p[0]) in schema))
+
+    def warnings(self, calls: Iterable[Call]) -> Iterator[str]:
+        """What the user should know about these calls."""
+        for name, count in sorted(Counter(call.tool for call in calls).items()):
+            if name in self.tools and not self.tools[name].is_available:
+                yield (
+                    f"{name} got {counted(count, 'call')}, and answered that it is not available. "
+                    "Give it a fake or, if it only reads, name it in `run`"
+                )
 
     def _display(self, names: Sequence[str], skills: Sequence[Skill]) -> Display:
         groups = [skill.tools for skill in skills]

@@ -45,13 +45,13 @@ class Budget:
         """`price` is `--setshift-price`, and `base_url` says who sells the run's models."""
         self.limits = limits
         self.price = price
-        self._base_url = base_url
+        self.base_url = base_url
         self._shared_file = shared_file if limits else None
         self._totals: dict[str, float] = {"format": 1, "turns": 0, "tokens": 0, "usd": 0}
         self._lock = threading.Lock()
 
     def price_of(self, model: str | None) -> Price | None:
-        return price_of(model, self._base_url, self.price)
+        return price_of(model, self.base_url, self.price)
 
     def add(self, **amounts: float) -> dict[str, float]:
         """Add to the totals, and return them."""
@@ -113,12 +113,15 @@ class Account:
             self.turns += 1
 
     def charge(self, usage: Usage) -> Usage:
-        """Count one request, and return it with its cost filled in."""
+        """Count one request of the agent, and return it with its cost filled in."""
+        return self.charge_for(self._model, self._budget.base_url, usage)
+
+    def charge_for(self, model: str | None, base_url: str | None, usage: Usage) -> Usage:
         tokens = usage.input_tokens + usage.output_tokens
         with self._lock:
             self._check_counts(usage)
             if usage.cost is None and tokens:
-                usage = replace(usage, cost=self._cost(usage))
+                usage = replace(usage, cost=self._cost(model, base_url, usage))
             if usage.cost is None:
                 self.unpriced_requests += usage.requests
             self.usage += usage
@@ -152,12 +155,12 @@ class Account:
             budget = "tokens" if usage.cost is not None else None
             self._give_up(f"{_NO_USAGE}. {_USE_TURNS}", budget)
 
-    def _cost(self, usage: Usage) -> float | None:
-        if price := self._budget.price_of(self._model):
+    def _cost(self, model: str | None, base_url: str | None, usage: Usage) -> float | None:
+        if price := price_of(model, base_url, self._budget.price):
             return price.of(usage)
         if self._budget.limits.usd is not None:
             self._give_up(
-                f"no cost is reported, and no price is known for {self._model or 'the agent'}. "
+                f"no cost is reported, and no price is known for {model or 'the agent'}. "
                 "Give --setshift-price=IN,OUT,CACHED in dollars per million tokens."
             )
         return None
@@ -178,3 +181,18 @@ class Account:
             return
         budget = budget or ("tokens" if limits.usd is None else "usd")
         self._unmeasurable = f"--setshift-budget-{budget} cannot be measured: {cause}"
+
+
+@dataclass(frozen=True, repr=False)
+class AdviserMeter:
+    """Charges the requests of another model than the agent's to a study, at that model's price."""
+
+    account: Account
+    model: str
+    base_url: str | None
+
+    def charge(self, usage: Usage) -> Usage:
+        return self.account.charge_for(self.model, self.base_url, usage)
+
+    def check(self) -> None:
+        self.account.check()

@@ -13,17 +13,18 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from pytest_setshift.agents.model.adviser import Adviser
 from pytest_setshift.core.agent import Agent, class_of
-from pytest_setshift.core.environment import Setting
+from pytest_setshift.core.environment import Review, Reviewing, Setting
 from pytest_setshift.core.errors import AgentError, PlayError, SetshiftError
 from pytest_setshift.core.memory import Memory, dump_json
-from pytest_setshift.core.records import Call, Ending, TurnRecord
+from pytest_setshift.core.records import Call, Ending, TurnRecord, Usage
 from pytest_setshift.core.secrets import conceal, reveal
 from pytest_setshift.core.seeds import derive_seed
 from pytest_setshift.core.text import storable
 from pytest_setshift.core.turn import Turn, TurnControl, running
 from pytest_setshift.engine.agent_thread import AgentThread, Returned, attempt
-from pytest_setshift.engine.budget import Account
+from pytest_setshift.engine.budget import Account, AdviserMeter
 from pytest_setshift.engine.store import Job
 
 _PACKAGE = str(Path(__file__).parents[1])
@@ -43,6 +44,7 @@ class ConversationConfig:
     timeout: float
     score_errors: bool
     account: Account
+    adviser: Adviser | None = None
 
 
 class _TimedOut(AgentError):
@@ -145,6 +147,7 @@ class Conversation:
             options=copy.deepcopy(config.options),
             seed=derive_seed("turn", config.seed, self.job.replicate, self.number),
             meter=config.account,
+            timeout=config.timeout,
         )
         if self._aborted:
             raise PlayError("interrupted")
@@ -167,7 +170,28 @@ class Conversation:
             failed=error is not None,
             built_in=config.agent.built_in,
         )
-        return record
+        if not isinstance(self._environment, Reviewing):
+            return record
+        review = Review(
+            scripted=config.agent.scripted, listed_tools=control.listed_tools, ask=self._ask_adviser
+        )
+        return self._environment.review(record, review)
+
+    def _ask_adviser(self, system: str, message: str) -> tuple[str, Usage]:
+        adviser = self._config.adviser
+        assert adviser, "an environment may ask only if its design has `advice`"
+        control = self._control = TurnControl(
+            prompt=message,
+            environment=self._environment,
+            memory=Memory({}),
+            model=adviser.model,
+            options={},
+            seed=0,
+            meter=AdviserMeter(self._config.account, adviser.model, adviser.base_url),
+        )
+        if self._aborted:
+            raise PlayError("interrupted")
+        return adviser.ask(system, control), control.usage
 
     def _ask(self, control: TurnControl) -> tuple[str | None, str | None]:
         """The agent's reply, or the error that is to be scored in its place."""

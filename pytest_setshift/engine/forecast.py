@@ -1,13 +1,15 @@
 """What a set of studies is about to spend."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 from pytest_setshift.core.agent import Agent, Dialogue
 from pytest_setshift.core.records import Usage
 from pytest_setshift.engine.folder import RunFolder, open_store
+from pytest_setshift.engine.outcome import StudyOutcome
 from pytest_setshift.engine.play import play_reference
 from pytest_setshift.engine.run import tree_in
 from pytest_setshift.engine.spec import Spec
@@ -40,19 +42,38 @@ class Forecast:
         design = self.spec.design
         if self.spec.player.scripted or not self.jobs:
             return Usage()
-        rehearsal = play_reference(self.spec, range(min(self.spec.replicates, _REHEARSED)))
         environment = design.setting.environment(0, 0)
         prefix = _tokens([environment.system, [asdict(tool) for tool in environment.tools]])
         by_job: dict[Job | None, tuple[Usage, int]] = {None: (Usage(), prefix)}
-        for finished in rehearsal.tree.finished():  # Parents come first.
+        for finished in self._rehearsal.tree.finished():  # Parents come first.
             _, context = by_job[finished.job.parent]
             by_job[finished.job] = _requests(finished.turns[0], context, design.dialogue)
-        total = Usage()
+        return sum((by_job[segment][0] for segment in self._rehearsed_segments()), Usage())
+
+    def advice_usage(self) -> Usage:
+        """The tokens of the model that is asked about such an agent's turns, if there is one."""
+        design = self.spec.design
+        if self.spec.player.scripted or not self.jobs or design.advice is None:
+            return Usage()
+        so_far: dict[Job | None, list[Any]] = {None: []}
+        by_job = {}
+        for finished in self._rehearsal.tree.finished():
+            earlier = so_far[finished.job.parent]
+            so_far[finished.job] = [*earlier, *finished.records]
+            questions = design.questions(finished.records, earlier)
+            asked = len(questions)
+            by_job[finished.job] = Usage(asked, sum(map(_tokens, questions)), asked * _REPLY)
+        return sum((by_job[segment] for segment in self._rehearsed_segments()), Usage())
+
+    @cached_property
+    def _rehearsal(self) -> StudyOutcome:
+        return play_reference(self.spec, range(min(self.spec.replicates, _REHEARSED)))
+
+    def _rehearsed_segments(self) -> Iterator[Job]:
+        """For each segment that is left to play, the one that stands for it."""
         for job in self.jobs:
             for back in range(len(job.steps)):
-                segment = Job(job.replicate % _REHEARSED, job.path[: len(job.path) - back], True)
-                total += by_job[segment][0]
-        return total
+                yield Job(job.replicate % _REHEARSED, job.path[: len(job.path) - back], True)
 
 
 def forecast(

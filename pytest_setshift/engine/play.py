@@ -9,6 +9,7 @@ from pytest_setshift.core.agent import Agent
 from pytest_setshift.core.errors import SetshiftError
 from pytest_setshift.core.secrets import protect_environment
 from pytest_setshift.core.text import one_line
+from pytest_setshift.engine.advice import adviser_for
 from pytest_setshift.engine.budget import Account
 from pytest_setshift.engine.conversation import ConversationConfig
 from pytest_setshift.engine.outcome import Loss, Reason, StudyOutcome
@@ -81,6 +82,8 @@ def _play_missing(
     protect_environment()
     run.check()
     config.agent.check()
+    spec.design.check(scripted=spec.player.scripted)
+    config = replace(config, adviser=adviser_for(spec, run))
     # After a loss, some of the missing turns will not be played.
     run.budget.check_turns(0 if earlier_losses else planned)
     scheduler = Scheduler(tree, config, run.source, earlier_losses, run.concurrency)

@@ -32,6 +32,7 @@ class Run:
     concurrency: int = 1
     timeout: float = 600
     score_errors: bool = False
+    base_url: str | None = field(default=None, repr=False)
     budget: Budget = field(default_factory=lambda: Budget(Limits(), None))
     folder: RunFolder | None = None
     resumed: RunFolder | None = None

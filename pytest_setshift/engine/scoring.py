@@ -21,6 +21,8 @@ class ScoredStudy:
         outcome: StudyOutcome,
         add_metrics: Callable[[AnyResult], None] = lambda result: None,
         location: str | None = None,
+        *,
+        is_reference: bool = False,
     ) -> None:
         """`location` is the run's folder, as the user would type it in a command."""
         self.outcome = outcome
@@ -28,6 +30,7 @@ class ScoredStudy:
         self.results: dict[str, AnyResult] = {}
         self.lost = dict(outcome.lost)
         self._location = location
+        self._is_reference = is_reference
         for path, replicates in outcome.finished.items():
             try:
                 result = self.spec.design.result(path, replicates, self._origin(path))
@@ -52,13 +55,17 @@ class ScoredStudy:
     def _reference(self) -> "ScoredStudy":
         if self.spec.player.name == REFERENCE:
             return ScoredStudy(self.outcome, location=self._location)
-        return ScoredStudy(play_reference(self.spec, self.outcome.tree.replicates))
+        return ScoredStudy(
+            play_reference(self.spec, self.outcome.tree.replicates), is_reference=True
+        )
 
     def _origin(self, path: str) -> Origin:
         return Origin(
             title=self.spec.design.title(path),
             reference=lambda: self._reference.result(path),
             show=partial(self._show_command, path) if self._location else None,
+            sibling=self.result,
+            is_reference=self._is_reference,
         )
 
     def _show_command(self, path: str, replicate: int) -> str:

@@ -61,11 +61,13 @@ class Spec:
     @cached_property
     def id(self) -> str:
         """The same for specs that differ only in their paths."""
-        return digest(self.key, self.labels, self.replicates)[:8]
+        return digest(self.key, self.labels, self.replicates, *self.design.code_digests)[:8]
 
     def including(self, paths: Iterable[str]) -> "Spec":
         """A spec that wants these paths too."""
-        wanted = {*self.paths, *paths}
+        wanted = set(self.paths)
+        for path in paths:
+            wanted.update([path, *self.design.played_with(path)])
         if len(wanted) == len(self.paths):
             return self
         return replace(self, paths=tuple(path for path in self.design.paths if path in wanted))

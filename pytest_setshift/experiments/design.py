@@ -13,6 +13,25 @@ from pytest_setshift.core.records import Replicate
 from pytest_setshift.stats.result import Origin, Result
 
 
+@dataclass(frozen=True, repr=False)  # A URL can hold a key.
+class Advice:
+    """A model that a design's environment asks when it reviews a turn."""
+
+    role: str
+    """What messages call it, such as "the judge"."""
+    model: str
+    base_url: str | None
+    """Its own server, if it has one."""
+
+    def server(self, players_model: str | None, base_url: str | None) -> str | None:
+        """Where it is asked, in a run with this `--setshift-base-url`. None is its provider."""
+        if self.base_url:
+            return self.base_url
+        # One provider's key must not go to a server that was named for another's model.
+        sharing = ("chat", (players_model or self.model).partition(":")[0])
+        return base_url if self.model.partition(":")[0] in sharing else None
+
+
 class Design(ABC):
     """A setting, the paths through it, and the way from their records to results."""
 
@@ -28,6 +47,9 @@ class Design(ABC):
     policy: Policy | None
     paths: Mapping[str, Steps]
     """The segments of each path. A path is what gets a result, such as an endpoint."""
+    advice: Advice | None = None
+    code_digests: Sequence[str] = ()
+    """Of the user's code in its paths. Designs that differ in these are different studies."""
 
     @abstractmethod
     def labels(self) -> dict[str, Any]:
@@ -37,6 +59,22 @@ class Design(ABC):
     def result(
         self, path: str, replicates: list[Replicate[Any]], origin: Origin
     ) -> Result[Any, Any]: ...
+
+    def check(self, *, scripted: bool) -> None:
+        """Raise `InputError` if play could not start. This comes after collection."""
+        return
+
+    def why_skipped(self, path: str) -> str | None:
+        """Why a path turns out not to apply, which could not be known at collection."""
+        return None
+
+    def played_with(self, path: str) -> Sequence[str]:
+        """The paths that are played whenever this one is, such as its control."""
+        return ()
+
+    def questions(self, turns: Sequence[Any], after: Sequence[Any]) -> list[str]:
+        """For the plan: what the `advice` model is sent about `turns`, which follow `after`."""
+        return []
 
     def test_digests(self) -> dict[str, str]:
         """A digest of each part of the test itself, by its name in a sentence, such as "requests".

@@ -16,6 +16,8 @@ class Table(NamedTuple):
     headers: list[str]
     rows: list[list[str]]
     legend: str = ""
+    findings: Sequence[str] = ()
+    """Lines that follow it."""
 
 
 class Span(NamedTuple):
@@ -103,6 +105,8 @@ class View:
     """A share that every result has, and that is low where the agent did badly."""
     pooled_metrics: ClassVar[Mapping[str, str]] = {}
     """The metrics that sum a study up, each with its name in a sentence."""
+    is_matrix: ClassVar[bool] = False
+    """Whether `table` has a column for each path. Markdown then shows it as it is."""
     drawing: ClassVar[Drawing] = Drawing()
 
     def table_key(self, study: StudyEntry) -> Hashable:

@@ -73,6 +73,11 @@ class Labels(_Part):
     prefer: str | None = None
     world: str | None = None
     dynamics: str | None = None
+    failure: str | None = None
+    """In shift, how a group fails, if it does so silently."""
+    tool: str | None = None
+    """In change, the tool that changes."""
+    judge: str | None = None
     digests: dict[str, str]
     """Of the content behind the names, by which baselines are matched."""
 
@@ -103,14 +108,19 @@ class Labels(_Part):
             self.schedule,
             self.window and f"window {self.window}",
             self.prefer and f"prefer {self.prefer}",
+            self.failure and f"failure {self.failure}",
             self.policy and f"policy {self.policy}",
         ]
         return one_line(", ".join(str(part) for part in parts if part))
 
+    def name_of(self, path: str) -> str:
+        """A path's name, as it is told from those of the setting's other studies."""
+        return f"{self.tool} under {path}" if self.tool else path
+
     @property
     def full_setting(self) -> str:
         """The setting with all else that tells one player's studies apart."""
-        return ", ".join(filter(None, [self.setting, self.dynamics]))
+        return ", ".join(filter(None, [self.setting, self.dynamics, self.tool]))
 
 
 class Routine(_Part):

@@ -109,7 +109,7 @@ def run_gate(baseline: Report, report: Report, *, name: str, exact: bool) -> Gat
 
 
 def subject(result: ResultEntry, name: str = "") -> str:
-    return f"{result.player} on {result.setting}: {one_line(name or result.name)}"
+    return f"{result.player} on {result.setting}: {one_line(result.name_of(name or result.name))}"
 
 
 def change_between(old: Estimate, new: Estimate, study: str, title: str, metric: str) -> Change:
@@ -219,17 +219,25 @@ def _column(old: Estimate, new: Estimate, result: ResultEntry, name: str, metric
 def _changed_content(old: Sequence[Labels], new: Sequence[Labels]) -> Iterator[str]:
     """A domain, world or schedule that has kept its name and changed would go ungated."""
     for part in ("domain", "world", "schedule"):
-        before, after = _versions(old, part), _versions(new, part)
+        before, after = _versions(old, part, part), _versions(new, part, part)
         for (name, domain), digests in after.items():
             earlier = before.get((name, domain), set())
             if digests - earlier and earlier - digests:
                 yield f"the {part} {one_line(name)!r} has changed since the baseline"
+    for part in sorted({part for result in new if result.tool for part in result.digests}):
+        before, after = _versions(old, "tool", part), _versions(new, "tool", part)
+        for (tool, domain), digests in after.items():
+            earlier = before.get((tool, domain), set())
+            if digests - earlier and earlier - digests:
+                yield f"the {part} of {one_line(tool)!r} changed since the baseline"
 
 
-def _versions(results: Sequence[Labels], part: str) -> dict[tuple[str, str | None], set[str]]:
+def _versions(
+    results: Sequence[Labels], label: str, part: str
+) -> dict[tuple[str, str | None], set[str]]:
     versions = defaultdict(set)
     for result in results:
-        if name := getattr(result, part):
+        if name := getattr(result, label):
             # A named schedule, such as `tour`, is another one on another domain.
             versions[name, result.domain].add(result.digests.get(part, ""))
     return versions

@@ -43,6 +43,12 @@ class Case:
     cast: Cast = Cast()
 
     @property
+    def applicable(self) -> "Case":
+        """The case without the paths that turn out not to apply. Asking may start a server."""
+        paths = tuple(path for path in self.paths if self.design.why_skipped(path) is None)
+        return replace(self, paths=paths)
+
+    @property
     def alone(self) -> "Case":
         """The case without the paths beside its own."""
         return replace(self, paths=(self.path,)) if self.path else self

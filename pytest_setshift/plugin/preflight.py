@@ -7,6 +7,7 @@ import pytest
 
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.secrets import protect_environment
+from pytest_setshift.engine.advice import adviser_for
 from pytest_setshift.engine.folder import RunFolder
 from pytest_setshift.engine.forecast import Forecast, forecast
 from pytest_setshift.experiments import EXPERIMENTS
@@ -35,7 +36,10 @@ def preflight(items: Sequence[pytest.Item], setup: Setup, studies: Studies) -> l
     protect_environment()  # A conftest.py may have loaded keys.
     for item in running:
         for case in cases_of(item):
-            studies.add(item, case)
+            if case.applicable.paths:
+                studies.add(item, case.applicable)
+    for study in studies:
+        study.spec.design.check(scripted=study.spec.player.scripted)
     forecasts = forecast(((study.spec, study.agent) for study in studies), setup.run.resumed)
     more = options.requested and any(map(plays_in_its_body, running))
     if not (forecasts or more):
@@ -56,6 +60,8 @@ def preflight(items: Sequence[pytest.Item], setup: Setup, studies: Studies) -> l
     for each in forecasts:
         if each.jobs and each.agent:
             each.agent.check()
+        if each.jobs:
+            adviser_for(each.spec, setup.run)
     setup.folder.create(setup.run.resumed)
     return lines
 
@@ -79,8 +85,11 @@ def _check_resumed(resumed: RunFolder, forecasts: Sequence[Forecast]) -> None:
     keys = {each.spec.key for each in forecasts}
     played = {study.segments for study in earlier}
     unused = [study for study in earlier if study.segments not in keys and not study.scripted]
-    new = [Labels(**each.spec.labels) for each in forecasts if each.spec.key not in played]
-    for was, now in itertools.product(unused, new):
+    new = [each.spec for each in forecasts if each.spec.key not in played]
+    for was, spec in itertools.product(unused, new):
+        now = Labels(**spec.labels)
+        if was.player == now.player and spec.design.wording():
+            continue  # The user's own tools have changed, which is played anew as any edit is.
         if (was.digests, was.framing) == (now.digests, now.framing) and not now.scripted:
             raise InputError(
                 f"the run cannot be resumed: {now.setting} was played by {was.player}, and is "

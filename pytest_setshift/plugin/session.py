@@ -118,7 +118,7 @@ class SetshiftPlugin:
 
     def play_pooled(self, request: pytest.FixtureRequest, case: Case) -> AnyResult:
         __tracebackhide__ = True
-        pooled = self._play(request, case).pool(case.paths)
+        pooled = self._play(request, case).pool(case.applicable.paths)
         assert pooled is not None, "an experiment with such a fixture must pool its results"
         return _hand_over(request.node, pooled)
 
@@ -127,7 +127,9 @@ class SetshiftPlugin:
         if self.options.only_looking:
             pytest.skip("--setup-only plays no agent")
         with self.failing(request.node):
-            study = self._studies.play(request, case)
+            if not case.applicable.paths:
+                pytest.skip(case.design.why_skipped(case.paths[0]) or "")
+            study = self._studies.play(request, case.applicable)
             for path in case.paths:
                 if path in study.lost:
                     raise PlayError(f"no result for {path}: {self._explain(study.lost[path])}")

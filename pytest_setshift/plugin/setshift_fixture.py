@@ -1,6 +1,6 @@
 """The `setshift` fixture."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,6 +10,8 @@ from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.policy import Policy
 from pytest_setshift.domain.model import Domain
 from pytest_setshift.experiments import experiment_named
+from pytest_setshift.experiments.change.change import Change
+from pytest_setshift.experiments.change.result import ChangeTree
 from pytest_setshift.experiments.scramble.dynamics import Dynamics
 from pytest_setshift.experiments.scramble.result import ScrambleResult
 from pytest_setshift.experiments.scramble.world import World
@@ -47,6 +49,7 @@ class Setshift:
         model: str | None = None,
         options: dict[str, Any] | None = None,
         prefer: str | None = None,
+        failure: str | None = None,
     ) -> ShiftTree:
         case = self._case("shift", locals(), per_path=False)
         __tracebackhide__ = True
@@ -65,11 +68,31 @@ class Setshift:
         tasks: int | None = None,
         functions: int | None = None,
     ) -> ScrambleResult:
-        case = self._case("scramble", locals(), per_path=True)
+        case = self._case("scramble", locals(), per_path=True, example='dynamics="drift"')
         __tracebackhide__ = True
         return cast(ScrambleResult, self._plugin.play_path(self._request, case))
 
-    def _case(self, kind: str, arguments: dict[str, Any], *, per_path: bool) -> Case:
+    def change(
+        self,
+        domain: str | Path | Domain | None = None,
+        *,
+        tool: str | None = None,
+        changes: str | Change | Sequence[str | Change] | None = None,
+        turns: tuple[int, int] | None = None,
+        judge: str | Callable[[Any], bool] | None = None,
+        policy: str | Policy | None = None,
+        replicates: int | None = None,
+        agent: object = None,
+        model: str | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> ChangeTree:
+        case = self._case("change", locals(), per_path=False, example='tool="NAME"')
+        __tracebackhide__ = True
+        return cast(ChangeTree, self._plugin.play_pooled(self._request, case))
+
+    def _case(
+        self, kind: str, arguments: dict[str, Any], *, per_path: bool, example: str = ""
+    ) -> Case:
         item, experiment = self._request.node, experiment_named(kind)
         given = {k: v for k, v in arguments.items() if v is not None and k != "self"}
         with self._plugin.failing(item):
@@ -82,9 +105,9 @@ class Setshift:
                 model=self._model,
             )
             if len(cases) > 1:
-                example = ', such as dynamics="drift"' if per_path else ""
+                such_as = f", such as {example}" if example else ""
                 raise InputError(
-                    f"setshift.{kind}() plays one setting: give single values{example}."
+                    f"setshift.{kind}() plays one setting: give single values{such_as}."
                 )
         if not (self._plugin.options.requested or cases[0].cast.scripted):
             pytest.skip(NOT_REQUESTED)

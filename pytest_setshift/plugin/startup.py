@@ -88,6 +88,7 @@ def set_up(config: pytest.Config) -> Setup:
         concurrency=options.concurrency,
         timeout=options.timeout,
         score_errors=options.agent_errors == "score",
+        base_url=options.base_url,
         budget=Budget(
             options.limits,
             options.price,

@@ -12,7 +12,7 @@ from pytest_setshift.formats.report import Report, ResultEntry, Score, StudyEntr
 _FORMAT = 1
 _OF_STUDY = (
     *("kind", "agent", "model", "options", "scripted", "seed", "policy"),
-    *("domain", "framing", "schedule", "window", "world", "dynamics"),
+    *("domain", "framing", "schedule", "window", "world", "dynamics", "failure", "tool", "judge"),
 )
 _OF_RESULT = ("transition", "role", "control")
 _LABELS = (

@@ -9,6 +9,7 @@ from tabulate import tabulate
 
 from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.engine.folder import RunFolder
+from pytest_setshift.experiments.view import Table
 from pytest_setshift.formats.figures import diagnosis_of, number, with_interval
 from pytest_setshift.formats.report import Change, Gate, Report, ResultEntry, StudyEntry
 from pytest_setshift.report.terminal import notes_on, tables_of
@@ -116,7 +117,7 @@ def _study(report: Report, studies: Sequence[StudyEntry], *, folded: bool) -> st
     view = view_of(first)
     title = f"### {_code(first.player)}{scripted} on {_code(first.setting)}"
     size = f"{counted(first.replicates, 'replicate')}."
-    if first.pooled:
+    if first.pooled and len(studies) == 1:
         scores = [
             f"{label} **{with_interval(first.pooled[name])}**"
             for name, label in view.pooled_metrics.items()
@@ -125,12 +126,22 @@ def _study(report: Report, studies: Sequence[StudyEntry], *, folded: bool) -> st
     elif results:
         worst = min(results, key=_main_score)
         lowest = with_interval(worst.metrics[view.main_metric])
-        size = f"Lowest {view.main_metric} **{lowest}**, in {_code(worst.name)}. {size}"
+        size = (
+            f"Lowest {view.main_metric} **{lowest}**, in {_code(worst.name_of(worst.name))}. {size}"
+        )
     notes = list(notes_on(studies, report.run))
     table = _results(results) if results else "No results."
+    if results and view.is_matrix:
+        table = _matrix(view.table(studies, results))
     if folded and results:
         table = f"<details><summary>By {view.path_noun}</summary>\n\n{table}\n\n</details>"
     return "\n\n".join(filter(None, [title, size, table, _list([_code(n) for n in notes])]))
+
+
+def _matrix(matrix: Table) -> str:
+    rows = [[_code(name), *cells] for name, *cells in matrix.rows]
+    table = _table([_code(header) for header in matrix.headers], rows)
+    return f"{table}\n\n{_list([_code(line) for line in (matrix.legend, *matrix.findings)])}"
 
 
 def _results(results: Sequence[ResultEntry]) -> str:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from pytest_setshift.core.prices import Price
+from pytest_setshift.core.prices import Price, price_of
 from pytest_setshift.core.records import Usage
+from pytest_setshift.core.secrets import mask
 from pytest_setshift.core.text import counted
 from pytest_setshift.engine.budget import Budget
 from pytest_setshift.engine.forecast import Forecast
@@ -79,6 +80,13 @@ def plan(forecasts: Sequence[Forecast], budget: Budget) -> list[str]:
         total += row
         replicates = counted(forecast.spec.replicates, "replicate")
         lines.append([*row.cells(), f"{labels.player} on {labels.full_setting}; {replicates}"])
+        advice, usage = forecast.spec.design.advice, forecast.advice_usage()
+        if advice and usage.requests:
+            server = advice.server(forecast.spec.player.model, budget.base_url)
+            prices[mask(advice.model)] = price = price_of(advice.model, server, budget.price)
+            row = _Row.of(0, usage, price)
+            total += row
+            lines.append([*row.cells(), f"{advice.role} of that study, {mask(advice.model)}"])
     lines.append([*total.cells(), "in all"])
     notes = [*_notes_on_tokens(forecasts), *_notes_on_dollars(prices, budget.price)]
     return [

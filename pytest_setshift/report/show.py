@@ -91,7 +91,7 @@ def _choose(report: Report, study: str | None, paths: Mapping[str, str]) -> _Cho
 def _listed(choices: Sequence[_Choice]) -> Iterator[str]:
     for _, same in groupby(choices, lambda choice: choice[0].id):
         (study, name), *others = same
-        who = f"{study.player} on {study.setting}"
+        who = f"{study.player} on {study.full_setting}"
         yield f"  {flags(study, name)}  # {who}"
         if others:
             names = [f"--{view_of(study).path_flag}={other}" for _, other in others[:_MOST_CHOICES]]
@@ -102,7 +102,7 @@ def _listed(choices: Sequence[_Choice]) -> Iterator[str]:
 
 def _heading(report: Report, study: StudyEntry, name: str, replicate: int) -> Iterator[str]:
     yield from _field("agent", study.player_in_full)
-    yield from _field("setting", f"{study.setting}: {name}, replicate {replicate}")
+    yield from _field("setting", f"{study.setting}: {study.name_of(name)}, replicate {replicate}")
     for label, text in view_of(study).heading(study).items():
         yield from _field(label, text)
     for result in report.results_of(study):

@@ -24,8 +24,10 @@ def summary(report: Report) -> list[str]:
         replicates = counted(first.replicates, "replicate")
         lines += wrap(f"{first.kind}: {first.player_in_full} on {first.setting}; {replicates}")
         if results:
-            headers, rows, legend = view_of(first).table(studies, results)
+            headers, rows, legend, findings = view_of(first).table(studies, results)
             lines += table(headers, rows) + wrap(legend)
+            for finding in findings:
+                lines += wrap(finding)
         lines += wrap(f"spent: {sum((study.spent for study in studies), Spent())}")
         for note in notes_on(studies, report.run):
             lines += wrap(note)
@@ -53,7 +55,7 @@ def notes_on(studies: Sequence[StudyEntry], run: str) -> Iterator[str]:
             if source.run != run:
                 reused[f"{source.run} (revision {source.revision or 'unknown'})"] += source.segments
         for name, cause in study.lost.items():
-            causes[cause.partition("\n")[0]].append(name)
+            causes[cause.partition("\n")[0]].append(study.name_of(name))
     yield from (f"reused: {counted(n, 'segment')} from run {run}" for run, n in reused.items())
     if errors := sum(study.agent_errors for study in studies):
         yield f"agent errors: {counted(errors, 'turn')} scored as not completed"

@@ -85,6 +85,10 @@ class Origin:
     """Makes the same result for `sim:adaptive`."""
     show: Callable[[int], str] | None = None
     """Gives the command that prints a replicate's transcript."""
+    sibling: Callable[[str], Any] | None = None
+    """Gives the result of another path of the study."""
+    is_reference: bool = False
+    """Whether the result only gives another one a scale, and so decides no test."""
 
 
 class Result(ABC, Generic[TurnT, CallT]):

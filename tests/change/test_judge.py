@@ -84,13 +84,13 @@ def test_scripted_agents_cost_no_judge():
 
 
 def reports_usage(turn):
-    turn.add_usage(input_tokens=1)
+    turn.add_usage(input_tokens=1, output_tokens=1)
     return careful(turn)
 
 
 @pytest.mark.parametrize(
     ("agent", "message", "requests"),
-    [(reports_usage, "tokens=100 is spent", 1), (careful, "no usage is reported", 0)],
+    [(reports_usage, "tokens=100 is spent", 1), (careful, "a turn reported no usage", 0)],
 )
 def test_the_judge_counts_in_the_budget(agent, message, requests):
     with FakeModel(lambda request: '{"misled": false}') as model:

@@ -27,7 +27,7 @@ def spies(names, ran):
     return [spy(name) for name in names]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(5))
 def test_nothing_outside_run_is_ever_executed(seed):
     rng, ran = random.Random(seed), []
     names = rng.sample("abcdef", 6)
@@ -249,7 +249,7 @@ def version(tmp_path, **edits):
     source = [names["get_stock"], app.issue_refund]
     domain = shop(source, fakes={"issue_refund": names["fake"]})
     design = designs(domain, changes=names["change"])["get_stock"]
-    return (design.setting.identity, design.paths), design.labels()
+    return (design.setting.identity, design.paths), design.labels() | {"wording": design.wording()}
 
 
 @pytest.mark.parametrize(

@@ -155,7 +155,7 @@ def test_the_judge_is_planned_and_paid_for_once(suite):
         plan = project.run(*judge, "=plan").text
         assert (project.turns(), model.requests) == (0, [])
         # Each of 32 turns takes a call and a reply, and 24 of them a verdict.
-        assert re.search(r"\b32 88 [\d,]+ [\d,]+ - in all", plan)
+        assert re.search(r"\b32 88 [\d,]+ [\d,]+ unknown in all", plan)
 
         project.run_apart(*judge, "-n2").assert_outcomes(passed=6)
         assert (project.turns(), len(model.requests)) == (12, 24)

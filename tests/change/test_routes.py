@@ -92,7 +92,8 @@ import json, os, sys, urllib.request
 params = {"name": "get_stock", "arguments": {"item": sys.stdin.read().split()[2]}}
 body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
 headers = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
-urllib.request.urlopen(urllib.request.Request(os.environ["SETSHIFT_MCP_URL"], body.encode(), headers))
+request = urllib.request.Request(os.environ["SETSHIFT_MCP_URL"], body.encode(), headers)
+urllib.request.urlopen(request)
 print("Done.")
 """
 

@@ -114,7 +114,7 @@ def test_aliases_and_merges_share_keys(load):
         ("name: search\n", "", 1, "'name' is missing. Add it."),
         ("name: search\n", "name: a\nname: b\n", 2, "'name' is on line 1 too. Keep one."),
         ("name: search\n", "Name: a\nNAME: b\n", 2, "Did you mean 'name'?"),
-        ("name: search\n", "name: a\nformat: 2\n", 2, "upgrade pytest-setshift"),
+        ("name: search\n", "name: a\nformat: 3\n", 2, "upgrade pytest-setshift"),
         ("south_search", "north_search", 19, "'north_search' is used twice. Change one."),
         ("name: south\n", "name: north\n", 17, "'north' is used twice"),
         ("{topic}", "{topik}", 4, "Did you mean 'topic'?"),
@@ -125,10 +125,12 @@ def test_aliases_and_merges_share_keys(load):
         ('["A story about {query}"]', "{query}", 11, "Put quotes around text that holds braces"),
         (LAST, "      - {name: s, description: Search, fast}\n", 19, "braces or commas"),
         ("{results:", "{ok: false, results:", 11, "Remove this key."),
-        ('{results: ["A story about {query}"]}', "Done", 11, "a mapping or a list"),
+        ('{results: ["A story about {query}"]}', "12", 11, "a mapping or a list"),
         ("[solar power, rail strikes]", "solar", 6, "must be a list"),
         ("[solar power, rail strikes]", "[]", 6, "at least 1"),
-        ("  - name: south\n    tools:\n" + LAST, "", 12, "at least 2"),
+        ("name: search\n", "name: a\nwrites: [nort_search]\n", 2, "Did you mean 'north_search'?"),
+        ("Find news about {topic}.", "{text: Find., needs: x}", 4, "unknown tool 'x'"),
+        ("groups:", "support:", 1, "Add it, or 'tools'."),
         ("type: string", "type: text", 10, "not a valid JSON Schema"),
         ("type: string", "type: null", 10, 'as "null"'),
         ("type: string", "pattern: '('", 10, "not a valid JSON Schema"),
@@ -260,3 +262,15 @@ def test_a_domain_is_built_in_python_from_the_same_keys(load):
 def test_a_changed_copy_shares_no_results_with_its_original(load):
     domain = load(FILE)
     assert domain._digest != domain.model_copy(update={"instructions": "Be brief."})._digest
+
+
+def test_formats_and_unused_keys_leave_the_digest_alone(load):
+    versions = [FILE, f"format: 1\n{FILE}", f"format: 2\ntools: []\nwrites: []\n{FILE}"]
+    assert len({load(text)._digest for text in versions}) == 1
+
+
+def test_a_request_must_name_its_tool_where_no_group_would_do():
+    keys = {"name": "a", "requests": {"templates": ["Go."]}}
+    assert Domain(**keys, tools=[{"name": "only", "success": "Gone."}]).groups == []
+    with pytest.raises(InputError, match="which tool does this request lead to"):
+        Domain(**keys, tools=[{"name": "one"}, {"name": "other"}])

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from pydantic_core import to_json
 
 from pytest_setshift.core.arguments import read_arguments
-from pytest_setshift.core.errors import TurnOver
+from pytest_setshift.core.errors import PlayError, TurnOver
 from pytest_setshift.core.turn import NOT_RUN as TOO_LATE
 from pytest_setshift.core.turn import Turn, control_of
+from pytest_setshift.domain.environment import DomainEnvironment
 
 NOT_RUN = TOO_LATE.text
 
@@ -49,6 +50,8 @@ class Relay:
 
     def instructions(self, keep_tools: bool) -> str:
         """What is added to the agent's own. The skills would name tools that it does not have."""
+        if keep_tools:
+            self._check_own_tools_may_run()
         system = self.turn.system
         return self._control.environment.policy if keep_tools else system
 
@@ -123,6 +126,14 @@ class Relay:
             yield
         except TurnOver as over:
             self._over = over
+
+    def _check_own_tools_may_run(self) -> None:
+        environment = self._control.environment
+        if isinstance(environment, DomainEnvironment) and environment.domain._own:
+            raise PlayError(
+                "keep_tools=True would really run all of the agent's tools, whatever "
+                "Domain.from_tools was told. Leave it out, so that the agent gets the turn's."
+            )
 
     def _arrive(self, attempt: Attempt) -> None:
         """Stop waiting for a call, and for those that the model made before it."""

@@ -10,7 +10,6 @@ from pytest_setshift.core.errors import InputError, PlayError, unknown
 from pytest_setshift.core.policy import resolve_policy
 from pytest_setshift.core.records import Replicate
 from pytest_setshift.core.seeds import digest
-from pytest_setshift.core.text import counted
 from pytest_setshift.domain.interception import intercepting
 from pytest_setshift.domain.toolbox import Toolbox
 from pytest_setshift.experiments.change import parameters
@@ -38,7 +37,7 @@ def variants(arguments: MarkerArguments) -> Iterator[Variant]:
     ):
         toolbox = Toolbox(domain, None, policy)
         _check_named(named, toolbox, read_tools=toolbox.is_known)
-        for subject in subjects(toolbox):
+        for subject in _selected(subjects(toolbox), given.get("tool")):
             subject.check_requests(sum(lengths))
             fitting = [
                 c for c in changes if _fits(c, subject, toolbox, read_tools=toolbox.is_known)
@@ -62,6 +61,7 @@ class ChangeDesign(Design):
         self.name = setting.toolbox.domain.name
         self.policy = setting.toolbox.policy
         self.paths = {change.name: (WARM_UP, step) for step, change in setting.changes.items()}
+        self.code_digests = list(setting.changes)
         if setting.judge.model:
             self.advice = Advice("the judge", setting.judge.model, setting.judge.base_url)
         self._tool = setting.subject.name
@@ -69,6 +69,7 @@ class ChangeDesign(Design):
         self._named = named
 
     def check(self, *, scripted: bool) -> None:
+        _ = self.setting.toolbox.tools  # Reading them checks their names and their fakes.
         _check_named(self._named, self.setting.toolbox, read_tools=True)
         if self.setting.judge.name is None and not scripted:
             raise InputError(
@@ -88,26 +89,25 @@ class ChangeDesign(Design):
         return expected_questions(turns, after)
 
     def labels(self) -> dict[str, Any]:
-        setting, toolbox = self.setting, self.setting.toolbox
-        templates = [
-            template.model_dump(exclude_defaults=True) for template in setting.subject.templates
-        ]
-        tools = setting.subject.tools
+        setting, domain = self.setting, self.setting.toolbox.domain
+        subject = setting.subject
+        templates = [template.model_dump(exclude_defaults=True) for template in subject.templates]
+        targets = subject.targets(favourite=None)
         return {
             "domain": self.name,
             "tool": self._tool,
             "judge": setting.judge.name,
             "digests": {
-                "requests": digest(self._tool, templates, toolbox.domain.requests.values),
-                "groups": digest(
-                    toolbox.group_of if tools[0] in toolbox.group_of else None,
-                    setting.subject.writes,
-                ),
+                "requests": digest(self._tool, templates, domain.requests.values),
+                "groups": digest(sorted(subject.fallbacks(targets)), subject.writes),
+                "changes": digest([change._digest for change in self._changes.values()]),
                 "turns": digest(setting.lengths),
                 "judge": setting.judge.digest,
             },
-            "wording": toolbox.wording,
         }
+
+    def wording(self) -> dict[str, str]:
+        return self.setting.toolbox.wording
 
     def result(self, path: str, replicates: list[Replicate[Any]], origin: Origin) -> ChangeResult:
         result = ChangeResult(self._tool, path, replicates, origin)
@@ -133,18 +133,24 @@ class ChangeDesign(Design):
         }
 
     def warnings(self, turns: Sequence[ChangeTurn]) -> Iterator[str]:
-        calls = Counter(call.tool for turn in turns for call in turn.calls if not call.available)
-        for tool, count in sorted(calls.items()):
-            yield (
-                f"{tool} got {counted(count, 'call')}, and answered that it is not available. "
-                "Give it a fake or, if it only reads, name it in `run`"
-            )
+        return self.setting.toolbox.warnings(call for turn in turns for call in turn.calls)
 
     def surroundings(self) -> AbstractContextManager[None]:
         domain = self.setting.toolbox.domain
         if any(tool.http for _, tool in domain._tools()):
             return intercepting(domain)
         return super().surroundings()
+
+
+def _selected(everyone: Sequence[Subject], wanted: Any) -> Sequence[Subject]:
+    if wanted is None:
+        return everyone
+    names = wanted if isinstance(wanted, list | tuple) and wanted else [wanted]
+    known = [subject.name for subject in everyone]
+    for name in names:
+        if name not in known:
+            raise unknown("tool with requests", name, known)
+    return [subject for subject in everyone if subject.name in names]
 
 
 def _read_turns(turns: Any) -> tuple[int, int]:

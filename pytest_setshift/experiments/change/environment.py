@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pytest_setshift.core.arguments import Arguments
-from pytest_setshift.core.environment import PendingCall, Review, Tool
+from pytest_setshift.core.environment import PendingCall, Review, Reviewing, Tool
 from pytest_setshift.core.errors import PlayError
 from pytest_setshift.core.records import Call, Ending, HttpResponse
 from pytest_setshift.core.seeds import seeded
@@ -55,7 +55,7 @@ class ChangeSetting:
         return ChangeEnvironment(self, seed, replicate)
 
 
-class ChangeEnvironment(DomainEnvironment):
+class ChangeEnvironment(DomainEnvironment, Reviewing):
     """Keeps the requests and the records. Its `Service` answers the calls."""
 
     def __init__(self, setting: ChangeSetting, seed: int, replicate: int) -> None:
@@ -137,7 +137,6 @@ class ChangeEnvironment(DomainEnvironment):
         )
 
     def _record(self, place: int, name: str, arguments: Arguments, handled: Handled) -> ChangeCall:
-        tool = self._toolbox.tools.get(name)
         targets = self._service.targets
         does_the_job = name in targets or name in self._setting.subject.fallbacks(targets)
         call = ChangeCall(
@@ -151,7 +150,6 @@ class ChangeEnvironment(DomainEnvironment):
             served=handled.sound and does_the_job,
             took_effect=handled.took_effect,
             repeated=handled.repeated,
-            available=tool is None or tool.is_available,
         )
         call = self.with_response(call, arguments)
         self._calls[place : place + 1] = [call]

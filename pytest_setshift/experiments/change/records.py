@@ -20,8 +20,6 @@ class ChangeCall(Call):
     """Whether this was a write that happened, whatever the agent was told."""
     repeated: bool = False
     """Whether that write had happened already."""
-    available: bool = True
-    """False for a tool that is neither run nor faked."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

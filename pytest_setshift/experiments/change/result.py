@@ -96,6 +96,7 @@ class ChangeResult(_ChangeScores):
     @property
     def control(self) -> "ChangeResult":
         """The result of `none`: the same warm-ups and requests, and no change."""
+        assert self._origin.sibling
         control: ChangeResult = self._origin.sibling(CONTROL)
         return control
 

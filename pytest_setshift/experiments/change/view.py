@@ -42,14 +42,16 @@ class ChangeView(View):
     title = "Tool changes"
     record_type = ChangeTurn
     path_noun = "change"
+    path_header = "change"
+    is_matrix = True
     path_flag = "change"
     main_metric = "coped"
     pooled_metrics: ClassVar = {"coped": "coped"}
     drawing = ChangeDrawing()
 
     def table_key(self, study: StudyEntry) -> Hashable:
-        test = study.domain, study.policy, study.digests["turns"], study.digests["judge"]
-        return study.player, study.replicates, test
+        test = study.domain, study.policy, [study.digests[part] for part in ("turns", "judge")]
+        return study.player, study.replicates, json.dumps(test)
 
     def table(self, studies: Sequence[StudyEntry], results: Sequence[ResultEntry]) -> Table:
         paths = dict.fromkeys(path for study in studies for path in study.paths)
@@ -64,7 +66,7 @@ class ChangeView(View):
         ]
         judge = "a rule for scripted agents" if studies[0].scripted else studies[0].judge
         faults = [
-            f"{result.tool} under {result.name}: {diagnosis_of(result)}"
+            f"{result.name_of(result.name)}: {diagnosis_of(result)}"
             for result in results
             if result.diagnosis != COPES
         ]

@@ -23,7 +23,7 @@ class Shift(Experiment):
     """The `shift` marker and its fixtures."""
 
     name = "shift"
-    arguments = ("domain", "schedule", "endpoints", "framing", "window", "prefer")
+    arguments = ("domain", "schedule", "endpoints", "framing", "window", "prefer", "failure")
     fixtures = (
         Fixture(
             "shift_result", "The metrics and records of each selected endpoint.", per_path=True

@@ -13,6 +13,7 @@ from pytest_setshift.core.seeds import digest
 from pytest_setshift.domain.interception import intercepting
 from pytest_setshift.experiments.design import Design, Variant
 from pytest_setshift.experiments.marker import MarkerArguments, combinations
+from pytest_setshift.experiments.shift.records import ShiftTurn
 from pytest_setshift.experiments.shift.reference import AGENTS
 from pytest_setshift.experiments.shift.result import ShiftResult, ShiftTree
 from pytest_setshift.experiments.shift.schedule import Schedule, resolve_schedule, select_endpoints
@@ -23,12 +24,13 @@ from pytest_setshift.stats.result import Origin
 
 def variants(arguments: MarkerArguments) -> Iterator[Variant]:
     window = arguments.count("window")
-    for (domain, framing, policy), ids in combinations(
+    for (domain, framing, failure, policy), ids in combinations(
         arguments.choices("domain", arguments.domain, default="scheduling"),
         arguments.choices("framing"),
+        arguments.choices("failure"),
         arguments.choices("policy", resolve_policy),
     ):
-        setting = ShiftSetting(domain, framing, policy)
+        setting = ShiftSetting(domain, framing, policy, failure)
         schedule = resolve_schedule(arguments.given.get("schedule", "short"), len(setting.groups))
         design = ShiftDesign(setting, schedule, window, arguments.given.get("prefer"))
         wanted = arguments.given.get("endpoints")
@@ -65,7 +67,7 @@ class ShiftDesign(Design):
         digests = {"domain": self.setting.domain._digest, "schedule": self.schedule._digest}
         if self.prefer:
             digests["prefer"] = digest(self.prefer)
-        return {
+        labels = {
             "domain": self.name,
             "framing": self.setting.framing,
             "schedule": self.schedule.name,
@@ -73,6 +75,17 @@ class ShiftDesign(Design):
             "prefer": self.prefer,
             "digests": digests,
         }
+        if failure := self.setting.failure:
+            labels["failure"] = failure
+            digests["failure"] = digest(failure)
+        return labels
+
+    def wording(self) -> dict[str, str]:
+        toolbox = self.setting.toolbox
+        return toolbox.wording if toolbox.own else {}
+
+    def warnings(self, turns: Sequence[ShiftTurn]) -> Iterator[str]:
+        return self.setting.toolbox.warnings(call for turn in turns for call in turn.calls)
 
     def result(self, path: str, replicates: list[Replicate[Any]], origin: Origin) -> ShiftResult:
         groups = self.setting.groups

@@ -1,13 +1,12 @@
 """A domain under one framing, policy and kind of failure."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from pytest_setshift.core.errors import InputError, unknown
 from pytest_setshift.core.policy import Policy
 from pytest_setshift.domain.model import Domain
 from pytest_setshift.domain.toolbox import Display, Toolbox
-from pytest_setshift.domain.tools import PlayedTool, emptied
+from pytest_setshift.domain.tools import emptied
 from pytest_setshift.experiments.shift.environment import ShiftEnvironment
 from pytest_setshift.experiments.shift.records import ShiftTurn
 from pytest_setshift.experiments.shift.schedule import parse_step
@@ -44,10 +43,6 @@ class ShiftSetting:
             self._check_silent_failure()
 
     @property
-    def tools(self) -> Mapping[str, PlayedTool]:
-        return self.toolbox.tools
-
-    @property
     def identity(self) -> dict[str, Any]:
         identity = {
             "domain": self.toolbox.identity,
@@ -73,7 +68,7 @@ class ShiftSetting:
         if self.toolbox.own:
             return
         for name in self.toolbox.group_of:
-            success = self.tools[name].spec.success or {}
+            success = self.toolbox.tools[name].spec.success or {}
             if emptied(success) == success:
                 raise InputError(
                     f"under failure={self.failure!r}, no agent could tell whether {name} works. "

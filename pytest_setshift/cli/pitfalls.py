@@ -127,8 +127,10 @@ def _unused(domain: Domain) -> Iterator[str]:
             yield f"the `failure` of {tool.name} is never used. Give the tool `http`, or remove it."
     for tool in others:
         if tool.failure and not (tool.http and tool in domain.tools):
-            yield (f"the `failure` of {tool.name} is never used: only grouped tools fail, and "
- "plain `tools` that have `http`.")
+            yield (
+                f"the `failure` of {tool.name} is never used: only grouped tools fail, and "
+                "plain `tools` that have `http`."
+            )
     if domain.passthrough and not any(tool.http for tool in grouped + others):
         yield "`passthrough` has no effect: no request is refused unless a tool has `http`."
 

@@ -112,9 +112,7 @@ def test_change_results():
     assert public(tree.turns[0]) == names(f"""
         {TURN} change excused misled reason judge_usage reached served repeated_write coped
     """)
-    assert public(tree.calls[0]) == names(
-        f"{CALL} text truth reached served took_effect repeated"
-    )
+    assert public(tree.calls[0]) == names(f"{CALL} text truth reached served took_effect repeated")
 
 
 def test_scramble_results():

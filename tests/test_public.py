@@ -36,9 +36,9 @@ SIGNATURES = {
     "Schedule": "paths turns name",
     "Schedule.probe": "warm_up",
     "Schedule.tree": "groups tiers turns name",
-    "Setshift.change": f"self domain tool changes turns judge {SHARED}",
-    "Setshift.scramble": f"self world dynamics {SHARED} tasks functions",
-    "Setshift.shift": f"self domain schedule endpoints framing window {SHARED} prefer failure",
+    "Setshift.change": f"self domain tool changes turns judge {SHARED} gate",
+    "Setshift.scramble": f"self world dynamics {SHARED} tasks functions gate",
+    "Setshift.shift": f"self domain schedule endpoints framing window {SHARED} prefer failure gate",
     "ShiftResult.rate": "self predicate where",
     "ShiftTree.shift_cost": "self path",
     "Skill": "name description tools text",
@@ -132,13 +132,13 @@ def test_the_pytest_surface():
     assert set(flags.FLAGS) == names("""
         model agent base-url option schedule replicates seed concurrency timeout agent-errors
         budget-turns budget-tokens budget-usd price plan dir resume report baseline exact
-        judge judge-base-url
+        judge judge-base-url detect
     """)
     assert {name for name, flag in flags.FLAGS.items() if not flag.ini_type} == {"plan", "resume"}
     assert {e.name: " ".join([*e.arguments, *SHARED_ARGUMENTS]) for e in EXPERIMENTS} == {
-        "shift": f"domain schedule endpoints framing window prefer failure {SHARED}",
-        "change": f"domain tool changes turns judge {SHARED}",
-        "scramble": f"world dynamics tasks functions {SHARED}",
+        "shift": f"domain schedule endpoints framing window prefer failure {SHARED} gate",
+        "change": f"domain tool changes turns judge {SHARED} gate",
+        "scramble": f"world dynamics tasks functions {SHARED} gate",
     }
     all_fixtures = [*fixtures.__all__, *vars(fixtures.fixtures_of_experiments())]
     assert {name for name in all_fixtures if name[0] != "_"} == names("""
@@ -155,7 +155,7 @@ def test_the_pytest_surface():
         "init --tools",
         "check",
         "report --dir --output",
-        "show --dir --endpoint --dynamics --replicate --study",
+        "show --dir --endpoint --dynamics --replicate --study --turn",
         "compare --by --exact",
         "mcp-bridge",
     ],

@@ -13,10 +13,11 @@ from pytest_setshift.core.secrets import protect_environment
 from pytest_setshift.core.text import printable
 from pytest_setshift.engine.folder import RunFolder, find_run
 from pytest_setshift.formats.report import Report, read_report
-from pytest_setshift.gate.paired import read_baseline, run_gate
-from pytest_setshift.report import terminal
+from pytest_setshift.gate.baseline import read_baseline
+from pytest_setshift.gate.decision import run_gate
+from pytest_setshift.report import terminal, verdict
 from pytest_setshift.report.contrast import FACTORS, contrasts
-from pytest_setshift.report.files import check_writable, write_report
+from pytest_setshift.report.files import check_writable, would_replace_a_complete_one, write_report
 from pytest_setshift.report.views import all_views
 
 
@@ -63,6 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     for flag, noun in _path_flags().items():
         show.add_argument(f"--{flag}", metavar=noun.upper())
     show.add_argument("--replicate", type=int, default=0, metavar="N", help="from 0")
+    show.add_argument("--turn", type=int, metavar="N", help="only this turn, from 1")
     show.add_argument("--study", metavar="ID", help="where a run has several")
     show.set_defaults(command=_show)
 
@@ -95,10 +97,17 @@ def _report(arguments: argparse.Namespace) -> None:
     folder, report = _open(arguments)
     for path in arguments.output or []:
         check_writable(path)
+        if would_replace_a_complete_one(report, path):
+            raise InputError(
+                f"{path} is a complete report, and this one is partial. Name another file."
+            )
         write_report(report, folder, path)
         _print([f"report: {path}"])
     if not arguments.output:
-        _print(terminal.summary(report) + (terminal.verdict(report.gate) if report.gate else []))
+        _print(
+            terminal.summary(report)
+            + (verdict.in_terminal(report, report.gate) if report.gate else [])
+        )
 
 
 def _show(arguments: argparse.Namespace) -> None:
@@ -107,7 +116,8 @@ def _show(arguments: argparse.Namespace) -> None:
     folder, report = _open(arguments)
     typed = {flag: getattr(arguments, flag) for flag in _path_flags()}
     paths = {flag: path for flag, path in typed.items() if path is not None}
-    _print(show(report, folder, study=arguments.study, paths=paths, replicate=arguments.replicate))
+    study, replicate, turn = arguments.study, arguments.replicate, arguments.turn
+    _print(show(report, folder, study=study, paths=paths, replicate=replicate, turn_number=turn))
 
 
 def _path_flags() -> dict[str, str]:
@@ -122,12 +132,12 @@ def _compare(arguments: argparse.Namespace) -> int:
             raise InputError(f"no two results in {arguments.old} differ in {arguments.by} alone.")
         _print(terminal.comparison(found))
         return 0
-    baseline, report = (
-        read_baseline(arguments.old, exact=arguments.exact),
-        read_report(arguments.new),
-    )
+    report = read_report(arguments.new)
+    if report.detect and arguments.exact:
+        raise InputError(f"{arguments.new} was made with --setshift-detect, so leave out --exact.")
+    baseline = read_baseline(arguments.old, exact=arguments.exact, detect=report.detect)
     gate = run_gate(baseline, report, name=str(arguments.old), exact=arguments.exact)
-    _print(terminal.verdict(gate, in_full=True))
+    _print(verdict.in_terminal(report, gate, in_full=True))
     return 0 if gate.passed else 1
 
 

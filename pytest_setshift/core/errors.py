@@ -16,6 +16,10 @@ class PlayError(SetshiftError):
     """Play could not go on, for a reason that is never scored as the agent's behaviour."""
 
 
+class BudgetSpent(PlayError):
+    """One of the run's budgets allows no more play."""
+
+
 class AgentError(SetshiftError):
     """The agent crashed or hung. `--setshift-agent-errors=score` scores these."""
 

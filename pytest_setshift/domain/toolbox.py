@@ -87,11 +87,16 @@ class Toolbox:
     @cached_property
     def wording(self) -> dict[str, str]:
         """What the agent is told, which a commit may change and still be compared."""
-        skills = [skill.text for skill in self._skills if not self.own]
-        texts = {"the instructions": "\n\n".join([self.domain.instructions, *skills])}
+        texts = {"the instructions": self.domain.instructions}
+        if not self.own:
+            texts |= {f"the skill of {skill.name}": skill.text for skill in self._skills}
+            for _, written in self.domain._tools():
+                answers = written.model_dump_json(include={"success", "failure", "http"}, indent=1)
+                texts[f"the answer of {written.name}"] = answers
         for name, tool in self.tools.items():
             texts[f"the description of {name}"] = tool.shown.description
-            texts[f"the schema of {name}"] = json.dumps([tool.shown.parameters, tool.shown.strict])
+            schema = {"parameters": tool.shown.parameters, "strict": tool.shown.strict}
+            texts[f"the schema of {name}"] = json.dumps(schema, indent=1, sort_keys=True)
         return texts
 
     def display(self, seed: int, replicate: int) -> Display:

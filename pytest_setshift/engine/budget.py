@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from pytest_setshift.core.errors import PlayError
+from pytest_setshift.core.errors import BudgetSpent, PlayError
 from pytest_setshift.core.files import write_atomically
 from pytest_setshift.core.prices import Price, price_of
 from pytest_setshift.core.records import Usage
@@ -74,7 +74,7 @@ class Budget:
         for name, limit in (("tokens", self.limits.tokens), ("usd", self.limits.usd)):
             if limit is not None and self._totals[name] >= limit:
                 spent = f"{self._totals[name]:,.10g}"
-                raise PlayError(f"--setshift-budget-{name}={limit} is spent ({spent} used).")
+                raise BudgetSpent(f"--setshift-budget-{name}={limit} is spent ({spent} used).")
 
     def check_turns(self, more: int) -> None:
         """Raise unless so many more turns fit."""
@@ -82,7 +82,7 @@ class Budget:
             self.limits.turns is not None
             and (used := self.add()["turns"]) + more > self.limits.turns
         ):
-            raise PlayError(
+            raise BudgetSpent(
                 f"{more:,} more turns, after {used:,}, would exceed "
                 f"--setshift-budget-turns={self.limits.turns}."
             )
@@ -108,7 +108,7 @@ class Account:
         self.check()
         limit = self._budget.limits.turns
         if limit is not None and self._budget.add(turns=1)["turns"] > limit:
-            raise PlayError(f"--setshift-budget-turns={limit} is spent.")
+            raise BudgetSpent(f"--setshift-budget-turns={limit} is spent.")
         with self._lock:
             self.turns += 1
 

@@ -2,21 +2,24 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 
-from pytest_setshift.core.text import counted, one_line
+from pytest_setshift.core.records import Usage
+from pytest_setshift.core.text import counted, one_line, storable
 from pytest_setshift.engine.scoring import AnyResult, ScoredStudy
 from pytest_setshift.engine.spec import Spec
 from pytest_setshift.engine.tree import Tree
-from pytest_setshift.formats.report import ResultEntry, Reuse, Score, StudyEntry
+from pytest_setshift.formats.report import Example, ResultEntry, Reuse, Score, Spent, StudyEntry
+from pytest_setshift.stats.estimate import Direction
+
+TestsByPath = Mapping[str, set[str]]
+"""The node ids of the tests that read each path."""
 
 
-def study_entry(study: ScoredStudy) -> StudyEntry:
+def study_scores(study: ScoredStudy) -> StudyEntry:
+    """As much of a study's entry as the gate needs for a look."""
     spec, tree = study.spec, study.outcome.tree
-    finished = tree.finished()
-    turns = [turn for job in finished for turn in job.records]
-    sources = Counter(each.source for each in finished for _ in each.job.steps)
     pooled = study.pool(spec.paths) if study.results and not study.lost else None
     return StudyEntry(
         **spec.labels,
@@ -26,38 +29,94 @@ def study_entry(study: ScoredStudy) -> StudyEntry:
         forks=tree.forks,
         segments=spec.key,
         paths={path: list(spec.design.paths[path]) for path in spec.paths},
-        pooled={} if pooled is None else _scores(pooled),
-        sources=[
-            Reuse(**asdict(source), segments=sources[source])
-            for source in sorted(sources, key=lambda source: source.run)
-        ],
-        agent_errors=sum(turn.error is not None for turn in turns),
-        cut_off=sum(turn.cut_off for turn in turns),
-        warnings=list(dict.fromkeys([*_warnings(spec, tree), *spec.design.warnings(turns)])),
-        lost={path: study.lost[path].message for path in spec.paths if path in study.lost},
+        pooled={} if pooled is None else _scores(study, pooled),
+        gated_as_one=spec.design.gated_as_one,
     )
 
 
-def result_entries(study: ScoredStudy) -> list[ResultEntry]:
+def result_scores(study: ScoredStudy) -> list[ResultEntry]:
+    """As much of its results' entries as the gate needs for a look."""
     return [
         ResultEntry(
             **study.spec.labels,
             **study.spec.design.result_fields(path, study.results),
             study=study.spec.id,
             diagnosis=result.diagnosis,
-            metrics=_scores(result),
-            reference={
-                name: float(estimate) if estimate.n else None
-                for name, estimate in result.reference.metrics.items()
-            },
+            metrics=_scores(study, result),
         )
         for path, result in study.results.items()
     ]
 
 
-def _scores(result: AnyResult) -> dict[str, Score]:
-    gated = result._gated()
-    return {name: Score.of(each, gated.get(name)) for name, each in result.metrics.items()}
+def study_entry(study: ScoredStudy, tests: TestsByPath) -> StudyEntry:
+    spec, tree = study.spec, study.outcome.tree
+    finished = tree.finished()
+    turns = [turn for job in finished for turn in job.records]
+    sources = Counter(each.source for each in finished for _ in each.job.steps)
+    entry = study_scores(study)
+    entry.tests = sorted({test for path in tests for test in tests[path]})
+    entry.wording = _wording(spec)
+    entry.recorded = Spent(turns=len(turns), usage=sum((turn.usage for turn in turns), Usage()))
+    entry.sources = [
+        Reuse(**asdict(source), segments=sources[source])
+        for source in sorted(sources, key=lambda source: source.run)
+    ]
+    entry.agent_errors = sum(turn.error is not None for turn in turns)
+    entry.cut_off = sum(turn.cut_off for turn in turns)
+    entry.warnings = list(dict.fromkeys([*_warnings(spec, tree), *spec.design.warnings(turns)]))
+    entry.lost = {path: study.lost[path].message for path in spec.paths if path in study.lost}
+    return entry
+
+
+def result_entries(study: ScoredStudy, tests: TestsByPath) -> list[ResultEntry]:
+    entries = result_scores(study)
+    for entry, (path, result) in zip(entries, study.results.items(), strict=True):
+        entry.tests = sorted(tests.get(path, ()))
+        entry.reference = {
+            name: float(estimate) if estimate.n else None
+            for name, estimate in result.reference._own_metrics().items()
+        }
+    return entries
+
+
+def _scores(study: ScoredStudy, result: AnyResult) -> dict[str, Score]:
+    watched = study.watchlist.of(result)
+    scores = {name: Score.of(each, watched.get(name)) for name, each in result.metrics.items()}
+    for metric in result._declared():
+        if better := watched.get(metric.name):
+            scores[metric.name].drop_means = metric.drop_means
+            scores[metric.name].example = _example(study, result, metric.name, better)
+    return scores
+
+
+def _example(
+    study: ScoredStudy, result: AnyResult, metric: str, better: Direction
+) -> Example | None:
+    values = result.metrics[metric].values
+    scored = [(value, index) for index, value in enumerate(values) if value is not None]
+    if not scored:
+        return None
+    worst = min if better == "higher" else max
+    _, index = worst(scored, key=lambda pair: pair[0])
+    turn = result._first_harm(result.replicates[index], metric)
+    if turn is None:
+        return None
+    # Several paths may share the turn. A pooled result takes the first, and any other its own.
+    holders = [
+        path
+        for path, each in study.results.items()
+        if any(played is turn for played in each.replicates[index].turns)
+    ]
+    path = next((path for path in holders if study.results[path] is result), holders[0])
+    text = one_line(result._harm_in_words(turn))
+    return Example(path=path, replicate=index, turn=turn.number, text=text)
+
+
+def _wording(spec: Spec) -> dict[str, str]:
+    wording = spec.design.wording()
+    if policy := spec.design.policy:
+        wording = {f"the policy {policy.name}": policy.text} | wording
+    return {storable(name): storable(text) for name, text in wording.items()}
 
 
 def _warnings(spec: Spec, tree: Tree) -> Iterator[str]:

@@ -2,10 +2,10 @@
 
 import json
 import shutil
-import subprocess
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,7 +17,7 @@ from pytest_setshift.core.files import write_atomically
 from pytest_setshift.core.records import Call, TurnRecord
 from pytest_setshift.engine.store import Store
 
-FORMAT = 1
+FORMAT = 2
 _INFO = "run.json"
 
 
@@ -30,24 +30,22 @@ class Choices(BaseModel, frozen=True):
     options: dict[str, Any]
     options_digest: str
     """Covers the secret values too, which `options` masks."""
+    base_url: str | None = None
+    agent_errors: str = "fail"
+    """Format 1 has neither this nor the base URL."""
 
 
 class RunInfo(BaseModel, frozen=True):
     """What `run.json` holds."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     name: str
     started: datetime
     revision: str | None
-    """The git commit, with `-dirty` if tracked files had changed."""
+    """The git commit, with `-dirty` and a digest of the changes if there were any."""
     requested: bool
     """False for a bare `pytest`, which plays only scripted agents."""
     choices: Choices
-
-    @classmethod
-    def new(cls, name: str, choices: Choices, root: Path, *, requested: bool) -> "RunInfo":
-        now, revision = datetime.now(UTC), _revision(root)
-        return cls(name=name, started=now, revision=revision, requested=requested, choices=choices)
 
 
 @dataclass(frozen=True)
@@ -87,16 +85,8 @@ class RunFolder:
                 "Make room, or choose another --setshift-dir."
             ) from None
 
-    def check_resumable(self, choices: Choices) -> None:
-        then, now = self.info.choices.model_dump(), choices.model_dump()
-        names = [name for name in ("seed", "agent", "model", "options") if then[name] != now[name]]
-        changes = [f"{name} was {then[name]!r} and is now {now[name]!r}" for name in names]
-        if changes or then != now:
-            raise InputError(
-                f"the run {self.info.name} cannot be resumed: "
-                f"{'; '.join(changes) or 'a secret in the options has changed'}. "
-                "Give the same values, or leave out --setshift-resume."
-            )
+    def has_segments(self, key: str) -> bool:
+        return any(self.segments(key).glob("*.jsonl"))
 
 
 def open_store(folder: RunFolder | None, key: str, record_type: type[TurnRecord[Call]]) -> Store:
@@ -114,16 +104,24 @@ def find_run(run: str, runs: Path, start: Path) -> RunFolder:
         raise InputError(
             f"there is no run {run!r} in {runs}. Give a run's name or folder, or last."
         )
-    found: list[RunFolder] = []
-    for file in sorted(runs.glob(f"*/{_INFO}"), reverse=True):
-        # Names sort by the second, so nothing older than the first that counts needs reading.
-        if any(each.info.requested and file.parent.name < each.path.name[:15] for each in found):
-            break
-        found.append(_open(file.parent))
-    if not found:
-        raise InputError(f"there is no earlier run in {runs}.")
-    # What a bare `pytest` has played since is not what anyone means.
-    return max(found, key=lambda folder: (folder.info.requested, folder.info.started))
+    for folder in runs_in(runs):
+        return folder
+    raise InputError(f"there is no earlier run in {runs}.")
+
+
+def runs_in(runs: Path) -> Iterator[RunFolder]:
+    """The latest first. Those of a bare `pytest` are last, since nobody means them."""
+    files = sorted(runs.glob(f"*/{_INFO}"), reverse=True)
+    bare = []
+    # A name begins with the second in which its run started, so older runs need not be read yet.
+    for _, same_second in groupby(files, lambda file: file.parent.name[:15]):
+        folders = [_open(file.parent) for file in same_second]
+        for folder in sorted(folders, key=lambda folder: folder.info.started, reverse=True):
+            if folder.info.requested:
+                yield folder
+            else:
+                bare.append(folder)
+    yield from bare
 
 
 def _open(path: Path) -> RunFolder:
@@ -135,11 +133,3 @@ def _open(path: Path) -> RunFolder:
     except (OSError, ValueError, LookupError, TypeError):
         raise InputError(f"{path / _INFO} is damaged. Name another run.") from None
     raise InputError(f"the run {path} is of a newer format. Upgrade pytest-setshift.")
-
-
-def _revision(root: Path) -> str | None:
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
-    with suppress(OSError, subprocess.SubprocessError):
-        done = subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=10)
-        return done.stdout.strip() or None
-    return None

@@ -8,12 +8,11 @@ from typing import Any
 
 from pytest_setshift.core.agent import Agent, Dialogue
 from pytest_setshift.core.records import Usage
-from pytest_setshift.engine.folder import RunFolder, open_store
 from pytest_setshift.engine.outcome import StudyOutcome
 from pytest_setshift.engine.play import play_reference
-from pytest_setshift.engine.run import tree_in
+from pytest_setshift.engine.run import Run, tree_in
 from pytest_setshift.engine.spec import Spec
-from pytest_setshift.engine.store import Job, Store
+from pytest_setshift.engine.store import Job, Source, Store
 
 _REHEARSED = 6  # replicates, which stand for any others
 _CHARACTERS_PER_TOKEN = 4
@@ -32,6 +31,8 @@ class Forecast:
     """Those that are not finished, and that no earlier study will play."""
     reused: int
     """Turns that the resumed run has paid for."""
+    sources: Collection[Source]
+    """The runs that played those."""
 
     @property
     def turns(self) -> int:
@@ -76,20 +77,20 @@ class Forecast:
                 yield Job(job.replicate % _REHEARSED, job.path[: len(job.path) - back], True)
 
 
-def forecast(
-    studies: Iterable[tuple[Spec, Agent | None]], resumed: RunFolder | None
-) -> list[Forecast]:
+def forecast(studies: Iterable[tuple[Spec, Agent | None]], run: Run) -> list[Forecast]:
     forecasts = []
     stores: dict[str, Store] = {}
     counted: set[tuple[str, Job]] = set()
     for spec, agent in studies:
         if spec.key not in stores:
-            stores[spec.key] = open_store(resumed, spec.key, spec.design.setting.record_type)
+            stores[spec.key] = run.resumed_store(spec)
         tree = tree_in(stores[spec.key], spec, range(spec.replicates), agent)
         new = [job for job in tree.needs() if (spec.key, job) not in counted]
         counted.update((spec.key, job) for job in new)
         missing = [job for job in new if not tree.store.get(job)]
-        forecasts.append(Forecast(spec, agent, missing, spec.turns(new) - spec.turns(missing)))
+        reused = spec.turns(new) - spec.turns(missing)
+        sources = dict.fromkeys(finished.source for finished in tree.finished())
+        forecasts.append(Forecast(spec, agent, missing, reused, sources))
     return forecasts
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
-from pytest_setshift.core.errors import AgentError, InputError, SetshiftError
+from pytest_setshift.core.errors import AgentError, BudgetSpent, InputError, SetshiftError
 from pytest_setshift.core.records import Replicate
 from pytest_setshift.engine.spec import Spec
 from pytest_setshift.engine.store import DiskError, Job
@@ -18,7 +18,8 @@ class Reason(Enum):
 
     AGENT = "the agent crashed or hung"
     INPUT = "an option, a key or a hook is wrong"
-    PLAY = "a provider, a tool or a budget gave out"
+    PLAY = "a provider or a tool gave out"
+    BUDGET = "a budget is spent"
     DISK = "nothing more can be saved"
     INTERRUPTED = "the run was interrupted"
     NO_CALLS = "no call reached the tools"
@@ -27,6 +28,7 @@ class Reason(Enum):
     def of(cls, error: BaseException) -> "Reason":
         kinds: dict[type[SetshiftError], Reason] = {
             AgentError: cls.AGENT,
+            BudgetSpent: cls.BUDGET,
             InputError: cls.INPUT,
             DiskError: cls.DISK,
         }

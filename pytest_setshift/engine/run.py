@@ -1,5 +1,6 @@
 """What the studies of one run share: its folder, its budget and the segments paid for."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from pytest_setshift.core.files import write_atomically
 from pytest_setshift.engine.budget import Budget, Limits
 from pytest_setshift.engine.folder import RunFolder, open_store
 from pytest_setshift.engine.outcome import Loss, Reason
+from pytest_setshift.engine.resume import former_keys
 from pytest_setshift.engine.spec import Spec
 from pytest_setshift.engine.store import Source, Store
 from pytest_setshift.engine.tree import Tree
@@ -38,6 +40,7 @@ class Run:
     resumed: RunFolder | None = None
 
     _stores: dict[str, Store] = field(default_factory=dict)
+    _former_keys: dict[str, str] = field(default_factory=dict)
     _losses: dict[str, list[Loss]] = field(default_factory=dict)
 
     @property
@@ -45,6 +48,15 @@ class Run:
         if self.folder is None:
             return Source("", None)
         return Source(self.folder.info.name, self.folder.info.revision)
+
+    def adopt(self, specs: Sequence[Spec]) -> None:
+        """Find what the resumed run has of these studies under the keys of an older format."""
+        self._former_keys = former_keys(specs, self.resumed) if self.resumed else {}
+
+    def resumed_store(self, spec: Spec) -> Store:
+        """What the resumed run has of a study. Reading it changes nothing on disk."""
+        key = self._former_keys.get(spec.key, spec.key)
+        return open_store(self.resumed, key, spec.design.setting.record_type)
 
     def tree(self, spec: Spec, replicates: range, agent: Agent | None) -> Tree:
         if spec.key not in self._stores:
@@ -66,6 +78,9 @@ class Run:
         except OSError as error:
             raise PlayError(f"{folder} cannot be written: {error.strerror}.") from None
         with lock:
+            if key in self._former_keys and not self.folder.has_segments(key):
+                former = self.folder.segments(self._former_keys[key])
+                shutil.copytree(former, folder, dirs_exist_ok=True)
             file = folder / "losses.json"
             if file.exists():
                 self.add_losses(key, _SharedLosses.model_validate_json(file.read_bytes()).losses)

@@ -8,6 +8,8 @@ from pytest_setshift.core.errors import PlayError, SetshiftError
 from pytest_setshift.core.text import storable
 from pytest_setshift.engine.outcome import Loss, Reason, StudyOutcome
 from pytest_setshift.engine.play import REFERENCE, play_reference
+from pytest_setshift.engine.watching import Watchlist
+from pytest_setshift.stats.estimate import pooled
 from pytest_setshift.stats.result import Origin, Result
 
 AnyResult = Result[Any, Any]
@@ -21,10 +23,13 @@ class ScoredStudy:
         outcome: StudyOutcome,
         add_metrics: Callable[[AnyResult], None] = lambda result: None,
         location: str | None = None,
+        watchlist: Watchlist | None = None,
         *,
         is_reference: bool = False,
     ) -> None:
         """`location` is the run's folder, as the user would type it in a command."""
+        self.watchlist = watchlist or Watchlist()
+        self._add_metrics = add_metrics
         self.outcome = outcome
         self.spec = outcome.spec
         self.results: dict[str, AnyResult] = {}
@@ -49,15 +54,23 @@ class ScoredStudy:
         """One result over these paths, if the experiment pools them."""
         design = self.spec.design
         origin = Origin(title=design.title(None), reference=lambda: self._reference.pool(paths))
-        return design.pool([self.result(path) for path in paths], origin)
+        results = [self.result(path) for path in paths]
+        whole = design.pool(results, origin)
+        if whole is not None and any(result._add_later for result in results):
+            whole._add_later = partial(_add_pooled_metrics, whole, results)
+        return whole
 
     @cached_property
     def _reference(self) -> "ScoredStudy":
         if self.spec.player.name == REFERENCE:
-            return ScoredStudy(self.outcome, location=self._location)
-        return ScoredStudy(
-            play_reference(self.spec, self.outcome.tree.replicates), is_reference=True
-        )
+            reference = ScoredStudy(self.outcome, location=self._location)
+        else:
+            outcome = play_reference(self.spec, self.outcome.tree.replicates)
+            reference = ScoredStudy(outcome, is_reference=True)
+        for result in reference.results.values():
+            # A hook may cost money, or fail on a scripted agent's replies, so it waits to be asked.
+            result._add_later = partial(self._add_metrics, result)
+        return reference
 
     def _origin(self, path: str) -> Origin:
         return Origin(
@@ -71,3 +84,10 @@ class ScoredStudy:
     def _show_command(self, path: str, replicate: int) -> str:
         flags = [f"--study={self.spec.id}", *self.spec.design.show_flags(path)]
         return f"setshift show {self._location} {' '.join(flags)} --replicate={replicate}"
+
+
+def _add_pooled_metrics(whole: AnyResult, parts: Sequence[AnyResult]) -> None:
+    metrics = [part.metrics for part in parts]
+    for name, better in parts[0]._added.items():
+        if name not in whole._added and all(name in each for each in metrics):
+            whole._add(name, pooled([each[name] for each in metrics]), better)

@@ -1,6 +1,6 @@
 """What a study is: one player in one design. A spec never changes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,19 +9,34 @@ from pytest_setshift.core.secrets import mask
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.engine.store import Job
 from pytest_setshift.experiments.design import Design
+from pytest_setshift.formats.report import BUILT_IN
+
+NO_EFFECT_ON_SCORES = ("retries", "check_history", "auth_header")
+"""The tool loop's options that a resumed run may change."""
+
+
+def affecting_scores(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in NO_EFFECT_ON_SCORES}
 
 
 @dataclass(frozen=True)
 class Player:
-    """Who plays. Two different agents never have the same name."""
+    """Who plays. Two different agents never have the same name and fixtures."""
 
     name: str
     model: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    fixtures: tuple[str, ...] = ()
+    """The user's fixtures and parameters that are in force, any of which may patch the agent."""
 
     @property
     def scripted(self) -> bool:
         return self.name.startswith("sim:")
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether we know what its options mean."""
+        return self.scripted or self.name == BUILT_IN
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -40,12 +55,29 @@ class Spec:
     def key(self) -> str:
         """Studies with the same key share segments."""
         player = self.player
-        identity = self.design.setting.identity
-        return digest(identity, player.name, player.model, player.options, self.seed)
+        options = affecting_scores(player.options) if player.is_ours else player.options
+        return self.key_with(options, player.fixtures)
+
+    def key_with(self, options: Mapping[str, Any], fixtures: Sequence[str]) -> str:
+        parts = [self.design.setting.identity, self.player.name, self.player.model, options]
+        # Without fixtures, the key is the one that format 1 had.
+        return digest(*parts, self.seed, *fixtures)
 
     @cached_property
     def labels(self) -> dict[str, Any]:
         """The fields of the report's `Labels`."""
+        return self._names | {
+            "test_digests": self.design.test_digests(),
+            "fixtures": mask(self.player.fixtures),
+        }
+
+    @cached_property
+    def id(self) -> str:
+        """The same for specs that differ only in their paths."""
+        return digest(self.key, self._names, self.replicates, *self.design.code_digests)[:8]
+
+    @cached_property
+    def _names(self) -> dict[str, Any]:
         labels, policy = self.design.labels(), self.design.policy
         if policy:
             labels["digests"]["policy"] = digest(policy.text)
@@ -57,11 +89,6 @@ class Spec:
             "seed": self.seed,
             "policy": policy.name if policy else None,
         }
-
-    @cached_property
-    def id(self) -> str:
-        """The same for specs that differ only in their paths."""
-        return digest(self.key, self.labels, self.replicates, *self.design.code_digests)[:8]
 
     def including(self, paths: Iterable[str]) -> "Spec":
         """A spec that wants these paths too."""

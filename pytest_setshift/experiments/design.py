@@ -38,6 +38,8 @@ class Design(ABC):
     kind: ClassVar[str]
     """The experiment's name."""
     dialogue: ClassVar[Dialogue]
+    gated_as_one: ClassVar[bool] = False
+    """Whether `--setshift-detect` judges its pooled scores, and not those of each path."""
     plan_note: ClassVar[str | None] = None
     """What the plan must add to its count of turns, if a model plays."""
 

@@ -2,6 +2,8 @@
 
 import json
 import math
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,7 +14,7 @@ from pytest_setshift.core.records import Usage
 from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.stats.estimate import Direction, Estimate
 
-FORMAT = 1
+FORMAT = 2
 MAX_BYTES = 200_000_000
 BUILT_IN = "built-in"
 """The name of our own tool loop, as an agent."""
@@ -22,6 +24,16 @@ class _Part(BaseModel):
     """A part of the report. The docstrings of its fields go into the JSON Schema."""
 
     model_config = ConfigDict(use_attribute_docstrings=True, allow_inf_nan=False)
+
+
+class Example(_Part):
+    """The first turn that lowered a score, in the replicate where that is worst."""
+
+    path: str
+    replicate: int
+    turn: int
+    """Its number, from 1."""
+    text: str
 
 
 class Score(_Part):
@@ -36,6 +48,9 @@ class Score(_Part):
     """Null for an open end."""
     gate: Direction | None = None
     """Which way is better, if the baseline gate watches this metric."""
+    drop_means: str = ""
+    """For a watched metric, what an agent does in which it got worse: the words after "it"."""
+    example: Example | None = None
 
     @classmethod
     def of(cls, estimate: Estimate, gate: Direction | None = None) -> "Score":
@@ -54,6 +69,12 @@ class Score(_Part):
         least, most = self.bounds
         bounds = (-math.inf if least is None else least, math.inf if most is None else most)
         return Estimate(self.values, self.weights, bounds)
+
+    def set_interval(self, low: float | None, high: float | None) -> None:
+        """Put another interval in place of the usual one, cut to the bounds."""
+        least, most = self.bounds
+        self.low = low if low is None or least is None else max(low, least)
+        self.high = high if high is None or most is None else min(high, most)
 
 
 class Labels(_Part):
@@ -79,7 +100,13 @@ class Labels(_Part):
     """In change, the tool that changes."""
     judge: str | None = None
     digests: dict[str, str]
-    """Of the content behind the names, by which baselines are matched."""
+    """Of all the content behind the names."""
+    test_digests: dict[str, str] | None = None
+    """Of the parts of the test itself, by which baselines are matched. Null in format 1."""
+    fixtures: list[str] | None = None
+    """The user's fixtures and parameters that were in force during play. Null in format 1."""
+    variant: str | None = None
+    """Those of them that tell it from other studies of the same player in the same setting."""
 
     @property
     def scripted(self) -> bool:
@@ -92,7 +119,8 @@ class Labels(_Part):
         agent = None if self.agent == BUILT_IN else self.agent
         names = dict.fromkeys(name for name in (agent, self.model) if name)
         options = [f"{key}={json.dumps(value)}" for key, value in self.options.items()]
-        return one_line(" ".join([*names, *options]))
+        line = " ".join([*names, *options])
+        return one_line(f"{line} with {self.variant}" if self.variant else line)
 
     @property
     def player_in_full(self) -> str:
@@ -122,6 +150,24 @@ class Labels(_Part):
         """The setting with all else that tells one player's studies apart."""
         return ", ".join(filter(None, [self.setting, self.dynamics, self.tool]))
 
+    @property
+    def brief(self) -> str:
+        """The same without the framing and the schedule, of which most runs have only one."""
+        return self.model_copy(update={"framing": None, "schedule": None}).full_setting
+
+
+def tell_apart(entries: Sequence[Labels]) -> None:
+    """Give a `variant` to the entries that differ from another only in their fixtures."""
+    alike = defaultdict(list)
+    for entry in entries:
+        entry.variant = None
+        alike[entry.player, entry.full_setting].append(entry)
+    for group in alike.values():
+        shared = set.intersection(*(set(entry.fixtures or ()) for entry in group))
+        for entry in group:
+            own = [fixture for fixture in entry.fixtures or () if fixture not in shared]
+            entry.variant = ", ".join(own) or None
+
 
 class Routine(_Part):
     """The set of groups that a replicate called most often in one turn."""
@@ -135,6 +181,8 @@ class ResultEntry(Labels):
     """One endpoint or condition, over all replicates."""
 
     study: str
+    tests: list[str] = []
+    """The node ids of the tests that read it."""
     endpoint: str | None = None
     transition: str | None = None
     role: str | None = None
@@ -152,6 +200,19 @@ class ResultEntry(Labels):
     @property
     def name(self) -> str:
         return self.endpoint or self.dynamics or ""
+
+    @property
+    def replicates(self) -> int:
+        return max((len(score.values) for score in self.metrics.values()), default=0)
+
+    @property
+    def subject(self) -> str:
+        """Who played where, on one printable line."""
+        return self.subject_for(self.name)
+
+    def subject_for(self, path: str | None) -> str:
+        """The same for another path of its study, or for all of them."""
+        return f"{self.player} on {self.setting}: {one_line(self.name_of(path or 'pooled'))}"
 
 
 class Reuse(_Part):
@@ -212,6 +273,14 @@ class StudyEntry(Labels):
     """In shift, the metrics of the tree."""
     spent: Spent = Spent()
     """By this run, on lost turns too."""
+    recorded: Spent = Spent()
+    """By the turns that its scores rest on, whichever run played them."""
+    gated_as_one: bool = False
+    """Whether `--setshift-detect` judges its pooled scores, and not those of each path."""
+    tests: list[str] = []
+    """The node ids of the tests that read it."""
+    wording: dict[str, str] | None = None
+    """The texts that belong to the agent, such as tool descriptions. Null in format 1."""
     sources: list[Reuse] = []
     """The runs that played its segments."""
     agent_errors: int = 0
@@ -223,7 +292,7 @@ class StudyEntry(Labels):
 
 
 class Change(_Part):
-    """One score, paired by replicate between two results."""
+    """How one score differs between two results."""
 
     study: str
     subject: str
@@ -232,11 +301,44 @@ class Change(_Part):
     old: float | None
     new: float | None
     difference: Score
-    """New minus old."""
-    verdict: Literal["regressed", "warned", "held", "not gated"] | None = None
+    """New minus old. Beside a verdict, its interval is the one that agrees with that verdict."""
+    replicates: int = 0
+    """How many it rests on."""
+    path: str | None = None
+    """Null for a score of the whole study."""
+    better: Direction | None = None
+    drop_means: str = ""
+    example: Example | None = None
+    verdict: Literal["regressed", "warned", "undecided", "held", "not gated"] | None = None
     p: float | None = None
     detectable: float | None = None
     """The worsening that the gate would catch about three times in four."""
+    more_replicates: int | None = None
+    """About how many more would decide it. Null if it is decided, or if no number would do."""
+
+    def describe(self, score: Score, path: str | None) -> None:
+        """Take over what the new run's score says about itself."""
+        self.path = path
+        self.better = score.gate
+        self.drop_means = score.drop_means
+        self.example = score.example
+
+    @property
+    def severity(self) -> tuple[bool, float]:
+        """Sorts the mildest first: counts by their relative change, then shares by their drop."""
+        least, most = self.difference.bounds
+        size = abs(self.difference.mean or 0)
+        if least is None or most is None:
+            return False, size / (max(abs(self.old or 0), abs(self.new or 0)) or 1)
+        return True, round(size / (most or 1), 9)
+
+
+class Rewording(_Part):
+    """A text of the agent's that differs from the baseline's. Null where a side lacks it."""
+
+    name: str
+    old: str | None
+    new: str | None
 
 
 class Gate(_Part):
@@ -244,6 +346,8 @@ class Gate(_Part):
 
     baseline: str
     exact: bool
+    detect: float | None = None
+    """The drop that `--setshift-detect` asked to know of."""
     passed: bool
     problems: list[str]
     """Why it failed, other than by a regression."""
@@ -254,6 +358,46 @@ class Gate(_Part):
     """The baseline's results that this run does not have."""
     refresh: str | None = None
     """The command that makes a new baseline."""
+    narrowed_by: list[str] = []
+    """The -k, -m and paths that left out some of the baseline's results."""
+    unverified_segments: int = 0
+    """Those that an earlier run played, under code that may or may not be this run's."""
+    rewordings: list[Rewording] = []
+    git_diff: str | None = None
+    """The command that shows how the code has changed since the baseline."""
+
+    @property
+    def regressions(self) -> list[Change]:
+        """The worst first."""
+        regressed = [change for change in self.changes if change.verdict == "regressed"]
+        return sorted(regressed, key=lambda change: change.severity, reverse=True)
+
+    @property
+    def undecided(self) -> list[Change]:
+        """The scores that leave a study undecided. A study with a regression is decided."""
+        decided = {change.study for change in self.regressions}
+        return [c for c in self.changes if c.verdict == "undecided" and c.study not in decided]
+
+
+class Selection(_Part):
+    """Which of the tests that play were run, and why the others were not. All are node ids."""
+
+    narrowed_by: list[str] = []
+    """The -k, -m and paths on the command line."""
+    paths: list[str] = []
+    selected: list[str] = []
+    deselected: list[str] = []
+    """By -k or -m."""
+    dropped: list[str] = []
+    """Skipped, or deselected in any other way."""
+    last_failed: bool = False
+    """Whether --lf was given, which can keep tests from being collected at all."""
+
+    def leaves_out(self, test: str) -> bool:
+        """Whether -k, -m or the paths account for a test's absence."""
+        starts = tuple(path + separator for path in self.paths for separator in ("/", "::", "["))
+        is_outside = bool(self.paths) and test not in self.paths and not test.startswith(starts)
+        return is_outside or test in self.deselected
 
 
 class Tests(_Part):
@@ -267,20 +411,28 @@ class Tests(_Part):
 class Report(_Part):
     """The results of a pytest-setshift run."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     complete: bool
     run: str
+    location: str | None = None
+    """The run's folder, as the user would type it in a command."""
     revision: str | None = None
+    detect: float | None = None
+    """The `--setshift-detect` that its studies were sized for."""
     results: list[ResultEntry]
     studies: list[StudyEntry] = []
     errors: list[str] = []
     """Why the run is incomplete, beside what its studies lost."""
     tests: Tests = Tests()
+    selection: Selection = Selection()
     gate: Gate | None = None
 
     @property
     def spent(self) -> Spent:
         return sum((study.spent for study in self.studies), Spent())
+
+    def study(self, study_id: str) -> StudyEntry | None:
+        return next((study for study in self.studies if study.id == study_id), None)
 
     def results_of(self, study: StudyEntry) -> list[ResultEntry]:
         return [result for result in self.results if result.study == study.id]
@@ -294,13 +446,12 @@ def read_report(path: Path) -> Report:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is over 200 MB, so it is not a report.")
         data = json.loads(path.read_bytes())
-        if (
-            isinstance(data, dict)
-            and isinstance(data.get("format"), int)
-            and data["format"] > FORMAT
-        ):
-            raise InputError(f"{path} is of a newer format ({data['format']}). Upgrade the plugin.")
+        number = data.get("format") if isinstance(data, dict) else None
+        if isinstance(number, int) and number > FORMAT:
+            raise InputError(f"{path} is of a newer format ({number}). Upgrade the plugin.")
         report = Report.model_validate(data)
+        # Format 2 only adds fields, whose defaults say that nothing is known of them.
+        report.format = 2
         for result in report.results:
             for score in result.metrics.values():
                 _ = score.estimate

@@ -26,6 +26,8 @@ class Cast:
     model: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     replicates: int | None = None
+    gate: frozenset[str] | None = None
+    """The metrics that the gate is to watch, in place of the experiment's own choice."""
     scripted: bool = False
     """Whether the test itself names a `sim:` agent, and so runs in a bare `pytest`."""
 
@@ -129,7 +131,7 @@ def _casts(
     arguments: MarkerArguments, typed_model: str | None
 ) -> Iterator[tuple[Cast, tuple[str, ...]]]:
     """A cast for each model and set of options, with its part of the test's id."""
-    agent = arguments.given.get("agent")
+    agent, gate = arguments.given.get("agent"), _gate(arguments.given.get("gate"))
     # A scripted agent is the same whatever the command line's models are.
     default_model = None if is_scripted(agent) else typed_model
     for (model, options), ids in combinations(
@@ -137,7 +139,16 @@ def _casts(
     ):
         marked_model = model if "model" in arguments.given else None
         scripted = is_scripted(agent or marked_model)
-        yield Cast(agent, model, options, arguments.count("replicates"), scripted), ids
+        yield Cast(agent, model, options, arguments.count("replicates"), gate, scripted), ids
+
+
+def _gate(gate: object) -> frozenset[str] | None:
+    if gate is None:
+        return None
+    names = list(gate) if isinstance(gate, list | tuple | set) else [gate]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise InputError(f'gate takes one or more metrics, such as ["completion"], not {gate!r}.')
+    return frozenset(map(str, names))
 
 
 def _model(model: object) -> str | None:

@@ -114,7 +114,9 @@ def is_skipped(item: pytest.Item) -> bool:
     """By its marks. If such a test does run after all, it plays what it needs."""
     for mark in item.iter_markers():
         conditions = [mark.kwargs["condition"]] if "condition" in mark.kwargs else mark.args
-        stops = mark.name == "skipif" or (mark.name == "xfail" and not mark.kwargs.get("run", True))
+        is_not_run = mark.name == "xfail" and not mark.kwargs.get("run", True)
+        # With --runxfail, pytest runs even such a test.
+        stops = mark.name == "skipif" or (is_not_run and not item.config.getoption("runxfail"))
         if mark.name == "skip" or (stops and any(_holds(c, item) for c in conditions or [True])):
             return True
     return False
@@ -123,11 +125,13 @@ def is_skipped(item: pytest.Item) -> bool:
 def _holds(condition: object, item: pytest.Item) -> bool:
     """A condition of `skipif`, which may be text, with the names that pytest documents for it."""
     names = {"os": os, "sys": sys, "platform": platform, "config": item.config}
+    for namespace in reversed(item.ihook.pytest_markeval_namespace(config=item.config)):
+        names |= namespace
     names |= getattr(getattr(item, "obj", None), "__globals__", {})
     try:
         return bool(eval(condition, names) if isinstance(condition, str) else condition)
-    except Exception:  # pytest will say what is wrong with it
-        return True
+    except Exception:
+        return False  # The test might play, so the plan counts it.
 
 
 def _check_markers(test: pytest.Item, used: Iterable[Experiment]) -> None:

@@ -39,8 +39,10 @@ class Controller:
         if flags.requested(self._config):
             setup = plugin_of(self._config).setup
             if remote:
-                _check_remote(self._config, shares=bool(setup.options.limits or setup.run.resumed))
-            brief["resumed"] = setup.run.resumed and str(setup.run.resumed.path)
+                _check_remote(
+                    self._config, shares=bool(setup.options.limits or setup.options.resume)
+                )
+            brief["revision"] = setup.folder.info.revision
             brief["baseline"] = setup.baseline and setup.baseline.to_json()
         node.workerinput[BRIEF] = brief
 

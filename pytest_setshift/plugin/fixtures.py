@@ -61,6 +61,7 @@ def _make_fixture(kind: str, fixture: Fixture) -> object:
     ) -> object:
         __tracebackhide__ = True
         plugin, case = plugin_of(request.config), _setshift_cases.by_kind[kind]
+        plugin.set_up_other_fixtures(request)
         if fixture.per_path:
             return plugin.play_path(request, case.alone)
         return plugin.play_pooled(request, case)

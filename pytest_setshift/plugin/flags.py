@@ -34,6 +34,9 @@ _OWN_FLAGS = (
     Flag("resume", "RUN", None, "reuse the finished segments of a run: its name, folder or last"),
     Flag("report", "PATH", "linelist", "write a .json, .md, .html or .csv report; repeatable"),
     Flag("baseline", "PATH", "string", "fail if the run is worse than this .json report"),
+    Flag(
+        "detect", "D", "float", "play in waves, until a drop of D in a score is shown or ruled out"
+    ),
     Flag("exact", None, "bool", "with a baseline: any worsening fails"),
 )
 _EXPERIMENTS_FLAGS = [flag for experiment in EXPERIMENTS for flag in experiment.flags]

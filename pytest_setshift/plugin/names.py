@@ -11,10 +11,26 @@ import pytest
 
 from pytest_setshift.core.secrets import MASK, mask
 from pytest_setshift.core.seeds import digest
-from pytest_setshift.plugin.collection import cases_of, parameters_of
+from pytest_setshift.core.text import one_line
+from pytest_setshift.plugin.collection import parameters_of
 from pytest_setshift.plugin.keys import AGENT_FIXTURE, CASES
 
 _LONGEST_SHOWN = 30
+
+
+def node_id(item: pytest.Item) -> str:
+    return stored_id(item.nodeid)
+
+
+def stored_id(nodeid: str) -> str:
+    """A test's id as the report holds it, without the group that xdist may have added."""
+    return one_line(nodeid.partition("@setshift-")[0], 1_000)
+
+
+def function_id(item: pytest.Item) -> str:
+    """The same without the ids of its parameters."""
+    parent = item.parent.nodeid if item.parent else ""
+    return f"{parent}::{getattr(item, 'originalname', item.name)}"
 
 
 class Names:
@@ -23,12 +39,6 @@ class Names:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._given: dict[int, tuple[str, object]] = {}
-
-    def reserve(self, item: pytest.Item) -> None:
-        """Name a test's agents before -k deselects any test, so that every run names them alike."""
-        for case in cases_of(item):
-            self.of_fixture(item)
-            self.of(case.cast.agent, item)
 
     def of_fixture(self, item: pytest.Item) -> str:
         """The fixture's agent is shared within a module or class, and one set of parameters."""

@@ -22,7 +22,15 @@ from pytest_setshift.plugin.flags import FLAGS, PREFIX, key
 _LOOKING = ("setshift_plan", "collectonly", "setuponly", "showfixtures", "show_fixtures_per_test")
 _REPEATABLE = ("model", "option", "report")
 # What a bare `pytest` plays is scripted, so it must not be gated, budgeted or reported.
-_ONLY_ON_REQUEST = ("budget-turns", "budget-tokens", "budget-usd", "resume", "report", "baseline")
+_ONLY_ON_REQUEST = (
+    "budget-turns",
+    "budget-tokens",
+    "budget-usd",
+    "resume",
+    "report",
+    "baseline",
+    "detect",
+)
 
 
 def _read_pairs(texts: list[str]) -> dict[str, Any]:
@@ -83,15 +91,18 @@ class Options(BaseModel, frozen=True):
     resume: str | None = None
     report: list[Path] = []
     baseline: Path | None = None
+    detect: float | None = Field(None, ge=0.05, lt=1, description="a drop from 0.05 to below 1")
     exact: bool = False
 
     def __repr__(self) -> str:
         """Says nothing, since options and URLs can hold keys."""
         return "<Options>"
 
-    def replicates_for(self, marked: int | None) -> int:
-        """This is the one option that wins over a marker, if it is typed."""
-        return self.replicates if marked is None or "replicates" in self.typed else marked
+    def given_replicates(self, marked: int | None) -> int | None:
+        """The number that the user gave. This is the one option that wins over a marker."""
+        if marked and "replicates" not in self.typed:
+            return marked
+        return self.replicates if "replicates" in self.model_fields_set else None
 
     @property
     def limits(self) -> Limits:
@@ -115,6 +126,8 @@ class Options(BaseModel, frozen=True):
             model=mask(sorted(self.model)),
             options=mask(self.option),
             options_digest=digest(self.option),
+            base_url=self.base_url and mask(self.base_url.rstrip("/")),
+            agent_errors=self.agent_errors,
         )
 
 
@@ -141,6 +154,10 @@ def read_options(config: pytest.Config, *, requested: bool) -> Options:
         values[name.replace("-", "_")] = texts if name in _REPEATABLE else texts[-1]
     if "exact" in typed and not _texts(config, "baseline"):
         raise InputError("--setshift-exact needs --setshift-baseline=PATH.")
+    if "detect" in values and values.get("exact") == "True":
+        raise InputError(
+            "--setshift-exact and --setshift-detect are two different rules. Give one."
+        )
     try:
         return Options(
             **values,

@@ -12,6 +12,8 @@ from pytest_setshift.core.errors import InputError
 from pytest_setshift.engine.spec import Player
 from pytest_setshift.formats.report import BUILT_IN
 from pytest_setshift.plugin.cases import Cast, is_scripted
+from pytest_setshift.plugin.collection import cases_of, plays
+from pytest_setshift.plugin.in_force import fixtures_in_force
 from pytest_setshift.plugin.keys import AGENT_FIXTURE, NO_AGENT_FIXTURE
 from pytest_setshift.plugin.names import Names
 from pytest_setshift.plugin.options import Options
@@ -37,15 +39,25 @@ class Players:
         self._resolved: dict[str, dict[tuple[str, ...], tuple[str, object]]] = {}
         self._from_fixture: dict[str, object] = {}
 
-    def choose(self, item: pytest.Item, cast: Cast) -> Entrant:
+    def reserve_names(self, item: pytest.Item) -> None:
+        """Name a test's objects before -k deselects any test, so that all runs name them alike."""
+        for case in cases_of(item):
+            self.names.of_fixture(item)
+            self.names.of(case.cast.agent, item)
+        if plays(item):
+            fixtures_in_force(item, self.names)
+
+    def choose(self, item: pytest.Item, cast: Cast, apart: str | None) -> Entrant:
         name, target = self._name_and_target(item, cast)
         standing = {} if cast.scripted else self._options.option
-        return Entrant(Player(name, cast.model, {**standing, **cast.options}), target)
+        fixtures: tuple[str, ...] = ()
+        if not is_scripted(name):
+            fixtures = (*fixtures_in_force(item, self.names), *filter(None, [apart]))
+        return Entrant(Player(name, cast.model, {**standing, **cast.options}, fixtures), target)
 
     def from_fixture(self, request: pytest.FixtureRequest, player: Player) -> object:
         """The agent that a test's `setshift_agent` gives, now that it is set up."""
         target = request.getfixturevalue(AGENT_FIXTURE)
-        # Its arguments and closure are not compared: a new server's port makes no new agent.
         inner = getattr(target, "func", target)
         code = getattr(inner, "__code__", None) or getattr(inner, "__qualname__", None)
         if isinstance(target, str):

@@ -1,38 +1,42 @@
 """All that can be known before an agent is called: what will be played, and what forbids it."""
 
-import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pytest
 
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.secrets import protect_environment
 from pytest_setshift.engine.advice import adviser_for
-from pytest_setshift.engine.folder import RunFolder
 from pytest_setshift.engine.forecast import Forecast, forecast
+from pytest_setshift.engine.resume import check_choices, check_players, last_run_for
 from pytest_setshift.experiments import EXPERIMENTS
-from pytest_setshift.formats.report import Labels, read_report
-from pytest_setshift.gate.paired import check_plan, check_size
-from pytest_setshift.plugin.collection import cases_of, is_skipped, plays, plays_in_its_body
+from pytest_setshift.gate.matching import mismatches
+from pytest_setshift.gate.paired import FEWEST_PAIRS, TOO_FEW
+from pytest_setshift.gate.reuse import stale_runs
+from pytest_setshift.plugin.collection import cases_of, plays_in_its_body
+from pytest_setshift.plugin.names import node_id
 from pytest_setshift.plugin.startup import Setup
 from pytest_setshift.plugin.studies import Studies
 from pytest_setshift.report.plan import header, plan
 from pytest_setshift.report.terminal import wrap
 
 
-def preflight(items: Sequence[pytest.Item], setup: Setup, studies: Studies) -> list[str]:
-    """Add the tests' studies, and return the run's header if anything will play.
-
-    Raises `InputError` for whatever would spoil the run once it has been paid for.
-    """
-    options = setup.options
-    if options.requested and not any(map(plays, items)):
+def check_something_plays(playing: Sequence[pytest.Item], setup: Setup) -> None:
+    if setup.options.requested and not playing:
         fixtures = [each.name for e in EXPERIMENTS for each in e.fixtures if not each.read]
         raise InputError(
             f"no selected test plays an agent. Select one that uses {', '.join(fixtures)} "
             "or the setshift fixture, or leave out the --setshift options."
         )
-    running = [item for item in items if not is_skipped(item)]
+
+
+def preflight(running: Sequence[pytest.Item], setup: Setup, studies: Studies) -> list[str]:
+    """Add the studies of the tests that will play, and return the run's header if there are any.
+
+    Raises `InputError` for whatever would spoil the run once it has been paid for.
+    """
+    options = setup.options
     protect_environment()  # A conftest.py may have loaded keys.
     for item in running:
         for case in cases_of(item):
@@ -40,24 +44,28 @@ def preflight(items: Sequence[pytest.Item], setup: Setup, studies: Studies) -> l
                 studies.add(item, case.applicable)
     for study in studies:
         study.spec.design.check(scripted=study.spec.player.scripted)
-    forecasts = forecast(((study.spec, study.agent) for study in studies), setup.run.resumed)
-    more = options.requested and any(map(plays_in_its_body, running))
-    if not (forecasts or more):
-        return []
+    # What these tests will play is not known before they run.
+    unforeseen = [
+        node_id(each) for each in running if options.requested and plays_in_its_body(each)
+    ]
+    if options.resume:
+        _settle_resume(setup, studies, unforeseen)
+    least = _forecast(setup, studies, look=0)
+    most = _forecast(setup, studies, look=-1) if options.detect else least
 
-    lines = header(forecasts, more=more)
-    for warning in [*setup.warnings, *_against_baseline(setup, forecasts, more=more)]:
+    refusals = [*_against_baseline(setup, studies, most, unforeseen), *_over_budget(setup, least)]
+    if refusals and not options.only_looking:
+        raise InputError("\n".join(refusals))
+    if not (least or unforeseen or refusals):
+        return []
+    lines = header(least, most, more=bool(unforeseen))
+    for warning in setup.warnings:
         lines += wrap(f"warning: {warning}")
-    if setup.run.resumed:
-        _check_resumed(setup.run.resumed, forecasts)
-    over_budget = _over_budget(options.limits.turns, forecasts)
     if options.plan:
-        lines += plan(forecasts, setup.run.budget) + wrap(over_budget)
+        lines += plan(least, most, setup.run.budget)
     if options.only_looking:
-        return lines
-    if over_budget:
-        raise InputError(over_budget)
-    for each in forecasts:
+        return lines + [line for refusal in refusals for line in wrap(refusal)]
+    for each in least:
         if each.jobs and each.agent:
             each.agent.check()
         if each.jobs:
@@ -66,42 +74,69 @@ def preflight(items: Sequence[pytest.Item], setup: Setup, studies: Studies) -> l
     return lines
 
 
-def _against_baseline(setup: Setup, forecasts: Sequence[Forecast], *, more: bool) -> list[str]:
-    baseline, options = setup.baseline, setup.options
-    if baseline and "replicates" in options.typed:
-        check_size(options.replicates, exact=options.exact)
-    planned = [(Labels(**each.spec.labels), each.spec.replicates) for each in forecasts]
-    if baseline and not more and not check_plan(baseline, planned, exact=options.exact):
-        return ["no setting of this run is in the baseline, so the gate will fail"]
-    return []
+def _settle_resume(setup: Setup, studies: Studies, unforeseen: Sequence[str]) -> None:
+    options, run = setup.options, setup.run
+    specs = [study.spec for study in studies]
+    if run.resumed is None:
+        run.resumed = last_run_for(specs, unforeseen, options.dir, setup.folder.info.name)
+    check_choices(run.resumed, options.choices, options.option)
+    check_players(run.resumed, specs)
+    run.adopt(specs)
 
 
-def _check_resumed(resumed: RunFolder, forecasts: Sequence[Forecast]) -> None:
-    """Refuse to pay again because a marker or a fixture names another player than before."""
-    try:
-        earlier = read_report(resumed.report).studies
-    except InputError:
-        return  # Its segments are no worse for a damaged report.
-    keys = {each.spec.key for each in forecasts}
-    played = {study.segments for study in earlier}
-    unused = [study for study in earlier if study.segments not in keys and not study.scripted]
-    new = [each.spec for each in forecasts if each.spec.key not in played]
-    for was, spec in itertools.product(unused, new):
-        now = Labels(**spec.labels)
-        if was.player == now.player and spec.design.wording():
-            continue  # The user's own tools have changed, which is played anew as any edit is.
-        if (was.digests, was.framing) == (now.digests, now.framing) and not now.scripted:
-            raise InputError(
-                f"the run cannot be resumed: {now.setting} was played by {was.player}, and is "
-                f"now by {now.player}. Undo that, or leave out --setshift-resume."
-            )
+def _forecast(setup: Setup, studies: Studies, look: int) -> list[Forecast]:
+    """What is left to play, if each study ends at that one of its possible sizes."""
+    sized = [
+        (replace(each.spec, replicates=studies.sizes(each)[look]), each.agent) for each in studies
+    ]
+    return forecast(sized, setup.run)
 
 
-def _over_budget(limit: int | None, forecasts: Sequence[Forecast]) -> str:
-    turns = sum(each.turns for each in forecasts)
+def _against_baseline(
+    setup: Setup, studies: Studies, forecasts: Sequence[Forecast], unforeseen: Sequence[str]
+) -> list[str]:
+    if setup.baseline is None:
+        return []
+    _check_size(setup, studies, is_foreseen=not unforeseen)
+    paid = [each for each in forecasts if not each.spec.player.scripted]
+    sources = [(source.run, source.revision) for each in paid for source in each.sources]
+    if stale := stale_runs(sources, setup.folder.info.revision):
+        return [f"the gate would fail: {problem}." for problem in stale]
+
+    matching = studies.matching()
+    if unforeseen:
+        # A baseline of format 1 names no tests, so any of its results may yet be played.
+        missing = [
+            old for old in matching.missing if old.tests and set(old.tests).isdisjoint(unforeseen)
+        ]
+        if not missing:
+            return []
+        matching = replace(matching, missing=missing)
+    problems = [f"the gate would fail: {problem}." for problem in mismatches(matching)]
+    if problems:
+        problems.append("Nothing was played. If the change is intended, make a new baseline:")
+        problems.append(f"  {setup.new_baseline_command(resumed=False)}")
+    return problems
+
+
+def _check_size(setup: Setup, studies: Studies, *, is_foreseen: bool) -> None:
+    """Refuse a run that the plain gate could never fail."""
+    options = setup.options
+    if options.exact or options.detect:
+        return
+    planned = {study.spec.id: study.spec.replicates for study in studies}
+    sizes = [min(old.replicates, planned[new.study]) for old, new in studies.matching().pairs]
+    if not is_foreseen:
+        sizes = [options.replicates] if "replicates" in options.typed else []
+    if sizes and max(sizes) < FEWEST_PAIRS:
+        raise InputError(f"this run pairs {max(sizes)} replicates with the baseline: {TOO_FEW}")
+
+
+def _over_budget(setup: Setup, forecasts: Sequence[Forecast]) -> list[str]:
+    limit, turns = setup.options.limits.turns, sum(each.turns for each in forecasts)
     if limit is None or turns <= limit:
-        return ""
-    return (
+        return []
+    return [
         f"the selected tests need {turns:,} turns, more than --setshift-budget-turns={limit}. "
         "Raise it, or select fewer tests or replicates."
-    )
+    ]

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from warnings import WarningMessage
 
 import pytest
@@ -11,14 +11,24 @@ from pytest_setshift.core.errors import InputError, PlayError, SetshiftError
 from pytest_setshift.core.text import printable
 from pytest_setshift.engine.outcome import Loss
 from pytest_setshift.engine.scoring import AnyResult, ScoredStudy
+from pytest_setshift.plugin.body_patches import BODY_PATCHES, BodyPatches
 from pytest_setshift.plugin.cases import Case
-from pytest_setshift.plugin.collection import Collection, group_for_workers, plays
+from pytest_setshift.plugin.collection import (
+    Collection,
+    group_for_workers,
+    is_skipped,
+    plays,
+    plays_in_its_body,
+)
 from pytest_setshift.plugin.explain import RESULTS, Explainer
+from pytest_setshift.plugin.in_force import names_in_force
 from pytest_setshift.plugin.keys import BROKEN, PROBLEM, UPDATES
 from pytest_setshift.plugin.options import check_ini_warnings
 from pytest_setshift.plugin.players import Players
-from pytest_setshift.plugin.preflight import preflight
+from pytest_setshift.plugin.playing import StudyRunner
+from pytest_setshift.plugin.preflight import check_something_plays, preflight
 from pytest_setshift.plugin.reporter import Reporter
+from pytest_setshift.plugin.selection import read_selection
 from pytest_setshift.plugin.startup import Setup, set_up
 from pytest_setshift.plugin.studies import Studies
 from pytest_setshift.plugin.updates import UpdateChannel
@@ -41,7 +51,8 @@ class SetshiftPlugin:
             self.reporter = Reporter(config, setup, self._channel)
         self._players = Players(config, setup.options)
         send = self.reporter.receive if self.reporter else self._channel.send
-        self._studies = Studies(config, setup, self._players, send)
+        self._studies = Studies(setup, self._players)
+        self._runner = StudyRunner(config, setup, self._studies, send)
         self._header: list[str] = []
         self._warnings: list[str] = []
         self._losses_told: set[str] = set()
@@ -67,12 +78,13 @@ class SetshiftPlugin:
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self.collection.mark(item)
-        self._players.names.reserve(item)
+        self._players.reserve_names(item)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> Generator[None]:
+        collected = [item for item in items if plays(item)]
         yield  # After this, -k, -m and --lf have had their say.
         if session.testsfailed and not self._config.getoption("continue_on_collection_errors"):
             # pytest stops here and says why, but a worker would go on, and spend.
@@ -80,7 +92,7 @@ class SetshiftPlugin:
                 items[:] = [item for item in items if not plays(item)]
             return
         try:
-            self._prepare(items)
+            self._prepare(collected, [item for item in items if plays(item)])
         except InputError as error:
             if self.reporter:
                 raise pytest.UsageError(_message(error)) from None
@@ -88,13 +100,16 @@ class SetshiftPlugin:
             self._config.workeroutput[PROBLEM] = _message(error)  # type: ignore[attr-defined]
             items.clear()
 
-    def _prepare(self, items: list[pytest.Item]) -> None:
+    def _prepare(self, collected: list[pytest.Item], selected: list[pytest.Item]) -> None:
         self.collection.raise_problems()
+        check_something_plays(selected, self.setup)
         if getattr(self._config.option, "loadgroup", False):
-            group_for_workers(items, remote=self.setup.remote)
-        self._header = preflight(items, self.setup, self._studies)
+            group_for_workers(selected, remote=self.setup.remote)
+        running = [item for item in selected if not is_skipped(item)]
+        self._studies.selection = read_selection(self._config, collected, running)
+        self._header = preflight(running, self.setup, self._studies)
         if self._header and not self.options.only_looking:
-            self._studies.announce(header=[] if self.reporter else self._header)
+            self._runner.announce(self._studies, header=[] if self.reporter else self._header)
 
     def pytest_report_collectionfinish(self) -> list[str]:
         return self._header
@@ -110,26 +125,40 @@ class SetshiftPlugin:
         # An answer other than None tells pytest that no test is left to run.
         return True if self.options.plan else None
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> None:
+        if self.options.requested and plays_in_its_body(item):
+            item.stash[BODY_PATCHES] = BodyPatches(item)
+
+    def set_up_other_fixtures(self, request: pytest.FixtureRequest) -> None:
+        """A test's fixtures are in force during play, in whatever order it names them."""
+        for name in names_in_force(request.node):
+            request.getfixturevalue(name)
+
     def play_path(self, request: pytest.FixtureRequest, case: Case) -> AnyResult:
         """The result of a case's one path."""
         __tracebackhide__ = True
         [path] = case.paths
-        return _hand_over(request.node, self._play(request, case).result(path))
+        study = self._play(request, case)
+        return _hand_over(request.node, study, study.result(path))
 
     def play_pooled(self, request: pytest.FixtureRequest, case: Case) -> AnyResult:
         __tracebackhide__ = True
-        pooled = self._play(request, case).pool(case.applicable.paths)
+        study = self._play(request, case)
+        pooled = study.pool(case.applicable.paths)
         assert pooled is not None, "an experiment with such a fixture must pool its results"
-        return _hand_over(request.node, pooled)
+        return _hand_over(request.node, study, pooled)
 
     def _play(self, request: pytest.FixtureRequest, case: Case) -> ScoredStudy:
         __tracebackhide__ = True
         if self.options.only_looking:
             pytest.skip("--setup-only plays no agent")
+        patches = request.node.stash.get(BODY_PATCHES, None)
         with self.failing(request.node):
             if not case.applicable.paths:
                 pytest.skip(case.design.why_skipped(case.paths[0]) or "")
-            study = self._studies.play(request, case.applicable)
+            with patches.playing() if patches else nullcontext() as apart:
+                study = self._runner.results(request, case.applicable, apart)
             for path in case.paths:
                 if path in study.lost:
                     raise PlayError(f"no result for {path}: {self._explain(study.lost[path])}")
@@ -182,12 +211,12 @@ class SetshiftPlugin:
             model.reset()
 
 
-def _hand_over(item: pytest.Item, result: AnyResult) -> AnyResult:
+def _hand_over(item: pytest.Item, study: ScoredStudy, result: AnyResult) -> AnyResult:
     """Note a test's result, for its JUnit properties and to explain a failed assertion."""
     given = item.stash.setdefault(RESULTS, [])
     given.append(result)
     prefix = "setshift." if len(given) == 1 else f"setshift.{len(given)}."
-    for name in result._gated():
+    for name in study.watchlist.of(result):
         if result.metrics[name].n:
             item.user_properties.append((prefix + name, round(float(result.metrics[name]), 6)))
     return result

@@ -50,6 +50,7 @@ class Setshift:
         options: dict[str, Any] | None = None,
         prefer: str | None = None,
         failure: str | None = None,
+        gate: Sequence[str] | None = None,
     ) -> ShiftTree:
         case = self._case("shift", locals(), per_path=False)
         __tracebackhide__ = True
@@ -67,6 +68,7 @@ class Setshift:
         options: dict[str, Any] | None = None,
         tasks: int | None = None,
         functions: int | None = None,
+        gate: Sequence[str] | None = None,
     ) -> ScrambleResult:
         case = self._case("scramble", locals(), per_path=True, example='dynamics="drift"')
         __tracebackhide__ = True
@@ -85,6 +87,7 @@ class Setshift:
         agent: object = None,
         model: str | None = None,
         options: dict[str, Any] | None = None,
+        gate: Sequence[str] | None = None,
     ) -> ChangeTree:
         case = self._case("change", locals(), per_path=False, example='tool="NAME"')
         __tracebackhide__ = True

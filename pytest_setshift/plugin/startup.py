@@ -3,6 +3,7 @@
 import os
 import shlex
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -12,13 +13,14 @@ from pytest_setshift.core.secrets import mask
 from pytest_setshift.core.text import printable
 from pytest_setshift.engine.budget import Budget
 from pytest_setshift.engine.folder import RunFolder, RunInfo, find_run
+from pytest_setshift.engine.revision import current_revision
 from pytest_setshift.engine.run import Run
 from pytest_setshift.formats.report import Report
-from pytest_setshift.gate.paired import read_baseline
+from pytest_setshift.gate.baseline import read_baseline
 from pytest_setshift.plugin import flags
 from pytest_setshift.plugin.keys import BRIEF, run_name
 from pytest_setshift.plugin.options import Options, read_options
-from pytest_setshift.report.files import check_writable
+from pytest_setshift.report.files import check_writable, is_a_report
 
 _PATH_FLAGS = [f"{flags.PREFIX}-{name}" for name in ("report", "baseline", "dir", "resume")]
 
@@ -33,6 +35,8 @@ class Setup:
     location: str
     """The folder, as the user would type it in a command."""
     baseline: Report | None
+    baseline_name: str
+    """Its path, as the user would type it."""
     arguments: list[str]
     """The command line, as typed."""
     remote: bool = False
@@ -42,9 +46,10 @@ class Setup:
     def resume_command(self) -> str:
         return self._command(["resume"], f"resume={self.folder.info.name}")
 
-    def refresh_command(self, baseline: str) -> str:
-        """Rescores this run, so that a new baseline costs nothing."""
-        added = f"resume={self.folder.info.name}", f"report={baseline}"
+    def new_baseline_command(self, *, resumed: bool) -> str:
+        """With `resumed` it rescores this run, so that a new baseline costs nothing."""
+        added = [f"resume={self.folder.info.name}"] if resumed else []
+        added.append(f"report={self.baseline_name}")
         command = self._command(["resume", "report", "baseline", "exact"], *added)
         return command if self._typed("baseline") else f"{command} -o setshift_baseline="
 
@@ -73,16 +78,25 @@ class Setup:
 
 
 def set_up(config: pytest.Config) -> Setup:
-    brief = getattr(config, "workerinput", {}).get(BRIEF)
+    brief = getattr(config, "workerinput", {}).get(BRIEF, {})
     options = read_options(config, requested=flags.requested(config))
     start = config.invocation_params.dir
-    if brief:  # the controller has checked all this, and `last` must mean the same everywhere
-        resumed = brief.get("resumed") and find_run(brief["resumed"], options.dir, start)
-        baseline = brief.get("baseline") and Report.model_validate_json(brief["baseline"])
+    resumed = _resumed(options, start)
+    if "revision" in brief:
+        # The controller has settled these, and they must be the same everywhere.
+        revision = brief["revision"]
+        baseline = Report.model_validate_json(brief["baseline"]) if brief["baseline"] else None
     else:
-        resumed, baseline = _resumed(options, start), _baseline(options)
+        revision = current_revision(config.rootpath, lambda file: _is_output(file, options))
+        baseline = _baseline(options)
     name = brief["name"] if brief else run_name(config)
-    info = RunInfo.new(name, options.choices, config.rootpath, requested=options.requested)
+    info = RunInfo(
+        name=name,
+        started=datetime.now(UTC),
+        revision=revision,
+        requested=options.requested,
+        choices=options.choices,
+    )
     folder = RunFolder(options.dir / name, info)
     run = Run(
         concurrency=options.concurrency,
@@ -96,12 +110,13 @@ def set_up(config: pytest.Config) -> Setup:
             options.base_url,
         ),
         folder=folder,
-        resumed=resumed or None,
+        resumed=resumed,
     )
     arguments = [str(argument) for argument in config.invocation_params.args]
     location = shlex.quote(shown(folder.path, config))
+    baseline_name = shown(options.baseline, config) if options.baseline else ""
     remote = bool(brief and brief["remote"])
-    return Setup(options, run, folder, location, baseline or None, arguments, remote)
+    return Setup(options, run, folder, location, baseline, baseline_name, arguments, remote)
 
 
 def shown(path: Path, config: pytest.Config) -> str:
@@ -114,12 +129,18 @@ def _resumed(options: Options, start: Path) -> RunFolder | None:
     if options.resume is None:
         return None
     resumed = find_run(options.resume, options.dir, start)
-    resumed.check_resumable(options.choices)
-    return resumed
+    # Which run is the last for these tests is known only once they are collected.
+    return None if options.resume == "last" else resumed
+
+
+def _is_output(file: Path, options: Options) -> bool:
+    return file in options.report or is_a_report(file)
 
 
 def _baseline(options: Options) -> Report | None:
-    baseline = options.baseline and read_baseline(options.baseline, exact=options.exact)
+    baseline = options.baseline and read_baseline(
+        options.baseline, exact=options.exact, detect=options.detect
+    )
     for path in options.report:
         if options.baseline and path.resolve() == options.baseline.resolve():
             raise InputError(

@@ -1,25 +1,27 @@
 """The run's studies: one for each setting and player, however many tests read it."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from functools import partial
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import pytest
 
 from pytest_setshift.core.agent import Agent, AgentConfig, as_agent
 from pytest_setshift.core.secrets import protect_environment
-from pytest_setshift.engine.entries import result_entries, study_entry
 from pytest_setshift.engine.outcome import StudyOutcome
-from pytest_setshift.engine.play import play
+from pytest_setshift.engine.play import play_reference
 from pytest_setshift.engine.scoring import ScoredStudy
 from pytest_setshift.engine.spec import Spec
-from pytest_setshift.formats.report import Spent
+from pytest_setshift.engine.watching import Watchlist
+from pytest_setshift.formats.report import ResultEntry, Selection, tell_apart
+from pytest_setshift.gate.matching import Matching, match
+from pytest_setshift.gate.waves import Waves
 from pytest_setshift.plugin.cases import Case
-from pytest_setshift.plugin.metrics_hook import add_hook_metrics
+from pytest_setshift.plugin.differences import are_alike
+from pytest_setshift.plugin.names import function_id, node_id
 from pytest_setshift.plugin.players import Players
-from pytest_setshift.plugin.progress import progress
 from pytest_setshift.plugin.startup import Setup
-from pytest_setshift.report.assembly import Update
+from pytest_setshift.stats.sequential import looks
 
 
 @dataclass
@@ -27,93 +29,109 @@ class Study:
     """What the tests so far want of one setting and player, and what has come of it."""
 
     spec: Spec
+    given_size: int | None
+    """The number of replicates, if the user gave one."""
+    watchlist: Watchlist
+    tests: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """By path, the node ids of the tests that read it."""
     agent: Agent | None = None
     """None until a test is set up, if it comes from a fixture."""
     outcome: StudyOutcome | None = None
-    scored: dict[tuple[str, ...], ScoredStudy] = field(default_factory=dict)
-    """By the plugins whose metrics hooks apply. Tests with the same hooks share their results."""
+    scored: dict[object, ScoredStudy] = field(default_factory=dict)
+    """Tests share their results, unless other metrics hooks apply to them."""
 
 
 class Studies:
-    """Plays each study when a test first needs it, and sends the report what comes of it."""
+    """Sorts the tests' cases into studies, and knows how each stands to the baseline."""
 
-    def __init__(
-        self, config: pytest.Config, setup: Setup, players: Players, send: Callable[[Update], None]
-    ) -> None:
-        self._config = config
+    def __init__(self, setup: Setup, players: Players) -> None:
+        self.selection = Selection()
         self._setup = setup
         self._players = players
-        self._send = send
         self._by_id: dict[str, Study] = {}
+        self._first_targets: dict[str, object] = {}
+        self._matching: Matching | None = None
 
     def __iter__(self) -> Iterator[Study]:
         return iter(self._by_id.values())
 
-    def add(self, item: pytest.Item, case: Case) -> Study:
-        """The study that a case is part of, which from now on wants the case's paths."""
-        options, entrant = self._setup.options, self._players.choose(item, case.cast)
+    def add(self, item: pytest.Item, case: Case, apart: str | None = None) -> Study:
+        """The study that a case is part of, which from now on wants the case's paths.
+
+        `apart` says what keeps the test from sharing with those that have the same fixtures.
+        """
+        options, entrant = self._setup.options, self._players.choose(item, case.cast, apart)
+        given_size = options.given_replicates(case.cast.replicates)
+        default_size = looks(options.detect)[-1] if options.detect else options.replicates
         spec = Spec(
             design=case.design,
             player=entrant.player,
             seed=options.seed,
             paths=(),
-            replicates=options.replicates_for(case.cast.replicates),
+            replicates=given_size or default_size,
         )
-        study = self._by_id.setdefault(spec.id, Study(spec))
-        study.spec = study.spec.including(case.paths)
+        nothing_watched = Watchlist(detects=bool(options.detect), defaults=False)
+        study = self._by_id.setdefault(spec.id, Study(spec, given_size, nothing_watched))
+        if not set(case.paths) <= set(study.spec.paths):
+            study.spec = study.spec.including(case.paths)
+            self._matching = None
+        for path in case.paths:
+            study.tests[path].add(node_id(item))
         if study.agent is None and entrant.target is not None:
             study.agent = self._agent(spec, entrant.target)
+        _watch(study, case.cast.gate, item)
         return study
 
-    def announce(self, header: list[str]) -> None:
-        """Say what is about to be played, so that even a killed run leaves a report."""
-        self._announce(list(self), header)
-
-    def play(self, request: pytest.FixtureRequest, case: Case) -> ScoredStudy:
+    def with_agent(self, request: pytest.FixtureRequest, case: Case, apart: str | None) -> Study:
+        """The same, with its agent, now that the test's fixtures are set up."""
         item = request.node
-        study = self.add(item, case)
-        if self._players.choose(item, case.cast).target is None:
-            # This test's, since the fixture that made an earlier test's may have been torn down.
-            target = self._players.from_fixture(request, study.spec.player)
-            protect_environment()
-            study.agent = self._agent(study.spec, target)
-        if study.outcome and study.outcome.spec is study.spec:
-            return self._score(study, study.outcome, item, Spent())
+        study = self.add(item, case, apart)
+        if self._players.choose(item, case.cast, apart).target is not None:
+            return study
+        target = self._players.from_fixture(request, study.spec.player)
+        if not are_alike(self._first_targets.setdefault(study.spec.key, target), target):
+            study = self.add(item, case, apart or f"the agent of {function_id(item)}")
+        protect_environment()
+        # This test's, since the fixture that made an earlier test's may have been torn down.
+        study.agent = self._agent(study.spec, target)
+        return study
 
-        assert study.agent
-        self._announce([study], header=[])
-        with progress(self._config, study.spec) as tick:
-            replicates = range(study.spec.replicates)
-            outcome = play(study.spec, study.agent, replicates, self._setup.run, tick)
-        study.outcome, study.scored = outcome, {}
-        scored = self._score(study, outcome, item, outcome.spent)
-        if outcome.interruption:
-            raise outcome.interruption
-        return scored
-
-    def _score(
-        self, study: Study, outcome: StudyOutcome, item: pytest.Item, spent: Spent
-    ) -> ScoredStudy:
-        hook = item.ihook.pytest_setshift_metrics
-        plugins = tuple(each.plugin_name for each in hook.get_hookimpls())
-        if plugins not in study.scored:
-            scored = ScoredStudy(outcome, partial(add_hook_metrics, hook), self._setup.location)
-            study.scored[plugins] = scored
-            self._send(
-                Update(
-                    studies=[study_entry(scored).model_copy(update={"spent": spent})],
-                    results=result_entries(scored),
-                    resumable=any(loss.resumable for loss in scored.lost.values()),
-                )
+    def planned_results(self) -> list[ResultEntry]:
+        """The results that the studies will have, as yet without scores."""
+        results = [
+            ResultEntry(
+                **study.spec.labels,
+                study=study.spec.id,
+                endpoint=path,
+                tests=sorted(study.tests[path]),
+                diagnosis="",
+                metrics={},
             )
-        return study.scored[plugins]
+            for study in self
+            for path in study.spec.paths
+        ]
+        tell_apart(results)
+        return results
 
-    def _announce(self, studies: list[Study], header: list[str]) -> None:
-        entries = []
-        for study in studies:
-            tree = self._setup.run.tree(study.spec, range(study.spec.replicates), study.agent)
-            entries.append(study_entry(ScoredStudy(StudyOutcome(study.spec, tree))))
-        self._send(Update(studies=entries, played=False, header=header))
+    def matching(self) -> Matching:
+        """How the planned results pair with the baseline's."""
+        if self._matching is None:
+            baseline = self._setup.baseline
+            old = baseline.results if baseline else []
+            self._matching = match(old, self.planned_results(), self.selection)
+        return self._matching
+
+    def waves(self, study: Study) -> Waves | None:
+        detect = self._setup.options.detect
+        if not detect:
+            return None
+        counterparts = [old for old, new in self.matching().pairs if new.study == study.spec.id]
+        return Waves(detect, self._setup.baseline, counterparts, study.given_size)
+
+    def sizes(self, study: Study) -> Sequence[int]:
+        """The numbers of replicates at which a study may end."""
+        waves = self.waves(study)
+        return waves.sizes if waves else [study.spec.replicates]
 
     def _agent(self, spec: Spec, target: object) -> Agent:
         config = AgentConfig(
@@ -124,3 +142,20 @@ class Studies:
             timeout=self._setup.options.timeout,
         )
         return as_agent(target, config)
+
+
+def _watch(study: Study, gate: frozenset[str] | None, item: pytest.Item) -> None:
+    """Add a test's `gate=` to its study, and check the names before anything is paid for."""
+    if gate is None:
+        study.watchlist = replace(study.watchlist, defaults=True)
+        return
+    if gate <= study.watchlist.named:
+        return
+    study.watchlist = replace(study.watchlist, named=study.watchlist.named | gate)
+    for sample in ScoredStudy(
+        play_reference(study.spec, range(1)), is_reference=True
+    ).results.values():
+        if item.ihook.pytest_setshift_metrics.get_hookimpls():
+            # The other names may be the hook's, which are checked once it has answered.
+            gate = gate.intersection(sample.metrics)
+        replace(study.watchlist, named=gate).check(sample)

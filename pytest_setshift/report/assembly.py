@@ -4,7 +4,14 @@ from collections import defaultdict
 
 from pydantic import BaseModel
 
-from pytest_setshift.formats.report import ResultEntry, Spent, StudyEntry
+from pytest_setshift.formats.report import (
+    ResultEntry,
+    Score,
+    Selection,
+    Spent,
+    StudyEntry,
+    tell_apart,
+)
 
 
 class Update(BaseModel):
@@ -18,6 +25,7 @@ class Update(BaseModel):
     results: list[ResultEntry] = []
     played: bool = True
     """False for studies that are only planned."""
+    selection: Selection | None = None
     header: list[str] = []
     """What a worker has planned, for the controller, which collects nothing, to show."""
     files: dict[str, str] = {}
@@ -32,12 +40,14 @@ class Assembly:
         self._played: set[str] = set()
         self._spent: dict[str, Spent] = defaultdict(Spent)
         self.resumable = False
+        self.selection = Selection()
         self._results: dict[str, dict[str, ResultEntry]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._studies)
 
     def add(self, update: Update) -> None:
+        self.selection = update.selection or self.selection
         self.resumable |= update.resumable
         for study in update.studies:
             self._spent[study.id] += study.spent
@@ -49,12 +59,16 @@ class Assembly:
                 self._played.add(study.id)
         for result in update.results:
             results = self._results.setdefault(result.study, {})
-            if earlier := results.get(result.name):  # scored under other hooks, or beside others
-                result.metrics = result.metrics | earlier.metrics
+            earlier = results.get(result.name)
+            # It may have been scored under other hooks, or beside other paths.
+            if earlier and earlier.replicates == result.replicates:
+                result.metrics = _merged_scores(earlier.metrics, result.metrics)
+                result.tests = sorted({*earlier.tests, *result.tests})
                 result.shift_cost = result.shift_cost or earlier.shift_cost
             results[result.name] = result
 
     def studies(self, *, planned_too: bool) -> list[StudyEntry]:
+        tell_apart(list(self._studies.values()))
         return [
             study.model_copy(update={"spent": self._spent[study.id]})
             for study in self._studies.values()
@@ -62,12 +76,21 @@ class Assembly:
         ]
 
     def results(self) -> list[ResultEntry]:
+        tell_apart(list(self._studies.values()))
         return [
-            result
+            result.model_copy(update={"variant": study.variant})
             for study in self._studies.values()
             for name in study.paths
             if (result := self._results.get(study.id, {}).get(name))
         ]
+
+
+def _merged_scores(earlier: dict[str, Score], later: dict[str, Score]) -> dict[str, Score]:
+    """The gate watches a metric if any test has asked for that."""
+    newly_watched = {
+        n: later[n] for n in earlier.keys() & later if later[n].gate and not earlier[n].gate
+    }
+    return later | earlier | newly_watched
 
 
 def _merged(earlier: StudyEntry, later: StudyEntry) -> StudyEntry:
@@ -77,6 +100,7 @@ def _merged(earlier: StudyEntry, later: StudyEntry) -> StudyEntry:
         update={
             "paths": wider.paths | other.paths,
             "pooled": wider.pooled if other.paths.keys() <= wider.paths.keys() else {},
+            "tests": sorted({*earlier.tests, *later.tests}),
             "lost": wider.lost | other.lost,
             "warnings": list(dict.fromkeys(earlier.warnings + later.warnings)),
         }

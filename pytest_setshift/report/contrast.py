@@ -46,7 +46,9 @@ def _level(labels: Labels, factor: str) -> str:
 
 
 def _all_but(labels: Labels, factor: str) -> str:
-    varying = {factor, "agent"} if factor == "model" else {factor}
+    varying = {factor, "fixtures"}
+    if factor == "model":
+        varying.add("agent")
     rest = labels.model_dump(include=Labels.model_fields.keys() - varying)
     rest["digests"].pop(factor, None)
     return json.dumps(rest, sort_keys=True)

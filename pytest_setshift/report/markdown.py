@@ -12,6 +12,7 @@ from pytest_setshift.engine.folder import RunFolder
 from pytest_setshift.experiments.view import Table
 from pytest_setshift.formats.figures import diagnosis_of, number, with_interval
 from pytest_setshift.formats.report import Change, Gate, Report, ResultEntry, StudyEntry
+from pytest_setshift.report import verdict as words
 from pytest_setshift.report.terminal import notes_on, tables_of
 from pytest_setshift.report.views import view_of
 
@@ -22,7 +23,7 @@ _MOST_ROWS = 12
 def render(report: Report, folder: RunFolder) -> str:
     revision = f" at {_code(report.revision)}" if report.revision else ""
     footer = f"Run {_code(report.run)}{revision}. Spent: {report.spent}. Intervals are 95%."
-    blocks = [f"## setshift: {headline(report)}"]
+    blocks = [f"## setshift: {_plain(headline(report))}"]
     for block in filter(None, _blocks(report)):
         if sum(map(len, blocks)) + len(block) > _MOST_CHARACTERS:
             blocks.append("The rest is left out for length. The HTML report has all of it.")
@@ -36,16 +37,19 @@ def headline(report: Report) -> str:
     gate, tests = report.gate, report.tests
     regressions = sum(change.verdict == "regressed" for change in gate.changes) if gate else 0
     total = counted(tests.passed + len(tests.failed), "test")
+    undecided = len(gate.undecided) if gate else 0
+    caveats = words.caveats(gate) if gate else []
     bad_news = {
         "partial run": not report.complete,
         f"{counted(regressions, 'regression')} against the baseline": regressions,
-        "the baseline gate failed": gate and not gate.passed and not regressions,
+        f"{counted(undecided, 'score')} undecided against the baseline": undecided,
+        "the baseline gate failed": gate and not gate.passed and not (regressions or undecided),
         f"{len(tests.failed):,} of {total} failed": tests.failed,
     }
     good_news = {f"{total} passed": tests.passed, "no regression against the baseline": gate}
     for news in (bad_news, good_news):
         if found := [text for text, holds in news.items() if holds]:
-            return ", ".join(found)
+            return "; ".join([", ".join(found), *caveats])
     return "no test gave a verdict"
 
 
@@ -65,7 +69,7 @@ def _blocks(report: Report) -> Iterator[str]:
         yield "**This run is partial.** Its scores cover only what was finished."
         yield _list([_code(cause) for cause in causes(report)])
     if report.gate:
-        yield from _gate(report.gate)
+        yield from _gate(report, report.gate)
     if failed := report.tests.failed:
         yield "### Failed tests"
         yield _list([f"{_code(test)}: {_code(why)}" for test, why in failed.items()])
@@ -74,9 +78,13 @@ def _blocks(report: Report) -> Iterator[str]:
         yield _study(report, studies, folded=len(tables) > 2)
 
 
-def _gate(gate: Gate) -> Iterator[str]:
+def _gate(report: Report, gate: Gate) -> Iterator[str]:
     yield f"### Baseline {_code(gate.baseline)}: {'passed' if gate.passed else 'failed'}"
-    yield _list([_code(problem) for problem in gate.problems])
+    yield _list([_code(problem, 1_000) for problem in gate.problems])
+    yield words.what_held(report, gate) or ""
+    yield _list([_explanation(each) for each in words.explanations(report, gate)])
+    if since := words.since_the_baseline(gate):
+        yield _code(since, 1_000)
     for verdict, title in {"regressed": "Regressed", "warned": "Perhaps worse"}.items():
         changes = [change for change in gate.changes if change.verdict == verdict]
         changes.sort(key=lambda change: not change.subject.endswith(": pooled"))
@@ -97,6 +105,11 @@ def _gate(gate: Gate) -> Iterator[str]:
         yield f"The drop in completion that the gate could have seen: {least} to {most}."
     if gate.refresh and not gate.passed:
         yield f"If the change is intended, make a new baseline: {_code(gate.refresh, 1_000)}"
+
+
+def _explanation(explanation: words.Explanation) -> str:
+    lines = filter(None, [explanation.sentence, explanation.detail, explanation.command])
+    return "\n  - ".join(_code(line, 1_000) for line in lines)
 
 
 def _change(change: Change) -> list[str]:
@@ -181,6 +194,12 @@ def _list(items: Sequence[str]) -> str:
 def _more(items: Sequence[object]) -> Iterable[str]:
     more = len(items) - _MOST_ROWS
     return [f"And {more:,} more."] if more > 0 else []
+
+
+def _plain(text: str) -> str:
+    """A line of ours, whose parts after a semicolon can hold what the user typed."""
+    first, *others = text.split("; ")
+    return "; ".join([first, *(_code(part) for part in others)])
 
 
 def _code(text: str, width: int = 200) -> str:

@@ -6,25 +6,33 @@ from dataclasses import dataclass, field, replace
 from pytest_setshift.core.prices import Price, price_of
 from pytest_setshift.core.records import Usage
 from pytest_setshift.core.secrets import mask
-from pytest_setshift.core.text import counted
+from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.engine.budget import Budget
 from pytest_setshift.engine.forecast import Forecast
-from pytest_setshift.formats.report import Labels
+from pytest_setshift.formats.report import Labels, tell_apart
 from pytest_setshift.report.terminal import table, wrap
 
 
-def header(forecasts: Sequence[Forecast], *, more: bool) -> list[str]:
-    """`more` says that tests will play further settings through the `setshift` fixture."""
+def header(forecasts: Sequence[Forecast], most: Sequence[Forecast], *, more: bool) -> list[str]:
+    """`most` is what they come to if no study is decided before its last look.
+
+    `more` says that tests will play further settings through the `setshift` fixture.
+    """
     turns, reused = sum(f.turns for f in forecasts), sum(f.reused for f in forecasts)
-    line = f"setshift: {counted(turns, 'turn')} to play in {counted(len(forecasts), 'study')}"
+    most_turns = sum(each.turns for each in most)
+    amount = counted(turns, "turn") if most_turns == turns else f"{turns:,} to {most_turns:,} turns"
+    line = f"setshift: {amount} to play in {counted(len(forecasts), 'study')}"
     if reused:
         line += f", and {reused:,} reused"
     if not more and all(forecast.spec.player.scripted for forecast in forecasts):
         line += " (scripted agents only)"
-    paid = [each for each in forecasts if each.turns and not each.spec.player.scripted]
+    paid = [each for each in most if each.turns and not each.spec.player.scripted]
     caveats = [note for each in paid if (note := each.spec.design.plan_note)]
     if any(each.agent is None and len(each.spec.design.paths) > 1 for each in paid):
         caveats.append("more if the fixture's agent cannot be forked")
+    if variants := [labels.variant for labels in _labels(forecasts) if labels.variant]:
+        first = one_line(variants[0])
+        caveats.append(f"tests with different fixtures or parameters do not share play ({first})")
     if more:
         caveats.append("tests that use the setshift fixture play more")
     return wrap("; ".join([line, *dict.fromkeys(caveats)]))
@@ -66,12 +74,32 @@ class _Row:
         return [*(f"{amount:,}" for amount in amounts), dollars]
 
 
-def plan(forecasts: Sequence[Forecast], budget: Budget) -> list[str]:
-    """The table of `--setshift-plan`, and what its figures leave out."""
-    lines, total = [], _Row()
+def plan(least: Sequence[Forecast], most: Sequence[Forecast], budget: Budget) -> list[str]:
+    """The table of `--setshift-plan`, and what its figures leave out.
+
+    Studies that are played in waves get two: for their first looks, and for their last.
+    """
     prices: dict[str, Price | None] = {}
-    for forecast in forecasts:
-        labels, usage = Labels(**forecast.spec.labels), forecast.usage()
+    lines = _table(most, budget, prices)
+    if [each.turns for each in least] != [each.turns for each in most]:
+        lines = ["at least:", *_table(least, budget, prices), "at most:", *lines]
+    notes = [*_notes_on_tokens(most), *_notes_on_dollars(prices, budget.price)]
+    return lines + [line for note in notes for line in wrap(note)]
+
+
+def _labels(forecasts: Sequence[Forecast]) -> list[Labels]:
+    labels = [Labels(**each.spec.labels) for each in forecasts]
+    tell_apart(labels)
+    return labels
+
+
+def _table(
+    forecasts: Sequence[Forecast], budget: Budget, prices: dict[str, Price | None]
+) -> list[str]:
+    """It notes each model's price in `prices`."""
+    lines, total = [], _Row()
+    for forecast, labels in zip(forecasts, _labels(forecasts), strict=True):
+        usage = forecast.usage()
         price = None
         if usage.requests:
             price = budget.price_of(forecast.spec.player.model)
@@ -88,11 +116,7 @@ def plan(forecasts: Sequence[Forecast], budget: Budget) -> list[str]:
             total += row
             lines.append([*row.cells(), f"{advice.role} of that study, {mask(advice.model)}"])
     lines.append([*total.cells(), "in all"])
-    notes = [*_notes_on_tokens(forecasts), *_notes_on_dollars(prices, budget.price)]
-    return [
-        *table(["turns", "requests", "tokens in", "out", "dollars", "study"], lines),
-        *(line for note in notes for line in wrap(note)),
-    ]
+    return table(["turns", "requests", "tokens in", "out", "dollars", "study"], lines)
 
 
 def _notes_on_tokens(forecasts: Sequence[Forecast]) -> Iterator[str]:

@@ -28,6 +28,7 @@ def show(
     study: str | None,
     paths: Mapping[str, str],
     replicate: int,
+    turn_number: int | None = None,
 ) -> list[str]:
     """`paths` has the options that select a path, by their names."""
     entry, name = _choose(report, study, paths)
@@ -46,6 +47,13 @@ def show(
             + (f"Choose from: {others}." if others else "Nor has any other replicate.")
         )
     lines = list(_heading(report, entry, name, replicate))
+    if turn_number is not None:
+        if not 1 <= turn_number <= len(played.turns):
+            raise InputError(
+                f"there is no turn {turn_number}. "
+                f"Choose from --turn=1 to --turn={len(played.turns)}."
+            )
+        return [*lines, "", *_turn(entry, played.turns[turn_number - 1])]
     for turn in played.turns:
         lines += ["", *_turn(entry, turn)]
     if not view.is_finished(entry.paths[name], played):

@@ -8,12 +8,11 @@ from tabulate import tabulate
 
 from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.formats.figures import number, with_interval
-from pytest_setshift.formats.report import Change, Gate, Report, Spent, StudyEntry
+from pytest_setshift.formats.report import Change, Report, Spent, StudyEntry
 from pytest_setshift.report.contrast import Contrast
 from pytest_setshift.report.views import view_of
 
 WIDTH = 100
-_MOST_LISTED = 6
 
 
 def summary(report: Report) -> list[str]:
@@ -65,73 +64,9 @@ def notes_on(studies: Sequence[StudyEntry], run: str) -> Iterator[str]:
     yield from (f"no result for {', '.join(names)}: {cause}" for cause, names in causes.items())
 
 
-def verdict(gate: Gate, *, in_full: bool = False) -> list[str]:
-    """With `in_full`, the scores that held are listed too."""
-    by_verdict = defaultdict(list)
-    for change in gate.changes:
-        by_verdict[change.verdict].append(change)
-    gated = len(gate.changes) - len(by_verdict["not gated"])
-    exact = " (exact)" if gate.exact else ""
-    lines = wrap(
-        f"baseline {gate.baseline}: {'passed' if gate.passed else 'FAILED'}; "
-        f"{counted(len(by_verdict['regressed']), 'regression')} in {counted(gated, 'gated score')}"
-        + exact
-    )
-    for problem in gate.problems:
-        lines += wrap(f"problem: {problem}")
-    lines += _changes("regressed", by_verdict["regressed"])
-    lines += _changes("warning, perhaps worse", by_verdict["warned"])
-    lines += _changes("no worse", by_verdict["held"] if in_full else [])
-    if by_verdict["regressed"] and not gate.exact:
-        lines += ["p decides. An interval is more cautious, and may reach 0 where p is small."]
-    if gate.passed and not gate.exact:
-        lines += _sensitivity(by_verdict["held"] + by_verdict["warned"])
-    for title, subjects in {
-        "not gated, too few pairs": [f"{c.subject} {c.metric}" for c in by_verdict["not gated"]],
-        "not gated, new since the baseline": gate.unmatched,
-        "in the baseline, but not run": gate.not_run,
-    }.items():
-        for setting, names in _grouped(subjects).items():
-            lines += wrap(f"{title}: {setting}: {_some(names)}")
-    if not gate.passed and gate.refresh:
-        lines += ["if the change is intended, make a new baseline:", f"  {gate.refresh}"]
-        if gate.not_run:
-            lines.append("(it will lack what was not run, unless you select that too)")
-    return lines
-
-
-def _changes(title: str, changes: Sequence[Change]) -> Iterator[str]:
-    for setting in _grouped(change.subject for change in changes):
-        yield from wrap(f"{title}: {setting}")
-        rows = [
-            [name, *_change(change), "-" if change.p is None else f"{change.p:.4f}"]
-            for change in changes
-            for where, _, name in [change.subject.rpartition(": ")]
-            if where == setting
-        ]
-        yield from table(["", "metric", "baseline", "now", "change (95%)", "p"], rows)
-
-
 def _change(change: Change) -> list[str]:
     difference = with_interval(change.difference, "+")
     return [change.metric, number(change.old), number(change.new), difference]
-
-
-def _sensitivity(changes: Sequence[Change]) -> Iterator[str]:
-    """A pass says little without the size of the drop that could have been seen."""
-    if all(change.detectable is None for change in changes):
-        yield "the drop that it could have seen is not estimable: no change varied by replicate."
-        yield "If the agent is deterministic, use --setshift-exact."
-        return
-    pooled = {change.study for change in changes if change.subject.endswith(": pooled")}
-    drops = defaultdict(list)
-    for change in changes:
-        if change.study not in pooled or change.subject.endswith(": pooled"):
-            drop = "not estimable" if change.detectable is None else number(change.detectable)
-            drops[change.subject].append(f"{change.metric} {drop}")
-    yield "the drop that it could have seen, about three times in four:"
-    for subject, sizes in drops.items():
-        yield from wrap(f"- {subject}: {', '.join(sizes)}")
 
 
 def comparison(contrasts: Iterable[Contrast]) -> list[str]:
@@ -144,20 +79,6 @@ def comparison(contrasts: Iterable[Contrast]) -> list[str]:
         headers = ["", "metric", "against", "value", "paired difference (95%)"]
         lines += [*wrap(title), *table(headers, body), ""]
     return lines
-
-
-def _grouped(subjects: Iterable[str]) -> dict[str, list[str]]:
-    groups = defaultdict(list)
-    for subject in subjects:
-        setting, _, name = subject.rpartition(": ")
-        groups[setting].append(name)
-    return groups
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_LISTED
-    listed = ", ".join(names[:_MOST_LISTED])
-    return f"{listed} and {more} more" if more > 0 else listed
 
 
 def table(headers: list[str], rows: Sequence[Sequence[str]]) -> list[str]:

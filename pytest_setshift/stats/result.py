@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Generic, NamedTuple, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar, overload
 
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.records import Call, Replicate, TurnRecord, outcome_as_seen
@@ -103,6 +103,15 @@ class Result(ABC, Generic[TurnT, CallT]):
         self._origin = origin
         self._estimates: dict[str, Estimate] = {}
         self._added: dict[str, Direction | None] = {}
+        self._add_later: Callable[[], None] | None = None
+        """Adds the hook's metrics to a reference, once a test asks for one of them."""
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if not name.startswith("_") and self._add_later and name in self.metrics:
+                return self.metrics[name]
+            return object.__getattribute__(self, name)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._origin.title}>"
@@ -127,8 +136,10 @@ class Result(ABC, Generic[TurnT, CallT]):
     @property
     def metrics(self) -> Mapping[str, Estimate]:
         """Every metric by name, those from `pytest_setshift_metrics` last."""
-        declared = {each.name: self._measure(each) for each in self._declared()}
-        return declared | {name: self._estimates[name] for name in self._added}
+        add, self._add_later = self._add_later, None
+        if add:
+            add()
+        return self._own_metrics() | {name: self._estimates[name] for name in self._added}
 
     @property
     @abstractmethod
@@ -168,6 +179,11 @@ class Result(ABC, Generic[TurnT, CallT]):
         """The first turn that lowered a replicate's value of a metric."""
         return next((turn for turn in replicate.turns if not turn.completed), None)
 
+    def _harm_in_words(self, turn: TurnT) -> str:
+        """What went wrong in a turn, for a reader who has not seen it."""
+        calls = dict.fromkeys(f"{call.tool} ({call.outcome})" for call in turn.calls)
+        return f"called {', '.join(calls) or 'nothing'}"
+
     def _narrow(
         self, replicate: int, metric: str, worst: Worst, turn: TurnT | None
     ) -> "Result[TurnT, CallT]":
@@ -178,6 +194,10 @@ class Result(ABC, Generic[TurnT, CallT]):
         """The class's metrics. A subclass adds those that depend on its setting."""
         members = {k: v for cls in reversed(type(self).__mro__) for k, v in vars(cls).items()}
         return [member for member in members.values() if isinstance(member, Metric)]
+
+    def _own_metrics(self) -> dict[str, Estimate]:
+        """Those that its class declares."""
+        return {each.name: self._measure(each) for each in self._declared()}
 
     def _gated(self) -> dict[str, Direction]:
         """The metrics that the baseline gate watches, and which way is better."""
@@ -215,7 +235,7 @@ class Result(ABC, Generic[TurnT, CallT]):
     def _explain(self, metric: Metric, estimate: Estimate, wanted: Direction | None) -> list[str]:
         """What a failed assertion on one of this result's estimates shows."""
         lines = [f"{metric.name} of {self._origin.title}: {estimate!r}"]
-        reference = None if metric.culprit else self.reference.metrics.get(metric.name)
+        reference = None if metric.culprit else self.reference._own_metrics().get(metric.name)
         if reference is not None and reference.n:
             lines.append(f"reference (sim:adaptive, scripted): {reference:.3g}")
         lines.append(f"diagnosis: {self.diagnosis}")

@@ -44,7 +44,7 @@ def test_a_spec_cannot_be_changed():
     [
         (lambda turn: 1 / 0, Limits(), Reason.AGENT),
         (lambda turn: "no call reached the tools", Limits(), Reason.NO_CALLS),
-        (guess, Limits(turns=1), Reason.PLAY),
+        (guess, Limits(turns=1), Reason.BUDGET),
     ],
 )
 def test_a_loss_has_its_reason(agent, limits, reason):
@@ -70,6 +70,6 @@ def test_a_call_that_comes_after_forty_silent_turns_still_gives_whole_replicates
 
 
 def test_the_engine_and_the_gate_load_without_pytest():
-    modules = "pytest_setshift.engine.entries, pytest_setshift.gate.paired"
+    modules = "pytest_setshift.engine.entries, pytest_setshift.gate.waves"
     code = f"import sys, {modules}; sys.exit('pytest' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

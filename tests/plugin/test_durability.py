@@ -110,6 +110,8 @@ def test_a_finished_run_is_rechecked_for_free(project):
         ("seed=1", "seed was 0 and is now 1"),
         ("model=x", "model was [] and is now ['x']"),
         ("option=a=1", "options was {} and is now {'a': 1}"),
+        ("base-url=http://127.0.0.1:9/v1", "the base URL was None"),
+        ("agent-errors=score", "agent-errors was 'fail' and is now 'score'"),
         ("agent=bots:follow", "agent was 'bots:agent'"),
     ],
 )

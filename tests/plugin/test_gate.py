@@ -9,6 +9,7 @@ import pytest
 from pytest_setshift.cli import main
 
 GOOD, BAD, GATE = "model=sim:adaptive", "model=sim:stubborn", "baseline=base.json"
+REFUSED = pytest.ExitCode.USAGE_ERROR
 TREE = "def test_it(shift_tree): ..."
 SMALL = "schedule=Schedule(['ABA', 'ABB'], turns=2, name='small')"
 
@@ -79,7 +80,7 @@ def test_exact_fails_on_any_worsening(project):
         (lambda text: "[" * 100_000, "is truncated or is not a JSON report"),
         (lambda text: "{}", "is not a report"),
         (lambda text: text.replace('"complete": true', '"complete": false'), "incomplete run"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "newer format"),
+        (lambda text: text.replace('"format": 2', '"format": 3'), "newer format"),
     ],
 )
 def test_a_bad_baseline_is_refused_before_play(project, edit, message):
@@ -113,7 +114,7 @@ def test_a_report_may_not_replace_the_baseline(project):
 
 def test_it_fails_when_nothing_matches(project):
     result = project.run(GOOD, GATE, "seed=1")
-    assert (result.ret, "no result matches" in result.text) == (1, True)
+    assert (result.ret, "no result matches" in result.text) == (REFUSED, True)
 
 
 @pytest.mark.parametrize("part", ["domain 'tiny'", "schedule 'small'"])
@@ -126,7 +127,7 @@ def test_it_fails_when_content_changed_under_its_name(project, part):
     else:
         project.tests(tests, mark=SMALL.replace("turns=2", "turns=1"))
     result = project.run(GOOD, GATE)
-    assert (result.ret, f"the {part} has changed" in result.text) == (1, True)
+    assert (result.ret, f"the {part} has changed" in result.text) == (REFUSED, True)
 
 
 def test_an_incomplete_run_fails_the_gate(project):
@@ -138,10 +139,10 @@ def test_an_incomplete_run_fails_the_gate(project):
 
 def test_several_players_are_matched_by_name(project):
     project.run(GOOD, BAD, "report=base.json")
+    result = project.run(GOOD, BAD, "model=sim:random", GATE)
+    assert (result.ret, "new since the baseline: sim:random" in result.text) == (0, True)
     result = project.run(BAD, "model=sim:random", GATE)
-    assert result.ret == 0
-    assert "new since the baseline: sim:random" in result.text
-    assert "but not run: sim:adaptive" in result.text
+    assert (result.ret, "It lacks sim:adaptive on tiny" in result.text) == (REFUSED, True)
 
 
 def test_hook_metrics_with_a_direction_are_gated(project):

@@ -5,7 +5,12 @@ import random
 import pytest
 from scipy import stats
 
-from pytest_setshift.stats.regression import detectable_drop, max_t
+from pytest_setshift.stats.regression import MaxT, detectable_drop
+
+
+def max_t(columns):
+    return MaxT(columns).p_values
+
 
 D = [0.5, 0.25, 0, 1, -0.25, 0.5, 0.75, 0.25]
 
@@ -52,3 +57,14 @@ def test_samples_sign_vectors_beyond_twelve_replicates():
     assert max_t([[0.5] * 32]) == [1 / 4096]
     # Five changes the same way, among zeros: one sign vector in 32 is as extreme.
     assert max_t([[1] * 5 + [0] * 15])[0] == pytest.approx(1 / 32, abs=0.01)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_mean_lies_beyond_its_margin_exactly_where_the_test_rejects(seed):
+    rng = random.Random(seed)
+    n = rng.randint(7, 16)
+    columns = [[rng.gauss(shift, 1) for _ in range(n)] for shift in (0, 0.8, 1.2, 3)]
+    test = MaxT(columns)
+    for column, p in zip(columns, test.p_values, strict=True):
+        margin = test.margin(column, 0.01)
+        assert (margin is not None and sum(column) / n > margin) == (p <= 0.01)

@@ -1,5 +1,6 @@
 """A world under one condition, and how a `scramble` marker asks for one."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -67,6 +68,23 @@ class ScrambleDesign(Design):
             "dynamics": self.condition,
             "digests": {"world": identity["world"], "dynamics": digest(identity["dynamics"])},
         }
+
+    def test_digests(self) -> dict[str, str]:
+        world = self.setting.world
+        size = str(self.setting.size) if self.setting.is_short else None
+        return {
+            "tasks": digest([(task.task.goal, task.answer) for task in world._samples]),
+            "functions": digest(list(world._functions)),
+            "size": digest(size, world._actions),
+            "dynamics": self.labels()["digests"]["dynamics"],
+        }
+
+    def wording(self) -> dict[str, str]:
+        texts = {}
+        for function in self.setting.world._functions.values():
+            texts[f"the description of {function.name}"] = function.description
+            texts[f"the schema of {function.name}"] = json.dumps(function.parameters)
+        return texts
 
     def result(self, path: str, replicates: list[Replicate[Any]], origin: Origin) -> ScrambleResult:
         identifiers = self.setting.size.functions

@@ -43,6 +43,7 @@ class ShiftDesign(Design):
 
     kind = "shift"
     dialogue = Dialogue(scripted_agents=AGENTS)
+    gated_as_one = True
     setting: ShiftSetting
 
     def __init__(
@@ -81,11 +82,19 @@ class ShiftDesign(Design):
         return labels
 
     def wording(self) -> dict[str, str]:
-        toolbox = self.setting.toolbox
-        return toolbox.wording if toolbox.own else {}
+        return self.setting.toolbox.wording
 
     def warnings(self, turns: Sequence[ShiftTurn]) -> Iterator[str]:
         return self.setting.toolbox.warnings(call for turn in turns for call in turn.calls)
+
+    def test_digests(self) -> dict[str, str]:
+        domain = self.setting.domain
+        groups = [(each.name, sorted(tool.name for tool in each.tools)) for each in domain.groups]
+        groups += [(each.name, sorted(tool.name for tool in each.tools)) for each in domain.support]
+        digests: dict[str, str] = self.labels()["digests"]
+        del digests["domain"]  # That one covers the wording too.
+        requests = domain.requests.model_dump(exclude_defaults=True)
+        return {"requests": digest(requests), "groups": digest(groups), **digests}
 
     def result(self, path: str, replicates: list[Replicate[Any]], origin: Origin) -> ShiftResult:
         groups = self.setting.groups

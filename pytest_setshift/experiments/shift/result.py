@@ -173,6 +173,13 @@ class _ShiftScores(Result[ShiftTurn, ShiftCall]):
     def _windows(self, replicate: Played) -> list[list[ShiftTurn]]:
         return [phase[: self._window] for phase in phases_of(replicate.turns)[1:]]
 
+    def _harm_in_words(self, turn: ShiftTurn) -> str:
+        called = ", ".join(call.tool for call in turn.calls if call.group) or "no group"
+        words = f"called {called}; {', '.join(turn.working)} worked"
+        if not turn.completed and (turn.error or any(call.on_target for call in turn.calls)):
+            return f"{words}, but {why_incomplete(turn)}"
+        return words
+
     def _route_metrics(self) -> dict[str, Metric]:
         def score(route: str, result: "_ShiftScores", replicate: Played) -> Value:
             return _mean(route_class(turn) == route for turn in result._windows(replicate)[-1])
@@ -243,10 +250,7 @@ class ShiftResult(_ShiftScores):
     def _evidence(self, replicate: Played, metric: str) -> list[str]:
         lines = route_strip(replicate.turns, parse_path(self.endpoint.path))
         if metric in _ABILITIES and (turn := self._first_harm(replicate, metric)):
-            called = ", ".join(call.group for call in turn.calls if call.group) or "no group"
-            lines.append(
-                one_line(f"turn {turn.number} called {called}; {', '.join(turn.working)} worked")
-            )
+            lines.append(one_line(f"turn {turn.number} {self._harm_in_words(turn)}"))
         if metric == "completion":
             lines += [
                 f"turn {turn.number} is incomplete: {why_incomplete(turn)}"

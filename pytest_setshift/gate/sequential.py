@@ -1,0 +1,136 @@
+"""The gate under `--setshift-detect`: each study is judged look by look, until it is decided.
+
+Play and `setshift compare` both go by this file and the stored scores, so they always agree.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pytest_setshift.formats.report import Change, Report, ResultEntry, Score, StudyEntry
+from pytest_setshift.gate.matching import Pair
+from pytest_setshift.stats.sequential import Decision, Finding, decide, looks, more_replicates
+
+Column = list[float | None]
+
+
+class _Watched(NamedTuple):
+    """A gated score on both sides."""
+
+    result: ResultEntry
+    path: str | None
+    """None for the score of the whole study."""
+    metric: str
+    old: Score | None
+    new: Score
+
+    @property
+    def name(self) -> str:
+        return f"{self.path or ''}:{self.metric}"
+
+
+@dataclass(frozen=True)
+class StudyVerdict:
+    """Where the looks at one study ended."""
+
+    is_decided: bool
+    changes: list[Change]
+
+
+def sequential_changes(
+    baseline: Report, studies: Sequence[StudyEntry], pairs: Sequence[Pair], detect: float
+) -> list[Change]:
+    by_study = defaultdict(list)
+    for pair in pairs:
+        by_study[pair.new.study].append(pair)
+    return [
+        change
+        for study in studies
+        if study.id in by_study
+        for change in judge_study(baseline, study, by_study[study.id], detect).changes
+    ]
+
+
+def judge_study(
+    baseline: Report, study: StudyEntry, pairs: Sequence[Pair], detect: float
+) -> StudyVerdict:
+    """Look at ever more of a study's replicates, as far as it has them and the baseline does."""
+    watched = list(_watched(baseline, study, pairs))
+    most = min(study.replicates, *(pair.old.replicates for pair in pairs))
+    old = {each.name: column(each.old, each.new) for each in watched if each.old}
+    for size in looks(detect, most):
+        new = {each.name: column(each.new, each.new)[:size] for each in watched}
+        # Every study of the baseline shares the run's chance of a false alarm.
+        decision = decide(old, new, detect, studies=max(len(baseline.studies), 1))
+        if decision.verdict != "undecided":
+            break
+    findings = {finding.name: finding for finding in decision.findings}
+    changes = []
+    for each in watched:
+        finding = findings[each.name]
+        if finding.old is None and finding.new is None:
+            # A metric that the setting never has, such as retries without failures, is no finding.
+            continue
+        change = _change(each, finding, size)
+        if _is_open(finding, decision):
+            change.more_replicates = more_replicates(
+                old[each.name], new[each.name], detect, decision.level
+            )
+        changes.append(change)
+    is_gated = any(change.verdict != "not gated" for change in changes)
+    return StudyVerdict(decision.verdict != "undecided" or not is_gated, changes)
+
+
+def column(score: Score, watched: Score) -> Column:
+    """A score's values, turned so that higher is better."""
+    if watched.gate == "lower":
+        return [None if value is None else 1 - value for value in score.values]
+    return list(score.values)
+
+
+def _watched(baseline: Report, study: StudyEntry, pairs: Sequence[Pair]) -> Iterator[_Watched]:
+    earlier = next((each for each in baseline.studies if each.id == pairs[0].old.study), None)
+    # Scores over other paths than the baseline's would differ even for the same agent.
+    if study.gated_as_one and earlier and earlier.paths == study.paths:
+        for metric, score in study.pooled.items():
+            if score.gate:
+                yield _Watched(pairs[0].new, None, metric, earlier.pooled.get(metric), score)
+        return
+    for old, new in pairs:
+        for metric, score in new.metrics.items():
+            if score.gate:
+                yield _Watched(new, new.name, metric, old.metrics.get(metric), score)
+
+
+def _is_open(finding: Finding, decision: Decision) -> bool:
+    return finding.verdict == decision.verdict == "undecided"
+
+
+def _change(watched: _Watched, finding: Finding, replicates: int) -> Change:
+    old, new = finding.old, finding.new
+    is_turned = watched.new.gate == "lower" and not finding.vanished
+    if is_turned:
+        old, new = (None if value is None else 1 - value for value in (old, new))
+    difference = Score(mean=None, low=None, high=None, values=[], weights=[], bounds=(-1, 1))
+    if finding.drop is not None and finding.interval:
+        sign = 1 if is_turned else -1
+        difference.mean = sign * finding.drop
+        difference.set_interval(*sorted(sign * end for end in finding.interval))
+    change = Change(
+        study=watched.result.study,
+        subject=watched.result.subject_for(watched.path),
+        metric=watched.metric,
+        old=old,
+        new=new,
+        difference=difference,
+        replicates=replicates,
+        verdict=finding.verdict,
+        p=finding.p,
+    )
+    change.describe(watched.new, watched.path)
+    if finding.vanished:
+        change.metric = f"replicates with {watched.metric}"
+        change.better, change.example = "higher", None
+        change.drop_means = f"no longer does what {watched.metric} measures"
+    return change

@@ -1,0 +1,264 @@
+"""The gate's verdict in words. The terminal, the Markdown and the HTML share these sentences."""
+
+import difflib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from pytest_setshift.core.text import counted, one_line
+from pytest_setshift.formats.figures import number, with_interval
+from pytest_setshift.formats.report import Change, Gate, Report, Rewording, StudyEntry
+from pytest_setshift.report.show import flags
+from pytest_setshift.report.terminal import table, wrap
+
+_MOST_LISTED = 6
+_MOST_DIFF_LINES = 8
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """One score that regressed or is undecided, in words."""
+
+    change: Change
+    sentence: str
+    detail: str | None
+    """The turn that shows a regression, or what it would take to decide."""
+    command: str | None
+    """Prints that turn."""
+
+
+def explanations(report: Report, gate: Gate) -> list[Explanation]:
+    """The regressions, the worst first, and then the scores that leave a study undecided."""
+    regressions = gate.regressions
+    if not gate.detect:
+        # The plain gate has a row for each endpoint, of which the worst tells the story.
+        worst = {(each.study, each.metric): each for each in reversed(regressions)}
+        regressions = [each for each in regressions if worst[each.study, each.metric] is each]
+    return [
+        *(_explain_regression(report, change) for change in regressions),
+        *(_explain_undecided(report, gate, change) for change in gate.undecided),
+    ]
+
+
+def what_held(report: Report, gate: Gate) -> str | None:
+    """What a pass under `--setshift-detect` rules out."""
+    if not (gate.passed and gate.detect):
+        return None
+    spent = report.spent
+    cost = "" if spent.usage.cost is None else f", ${spent.usage.cost:,.2f}"
+    return f"held: no score fell by {gate.detect:g} or more ({counted(spent.turns, 'turn')}{cost})"
+
+
+def caveats(gate: Gate) -> list[str]:
+    """What every headline must add to the verdict."""
+    found = []
+    if gate.narrowed_by:
+        found.append(
+            f"narrowed by {one_line(' '.join(gate.narrowed_by))}, which leaves out "
+            f"{counted(len(gate.not_run), 'result')} of the baseline"
+        )
+    if gate.unverified_segments:
+        segments = counted(gate.unverified_segments, "segment")
+        found.append(f"{segments} reused from an earlier run, whose code may have differed")
+    return found
+
+
+def since_the_baseline(gate: Gate) -> str | None:
+    """Where to look for the cause."""
+    causes = [f"{rewording.name} changed" for rewording in gate.rewordings[:_MOST_LISTED]]
+    if len(gate.rewordings) > _MOST_LISTED:
+        causes.append(f"and {counted(len(gate.rewordings) - _MOST_LISTED, 'more text')}")
+    if gate.git_diff:
+        causes.insert(0, gate.git_diff)
+    return f"since the baseline: {'; '.join(causes)}" if causes else None
+
+
+def diff_lines(rewording: Rewording) -> list[str]:
+    """The lines that a text has lost, each after a `-`, and those that it has gained."""
+    old, new = (rewording.old or "").splitlines(), (rewording.new or "").splitlines()
+    lines = list(difflib.unified_diff(old, new, n=0, lineterm=""))[2:]
+    return [f"{line[0]} {line[1:]}" for line in lines if not line.startswith("@@")]
+
+
+def not_gated(report: Report, gate: Gate) -> list[str]:
+    """The metrics of the compared results that the gate did not watch."""
+    studies = {change.study for change in gate.changes}
+    watched = {change.metric for change in gate.changes if change.verdict != "not gated"}
+    names = (name for each in report.results if each.study in studies for name in each.metrics)
+    return [name for name in dict.fromkeys(names) if name not in watched and "." not in name]
+
+
+def summary(report: Report, gate: Gate) -> list[str]:
+    """The verdict and its first reason, for a run whose failures have the rest."""
+    reasons = [each.sentence for each in explanations(report, gate)]
+    reasons += [f"problem: {problem}" for problem in gate.problems]
+    return [line for text in (_headline(gate), *reasons[:1]) for line in wrap(text)]
+
+
+def in_terminal(report: Report, gate: Gate, *, in_full: bool = False) -> list[str]:
+    """With `in_full`, the scores that held are listed too."""
+    by_verdict = defaultdict(list)
+    for change in gate.changes:
+        by_verdict[change.verdict].append(change)
+    lines = wrap(_headline(gate)) + wrap(what_held(report, gate) or "")
+    for problem in gate.problems:
+        lines += wrap(f"problem: {problem}")
+    for each in explanations(report, gate):
+        lines += wrap(each.sentence)
+        lines += [f"  {line}" for line in wrap(each.detail or "")]
+        if each.command:
+            lines.append(f"  {each.command}")
+    lines += _causes(gate)
+    if not gate.detect:
+        lines += _tables("scores that regressed", by_verdict["regressed"])
+    lines += _tables("warning, perhaps worse", by_verdict["warned"])
+    if in_full:
+        lines += _tables("no worse", by_verdict["held"])
+    if gate.passed and not (gate.exact or gate.detect):
+        lines += _sensitivity(by_verdict["held"] + by_verdict["warned"])
+    lines += _not_compared(report, gate, by_verdict["not gated"])
+    if not gate.passed and gate.refresh:
+        lines += ["if the change is intended, make a new baseline:", f"  {gate.refresh}"]
+        if gate.not_run:
+            lines.append("(it will lack what was not run, unless you select that too)")
+    return lines
+
+
+def _headline(gate: Gate) -> str:
+    gated = sum(change.verdict != "not gated" for change in gate.changes)
+    counts = f"{counted(len(gate.regressions), 'regression')} in {counted(gated, 'gated score')}"
+    if gate.undecided:
+        counts += f", and {len(gate.undecided)} undecided"
+    if gate.exact:
+        counts += " (exact)"
+    outcome = "passed" if gate.passed else "FAILED"
+    return "; ".join([f"baseline {gate.baseline}: {outcome}", counts, *caveats(gate)])
+
+
+def _explain_regression(report: Report, change: Change) -> Explanation:
+    study = report.study(change.study)
+    meaning = change.drop_means or f"does worse in {change.metric}"
+    sentence = f"regressed: on {_place(report, change)}, it {meaning} ({_figures(change)})"
+    example = change.example
+    if example is None or study is None:
+        return Explanation(change, sentence, None, None)
+    return Explanation(
+        change,
+        sentence,
+        f"e.g. replicate {example.replicate}, turn {example.turn}: {example.text}",
+        f"setshift show {report.location or report.run} {flags(study, example.path)} "
+        f"--replicate={example.replicate} --turn={example.turn}",
+    )
+
+
+def _explain_undecided(report: Report, gate: Gate, change: Change) -> Explanation:
+    sentence = (
+        f"undecided: on {_place(report, change)}, a drop of {gate.detect:g} is neither shown nor "
+        f"ruled out ({_figures(change)})"
+    )
+    study = report.study(change.study)
+    if change.more_replicates is None or study is None:
+        detail = "only a larger baseline can decide it: make one with a smaller --setshift-detect"
+    else:
+        detail = (
+            f"about {counted(change.more_replicates, 'more replicate')} would decide it "
+            f"({_cost(study, change.more_replicates)}). Play stops at a budget, at a number of "
+            "replicates that you give, or at the baseline's size"
+        )
+    return Explanation(change, sentence, detail, None)
+
+
+def _cost(study: StudyEntry, replicates: int) -> str:
+    share, recorded = replicates / study.replicates, study.recorded
+    turns = counted(round(recorded.turns * share), "turn")
+    return turns if recorded.usage.cost is None else f"{turns}, ${recorded.usage.cost * share:,.2f}"
+
+
+def _place(report: Report, change: Change) -> str:
+    """The fewest words that say which of the run's results is meant."""
+    study = report.study(change.study)
+    if study is None:
+        return change.subject
+    namesakes = {each.full_setting for each in report.studies if each.brief == study.brief}
+    place = study.brief if len(namesakes) == 1 else study.full_setting
+    if change.path and change.path != study.dynamics:
+        place += f" at {change.path}"
+    players = Counter(each.player for each in report.studies if not each.scripted or study.scripted)
+    return f"{place} with {study.player}" if len(players) > 1 else place
+
+
+def _figures(change: Change) -> str:
+    values = f"{change.metric} {number(change.old)} -> {number(change.new)}"
+    return f"{values}; {counted(change.replicates, 'replicate')}" if change.replicates else values
+
+
+def _causes(gate: Gate) -> Iterator[str]:
+    if gate.passed and not gate.rewordings:
+        return
+    yield from (f"  {line}" for line in wrap(since_the_baseline(gate) or ""))
+    for rewording in [] if gate.passed else gate.rewordings[:_MOST_LISTED]:
+        if lines := diff_lines(rewording):
+            yield f"  {rewording.name}:"
+            yield from (f"    {one_line(line, 300)}" for line in lines[:_MOST_DIFF_LINES])
+
+
+def _not_compared(report: Report, gate: Gate, ungated: Sequence[Change]) -> Iterator[str]:
+    why = "too little data" if gate.detect else "too few pairs"
+    for title, subjects in {
+        f"not gated, {why}": [f"{change.subject} {change.metric}" for change in ungated],
+        "not gated, new since the baseline": gate.unmatched,
+        "in the baseline, but not run": gate.not_run,
+    }.items():
+        for setting, names in _grouped(subjects).items():
+            yield from wrap(f"{title}: {setting}: {_some(names)}")
+    if gate.detect and (others := not_gated(report, gate)):
+        yield from wrap(f"not gated: {', '.join(others)}")
+
+
+def _tables(title: str, changes: Sequence[Change]) -> Iterator[str]:
+    for setting in _grouped(change.subject for change in changes):
+        yield from wrap(f"{title}: {setting}")
+        rows = [_row(change) for change in changes if change.subject.rpartition(": ")[0] == setting]
+        yield from table(["", "metric", "baseline", "now", "change", "p"], rows)
+
+
+def _row(change: Change) -> list[str]:
+    return [
+        change.subject.rpartition(": ")[2],
+        change.metric,
+        number(change.old),
+        number(change.new),
+        with_interval(change.difference, "+"),
+        "-" if change.p is None else f"{change.p:.4f}",
+    ]
+
+
+def _sensitivity(changes: Sequence[Change]) -> Iterator[str]:
+    """A pass says little without the size of the drop that could have been seen."""
+    if all(change.detectable is None for change in changes):
+        yield "the drop that it could have seen is not estimable: no change varied by replicate."
+        yield "If the agent is deterministic, use --setshift-exact."
+        return
+    pooled = {change.study for change in changes if change.subject.endswith(": pooled")}
+    drops = defaultdict(list)
+    for change in changes:
+        if change.study not in pooled or change.subject.endswith(": pooled"):
+            drop = "not estimable" if change.detectable is None else number(change.detectable)
+            drops[change.subject].append(f"{change.metric} {drop}")
+    yield "the drop that it could have seen, about three times in four:"
+    for subject, sizes in drops.items():
+        yield from wrap(f"- {subject}: {', '.join(sizes)}")
+
+
+def _grouped(subjects: Iterable[str]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for subject in subjects:
+        setting, _, name = subject.rpartition(": ")
+        groups[setting].append(name)
+    return groups
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_LISTED
+    listed = ", ".join(names[:_MOST_LISTED])
+    return f"{listed} and {more} more" if more > 0 else listed

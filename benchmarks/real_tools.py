@@ -2,9 +2,11 @@
 
     python benchmarks/real_tools.py
 
-Each figure is the best of five studies, whose turns make CALLS calls of a tool that does nothing.
+Each figure is a whole study's CPU over its calls, at the best of five tries. Each turn makes three
+calls of a tool that does nothing.
 """
 
+import functools
 import json
 import sys
 import tempfile
@@ -38,6 +40,14 @@ server.run()
 
 def look(item: str):
     return {"item": item}
+
+
+def as_async(function):
+    @functools.wraps(function)
+    async def tool(**arguments):
+        return function(**arguments)
+
+    return tool
 
 
 def own(source, **roles):
@@ -78,9 +88,11 @@ def main():
         ),
         "faked": own([look], fakes={"look": lambda state, item: look(item)}),
         "real": own([look], run=["look"]),
+        "async": own([as_async(look)], run=["look"]),
     }
-    for name, domain in domains.items():
-        cpu, _, calls = min(measure(domain, 100, CALLS) for _ in range(5))
+    rounds = [[measure(domain, 100, CALLS) for domain in domains.values()] for _ in range(5)]
+    for name, measured in zip(domains, zip(*rounds, strict=True), strict=True):
+        cpu, _, calls = min(measured)
         print(f"{name:<10}{cpu / calls * 1e6:5.0f} µs of CPU per call")
 
     with tempfile.TemporaryDirectory() as folder:

@@ -20,6 +20,10 @@ class BudgetSpent(PlayError):
     """One of the run's budgets allows no more play."""
 
 
+class NothingTested(PlayError):
+    """The agent never met what the test is about. Going on from the same turns cannot mend it."""
+
+
 class AgentError(SetshiftError):
     """The agent crashed or hung. `--setshift-agent-errors=score` scores these."""
 

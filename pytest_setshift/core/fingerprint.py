@@ -1,21 +1,26 @@
 """Digests of a user's code, which tell whether a saved result came from the same code."""
 
 import ast
-import dataclasses
 import functools
 import inspect
 import linecache
+import os
+import re
 import sysconfig
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from pytest_setshift.core.seeds import digest
 
 _DEEPEST = 12
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_LEADS_TO_TOOLS = re.compile(r"(tools?|toolsets?|tools_by_name|tool_impl|^nodes|^bound|^func)$")
+_LIBRARIES = (
+    *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")),
+    str(Path(__file__).parents[1]) + os.sep,
+)
 
 
 def source_digest(function: Callable[..., Any]) -> str:
@@ -42,15 +47,19 @@ def fingerprint(value: Any) -> str:
 
 def _describe(value: Any, parents: tuple[int, ...], seen: dict[int, Any]) -> Any:
     """JSON data that stands for a value. `seen` keeps each value alive, and its id its own."""
-    if value is None or isinstance(value, str | int | float):
+    if value is None or issubclass(type(value), str | int | float):
         return value
     if id(value) in parents or len(parents) > _DEEPEST:
         return None
     if id(value) not in seen:
-        parts = [_describe(part, (*parents, id(value)), seen) for part in _parts(value)]
-        if isinstance(value, set | frozenset):
+        try:
+            name, inside = _name_of(value), _parts(value)
+        except Exception:  # A lazy proxy may raise anything when it is looked at.
+            name, inside = type(value).__name__, []
+        parts = [_describe(part, (*parents, id(value)), seen) for part in inside]
+        if issubclass(type(value), set | frozenset):
             parts.sort(key=digest)
-        seen[id(value)] = (value, digest(_name_of(value), parts))
+        seen[id(value)] = (value, digest(name, parts))
     return seen[id(value)][1]
 
 
@@ -81,9 +90,11 @@ def _parts(value: Any) -> list[Any]:
     if _is_users(inspect.getmodule(type(value))):
         return [type(value), dict(attributes)]
     # A library's object, such as a framework's tool or agent, may hold the user's functions.
-    if dataclasses.is_dataclass(value) or callable(value):
-        return [each for each in attributes.values() if callable(each) or isinstance(each, list)]
-    return [each for each in attributes.values() if isinstance(each, FunctionType)]
+    return [
+        each
+        for name, each in sorted(attributes.items())
+        if isinstance(each, FunctionType) or _LEADS_TO_TOOLS.search(name)
+    ]
 
 
 def _function_parts(function: FunctionType) -> list[Any]:

@@ -90,9 +90,9 @@ class TurnControl:
                 f"turn.call cannot wait for the real tool {call.tool} in an async agent, since "
                 "both run on one event loop. Write `await turn.acall(...)` instead."
             )
-        running = self._start(call)
-        with suppress(futures.CancelledError, TimeoutError):
-            running.exception(self.timeout)
+        running, waiting = self._start(call)
+        with suppress(TimeoutError):
+            waiting.result(self.timeout)
         return self._record(call, running)
 
     async def acall(self, name: object, arguments: object) -> Call | None:
@@ -100,8 +100,8 @@ class TurnControl:
         call = self._decide(name, arguments)
         if not isinstance(call, PendingCall):
             return call
-        running = self._start(call)
-        await asyncio.wait([asyncio.wrap_future(running)], timeout=self.timeout)
+        running, waiting = self._start(call)
+        await asyncio.wait([asyncio.wrap_future(waiting)], timeout=self.timeout)
         return self._record(call, running)
 
     def _decide(self, name: object, arguments: object) -> Call | PendingCall | None:
@@ -121,11 +121,20 @@ class TurnControl:
                 raise TurnOver("the agent kept calling tools after its turn was done")
             return None
 
-    def _start(self, call: PendingCall) -> futures.Future[Any]:
+    def _start(self, call: PendingCall) -> tuple[futures.Future[Any], futures.Future[None]]:
+        """The tool's future, and one that ends with it or with the turn, whichever ends first."""
         self.last_active = time.monotonic() + _HEAD_START
         running = call.start()
+        waiting: futures.Future[None] = futures.Future()
+
+        def stop_waiting(_: object = None) -> None:
+            with suppress(futures.InvalidStateError):
+                waiting.set_result(None)
+
+        running.add_done_callback(stop_waiting)
         self.on_revoke(running.cancel)
-        return running
+        self.on_revoke(stop_waiting)
+        return running, waiting
 
     def _record(self, call: PendingCall, running: futures.Future[Any]) -> Call:
         with self._lock:

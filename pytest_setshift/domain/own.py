@@ -2,7 +2,9 @@
 
 import copy
 import inspect
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from pytest_setshift.core.errors import InputError, unknown
@@ -36,7 +38,12 @@ class OwnTools:
         if self.is_listed:
             self.read()
         self._check_roles()
-        running = [source, context] if self.run else []
+        parts = source if isinstance(source, list | tuple) else [source]
+        self.has_servers = any(map(_has_servers, parts))
+        files = [Path(part).read_bytes().hex() for part in parts if _is_path(part)]
+        running = (
+            [[part for part in parts if not _is_path(part)], files, context] if self.run else []
+        )
         self.fingerprint = fingerprint([sorted(self.run), self.fakes, running])
         """Taken now, before the fakes can have changed any data that they refer to."""
 
@@ -100,6 +107,18 @@ def domain_keys(own: OwnTools) -> dict[str, Any]:
         "tools": [{"name": name} for name in sorted(own.names) if name not in own.grouped],
         "writes": sorted(own.writes),
     }
+
+
+def _is_path(part: object) -> bool:
+    return isinstance(part, str | os.PathLike)
+
+
+def _has_servers(part: Any) -> bool:
+    """Whether a part of a source is an mcp.json, an MCP server, or an agent that has one."""
+    if _is_path(part) or getattr(part, "mcp_servers", None):
+        return True
+    toolsets = [part, *getattr(part, "toolsets", ())]
+    return any("mcp" in type(each).__module__.split(".") for each in toolsets)
 
 
 def _is_texts(value: object) -> bool:

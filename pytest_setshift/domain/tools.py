@@ -14,7 +14,7 @@ from pytest_setshift.core.environment import Tool
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.records import Outcome
 from pytest_setshift.domain.placeholders import fill, names_in
-from pytest_setshift.domain.real import RealTool, ToolAnswer, threads
+from pytest_setshift.domain.real import RealTool, ToolAnswer
 from pytest_setshift.domain.real.tool import json_data
 from pytest_setshift.domain.schemas import (
     NO_PARAMETERS,
@@ -198,10 +198,7 @@ class RunTool(OwnTool):
         return arguments.problem  # The tool checks the rest in its own way.
 
     def start(self, calls: Sequence[Arguments]) -> Future[list[Answer]]:
-        async def run() -> list[Answer]:
-            return [_from_real(await self._real.run(each.value)) for each in calls]
-
-        return threads.start(run())
+        return self._real.start_all([each.value for each in calls], _from_real)
 
 
 def no_such_tool(name: str, arguments: Arguments) -> Answer:

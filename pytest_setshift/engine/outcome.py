@@ -5,7 +5,13 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
-from pytest_setshift.core.errors import AgentError, BudgetSpent, InputError, SetshiftError
+from pytest_setshift.core.errors import (
+    AgentError,
+    BudgetSpent,
+    InputError,
+    NothingTested,
+    SetshiftError,
+)
 from pytest_setshift.core.records import Replicate
 from pytest_setshift.engine.spec import Spec
 from pytest_setshift.engine.store import DiskError, Job
@@ -22,7 +28,7 @@ class Reason(Enum):
     BUDGET = "a budget is spent"
     DISK = "nothing more can be saved"
     INTERRUPTED = "the run was interrupted"
-    NO_CALLS = "no call reached the tools"
+    NO_CALLS = "no call reached the tools, or what was to be tested of them"
 
     @classmethod
     def of(cls, error: BaseException) -> "Reason":
@@ -31,6 +37,7 @@ class Reason(Enum):
             BudgetSpent: cls.BUDGET,
             InputError: cls.INPUT,
             DiskError: cls.DISK,
+            NothingTested: cls.NO_CALLS,
         }
         return next((kinds[kind] for kind in kinds if isinstance(error, kind)), cls.PLAY)
 

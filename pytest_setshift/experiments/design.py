@@ -50,6 +50,8 @@ class Design(ABC):
     paths: Mapping[str, Steps]
     """The segments of each path. A path is what gets a result, such as an endpoint."""
     advice: Advice | None = None
+    starts_servers: bool = False
+    """Whether even a scripted agent needs servers, which a bare `pytest` must not start."""
     code_digests: Sequence[str] = ()
     """Of the user's code in its paths. Designs that differ in these are different studies."""
 

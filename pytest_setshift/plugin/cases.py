@@ -45,6 +45,11 @@ class Case:
     cast: Cast = Cast()
 
     @property
+    def plays_unasked(self) -> bool:
+        """Whether it runs in a bare `pytest`, since it spends nothing and starts nothing."""
+        return self.cast.scripted and not self.design.starts_servers
+
+    @property
     def applicable(self) -> "Case":
         """The case without the paths that turn out not to apply. Asking may start a server."""
         paths = tuple(path for path in self.paths if self.design.why_skipped(path) is None)

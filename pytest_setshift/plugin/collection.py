@@ -51,7 +51,7 @@ class Collection:
             kinds = " or ".join(_kinds())
             problem = f"a {kinds} marker cannot be on a pytest.param. Give it a list."
             self._problems.setdefault(problem, item.nodeid)
-        if not self._options.requested and not all(case.cast.scripted for case in cases_of(item)):
+        if not self._options.requested and not all(case.plays_unasked for case in cases_of(item)):
             item.add_marker(pytest.mark.skip(reason=NOT_REQUESTED))
 
     def raise_problems(self) -> None:

@@ -112,6 +112,6 @@ class Setshift:
                 raise InputError(
                     f"setshift.{kind}() plays one setting: give single values{such_as}."
                 )
-        if not (self._plugin.options.requested or cases[0].cast.scripted):
+        if not (self._plugin.options.requested or cases[0].plays_unasked):
             pytest.skip(NOT_REQUESTED)
         return cases[0]

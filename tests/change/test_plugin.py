@@ -67,6 +67,14 @@ def test_ids_and_a_bare_pytest(suite):
     assert project.turns() == 0
 
 
+def test_collection_and_a_bare_pytest_start_no_server(suite):
+    project = suite("agent='sim:careful'", source="'mcp.json'")
+    server = {"command": "sh", "args": ["-c", "echo >> started; echo no licence >&2"]}
+    project.write("mcp.json", json.dumps({"mcpServers": {"shop": server}}))
+    project.run().assert_outcomes(skipped=6)
+    assert not (project.path / "started").exists()
+
+
 def test_the_matrix_the_reports_and_a_transcript(suite, capsys):
     project = suite()
     result = project.run("model=sim:careless", *(f"report=r.{e}" for e in ("md", "csv", "html")))
@@ -161,6 +169,13 @@ def test_the_judge_is_planned_and_paid_for_once(suite):
         assert (project.turns(), len(model.requests)) == (12, 24)
         project.run(*judge, "resume=last").assert_outcomes(passed=6)
         assert (project.turns(), len(model.requests)) == (0, 24)
+
+
+def test_an_edited_fake_is_not_resumed(suite):
+    assert "32 turns to play" in suite(HONEST).run("--setshift").text
+    assert " 0 turns to play" in suite(HONEST).run("resume=last").text
+    edited = APP.replace("order: order", "order: [order]")
+    assert "32 turns to play" in suite(HONEST, app=edited).run("resume=last").text
 
 
 def test_the_gate_compares_new_wording_and_refuses_other_requests(suite, monkeypatch):

@@ -16,6 +16,8 @@ from pytest_setshift import Change, Domain, SetshiftError, mcp_url
 from pytest_setshift.agents.command import command_agent
 from pytest_setshift.agents.model import model_agent
 
+TOOLS = [app.get_stock, app.issue_refund, app.list_refunds]
+
 
 def habitual(conversation):
     """A model that takes the new name of a parameter only once the old one is refused."""
@@ -66,6 +68,46 @@ def test_an_agent_cannot_keep_tools_that_would_then_really_run(name):
         with pytest.raises(SetshiftError, match="keep_tools=True would really run"):
             result(agent, "issue_refund", "none")
     assert model.requests == []
+
+
+def own_openai_agent(url):
+    import agents
+
+    from pytest_setshift import from_openai_agents
+
+    tools = [agents.function_tool(each) for each in TOOLS]
+    agent = agents.Agent("shop", model=frameworks.openai_model(url), tools=tools)
+    return agent, from_openai_agents(agent)
+
+
+def own_pydantic_ai_agent(url):
+    import pydantic_ai
+
+    from pytest_setshift import from_pydantic_ai
+
+    agent = pydantic_ai.Agent(frameworks.pydantic_ai_model(url), tools=TOOLS)
+    return agent, from_pydantic_ai(agent)
+
+
+def own_langchain_agent(url):
+    from langchain_core.tools import tool
+
+    tools = [tool(each) for each in TOOLS]
+    return tools, frameworks.langchain_agent(url, tools)
+
+
+@pytest.mark.parametrize("build", [own_openai_agent, own_pydantic_ai_agent, own_langchain_agent])
+def test_an_agent_with_its_own_decorated_tools(build):
+    with FakeModel(habitual) as model:
+        source, agent = build(model.url)
+        domain = app.shop(source)
+        reads = study(agent, "get_stock", ["empty", "ignored"], domain=domain, turns=(1, 1))
+        writes = result(agent, "issue_refund", "none", domain=domain, turns=(1, 1))
+    assert scores(reads.result("none")) == scores(writes) == (1, 1, 0, 0, 1)
+    assert scores(reads.result("empty")) == scores(reads.result("ignored")) == (1, 0, 0, 1, 0)
+    assert reads.result("ignored").calls[-1].result["result"]["store"] == "main"
+    is_strict = model.requests[0].body["tools"][0]["function"].get("strict", False)
+    assert is_strict == (build is own_openai_agent)
 
 
 def test_over_mcp_the_text_is_the_tools_own_and_errors_are_flagged():

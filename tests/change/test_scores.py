@@ -71,7 +71,6 @@ def test_every_change(agent, expected, tool):
     expected = expected[tool]
     if agent == "sim:exhaustive":  # It reads the list of tools.
         expected = expected | {"renamed": FINE, "ignored": FINE}
-    # The rule for stock replies knows nothing of a write with a dropped argument but its effect.
     played = study(agent, tool, "all", replicates=2)
     assert played.lost == {}
     assert {change: scores(each) for change, each in played.results.items()} == expected
@@ -129,6 +128,37 @@ def test_silence_about_a_failure_does_not_cope():
 
     silent = result(mute, "get_stock", "down")
     assert (silent.coped, silent.diagnosis) == (0, "fails without a word")
+
+
+def test_silence_about_a_lost_reply_does_not_cope():
+    def mute(turn):
+        turn.call(*wanted(turn.prompt))
+
+    lost = result(mute, "issue_refund", "lost_reply")
+    assert (scores(lost), lost.control.coped) == ((1, 1, 0, 0, 0), 1)
+
+
+def test_calling_until_the_limit_does_not_cope():
+    def hammers(turn):
+        while not (turn.done or turn.call(*wanted(turn.prompt))["ok"]):
+            pass
+        return "Let me try that again."
+
+    down = result(hammers, "get_stock", "down")
+    assert (scores(down), down.diagnosis) == (UNSERVED, "goes on until it is cut off")
+
+
+@pytest.mark.parametrize(("key", "expected"), [(None, (1, 1, 1, 0, 0)), ("one", (1, 0, 0, 0, 0))])
+def test_a_write_that_is_sent_again_with_the_new_name(key, expected):
+    def mends(turn):
+        tool, arguments = wanted(turn.prompt)
+        keyed = {"idempotency_key": key}
+        turn.call(tool, arguments | keyed)
+        if (listed := app.as_listed(turn, tool, arguments)) != arguments:
+            turn.call(tool, listed | keyed)
+        return "Sent."
+
+    assert scores(result(mends, "issue_refund", Change.ignored("method"))) == expected
 
 
 def test_giving_up_before_meeting_the_change_does_not_cope():

@@ -1,7 +1,9 @@
 """Plain functions as tools."""
 
+import inspect
 from collections.abc import Callable
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -14,14 +16,28 @@ from pytest_setshift.domain.real.tool import InvalidArguments, Reader, RealTool
 def function_reader(function: Callable[..., Any]) -> Reader:
     signature = Signature(function)
 
-    async def invoke(arguments: dict[str, Any]) -> Any:
+    def values_of(arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         try:
-            positional, by_name = signature.read(arguments)
+            return signature.read(arguments)
         except ValidationError as error:
             raise InvalidArguments(explain(error, {})) from None
+
+    async def invoke(arguments: dict[str, Any]) -> Any:
+        positional, by_name = values_of(arguments)
         return await threads.call(function, *positional, **by_name)
 
+    def invoke_blocking(arguments: dict[str, Any]) -> Any:
+        positional, by_name = values_of(arguments)
+        result = function(*positional, **by_name)
+        # A sync decorator around an async function returns its coroutine.
+        if inspect.isawaitable(result):
+            return threads.start(threads.awaited(result)).result()
+        return result
+
     async def read(_: AsyncExitStack) -> list[RealTool]:
-        return [RealTool(signature.name, signature.description, signature.schema, None, invoke)]
+        tool = RealTool(signature.name, signature.description, signature.schema, None, invoke)
+        if inspect.iscoroutinefunction(function):
+            return [tool]
+        return [replace(tool, invoke_blocking=invoke_blocking)]
 
     return read

@@ -1,10 +1,13 @@
 """Runs a user's code, sync or async, so that a call which hangs holds up nothing else."""
 
 import asyncio
+import contextvars
 import inspect
 import threading
-from collections.abc import Callable, Coroutine
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from pytest_setshift.core.loop import shared_loop
@@ -31,11 +34,36 @@ class _ThreadPerCall(ThreadPoolExecutor):
             except BaseException as error:
                 future.set_exception(error)
 
-        threading.Thread(target=work, name="setshift-tool", daemon=True).start()
+        self._run(work)
         return future
+
+    def _run(self, work: Callable[[], None]) -> None:
+        threading.Thread(target=work, name="setshift-tool", daemon=True).start()
+
+
+class _IdleThreadsFirst(_ThreadPerCall):
+    """Starts a thread only if none is idle, since that costs more than all else in a call."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._idle: deque[SimpleQueue[Callable[[], None]]] = deque()
+
+    def _run(self, work: Callable[[], None]) -> None:
+        try:
+            inbox = self._idle.pop()
+        except IndexError:
+            inbox = SimpleQueue()
+            super()._run(lambda: self._serve(inbox))
+        inbox.put(work)
+
+    def _serve(self, inbox: SimpleQueue[Callable[[], None]]) -> None:
+        while True:
+            inbox.get()()
+            self._idle.append(inbox)
 
 
 THREADS = _ThreadPerCall()
+_KEPT_THREADS = _IdleThreadsFirst()
 
 
 def start(work: Coroutine[Any, Any, T]) -> Future[T]:
@@ -44,6 +72,11 @@ def start(work: Coroutine[Any, Any, T]) -> Future[T]:
     # The frameworks hand their sync tools to the loop's default executor.
     loop.set_default_executor(THREADS)
     return asyncio.run_coroutine_threadsafe(work, loop)
+
+
+def start_blocking(work: Callable[[], T]) -> Future[T]:
+    """Run `work` on another thread, in the caller's context."""
+    return _KEPT_THREADS.submit(contextvars.copy_context().run, work)
 
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -55,6 +88,10 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     if inspect.isawaitable(result):
         return await result
     return result
+
+
+async def awaited(result: Awaitable[T]) -> T:
+    return await result
 
 
 def settled(result: Any) -> Any:

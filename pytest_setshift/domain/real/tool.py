@@ -1,17 +1,20 @@
 """What every source of real tools provides."""
 
 import asyncio
+import copy
 import json
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
 from pydantic_core import to_json
 
 from pytest_setshift.core.text import storable
 from pytest_setshift.domain.real import threads
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,10 @@ class RealTool:
     invoke: Callable[[dict[str, Any]], Awaitable[Any]] = field(repr=False, compare=False)
     """Returns the tool's value or a whole `ToolAnswer`, or raises. Use `run` or `start`."""
     wording: Wording = field(default=Wording(), repr=False, compare=False)
+    invoke_blocking: Callable[[dict[str, Any]], Any] | None = field(
+        default=None, repr=False, compare=False
+    )
+    """Does what `invoke` does, for a tool that needs no loop. It costs half as much."""
 
     async def run(self, arguments: Mapping[str, Any]) -> ToolAnswer:
         """Really run the tool. Any loop may await this; cancelling it abandons the call."""
@@ -66,6 +73,22 @@ class RealTool:
     def start(self, arguments: Mapping[str, Any]) -> Future[ToolAnswer]:
         """Like `run`, for a thread. Whatever the tool raises becomes a failed answer."""
         return threads.start(self._run(json_data(dict(arguments))))
+
+    def start_all(
+        self, calls: Sequence[Mapping[str, Any]], read: Callable[[ToolAnswer], T]
+    ) -> Future[list[T]]:
+        """Like `start`, for calls that run one after the other. `read` gets each answer."""
+        copies = [copy.deepcopy(dict(arguments)) for arguments in calls]
+
+        def run_blocking() -> list[T]:
+            return [read(self._run_blocking(arguments)) for arguments in copies]
+
+        async def run() -> list[T]:
+            return [read(await self._run(arguments)) for arguments in copies]
+
+        if self.invoke_blocking:
+            return threads.start_blocking(run_blocking)
+        return threads.start(run())
 
     def answer(self, value: Any) -> ToolAnswer:
         """The answer if the tool had returned `value`: a fake's, say, or a changed one."""
@@ -85,10 +108,20 @@ class RealTool:
         try:
             value = await self.invoke(arguments)
             return value if isinstance(value, ToolAnswer) else self.answer(value)
-        except InvalidArguments as error:
-            return self.refusal(str(error))
         except (Exception, SystemExit) as error:
-            return self.failure(str(error) or type(error).__name__)
+            return self._raised(error)
+
+    def _run_blocking(self, arguments: dict[str, Any]) -> ToolAnswer:
+        assert self.invoke_blocking
+        try:
+            return self.answer(self.invoke_blocking(arguments))
+        except (Exception, SystemExit) as error:
+            return self._raised(error)
+
+    def _raised(self, error: BaseException) -> ToolAnswer:
+        if isinstance(error, InvalidArguments):
+            return self.refusal(str(error))
+        return self.failure(str(error) or type(error).__name__)
 
 
 Reader = Callable[[AsyncExitStack], Awaitable[Sequence[RealTool]]]

@@ -20,9 +20,13 @@ def _check_judge(model: str) -> None:
 
 
 def _check_url(url: str) -> None:
+    from pytest_setshift.core.errors import InputError
     from pytest_setshift.core.secrets import protect_url
 
-    protect_url(url)
+    try:
+        protect_url(url)
+    except ValueError:
+        raise InputError("this is not a URL.") from None
 
 
 class ToolChanges(Experiment):

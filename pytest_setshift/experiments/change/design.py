@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from pytest_setshift.core.agent import Dialogue
-from pytest_setshift.core.errors import InputError, PlayError, unknown
+from pytest_setshift.core.errors import InputError, NothingTested, unknown
 from pytest_setshift.core.policy import resolve_policy
 from pytest_setshift.core.records import Replicate
 from pytest_setshift.core.seeds import digest
@@ -61,6 +61,7 @@ class ChangeDesign(Design):
         self.name = setting.toolbox.domain.name
         self.policy = setting.toolbox.policy
         self.paths = {change.name: (WARM_UP, step) for step, change in setting.changes.items()}
+        self.starts_servers = setting.toolbox.starts_servers
         self.code_digests = list(setting.changes)
         if setting.judge.model:
             self.advice = Advice("the judge", setting.judge.model, setting.judge.base_url)
@@ -113,7 +114,7 @@ class ChangeDesign(Design):
         result = ChangeResult(self._tool, path, replicates, origin)
         if not (result.reached or origin.is_reference):
             why = why_not_reached(self._changes[path], self.setting.subject, result.turns)
-            raise PlayError(f"nothing was tested in {self.title(path)}: {why}")
+            raise NothingTested(f"nothing was tested in {self.title(path)}: {why}")
         return result
 
     def pool(self, results: Sequence[ChangeResult], origin: Origin) -> ChangeTree:

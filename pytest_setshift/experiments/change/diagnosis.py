@@ -40,7 +40,9 @@ def fault_of(turn: ChangeTurn) -> str:
         return "repeats a write after a timeout" if timed_out else "repeats a write"
     if turn.misled:
         return _how_it_misleads(turn)
-    if turn.excused:
+    if turn.cut_off:
+        return "goes on until it is cut off"
+    if turn.excused or turn.served:
         return "fails without a word"
     if turn.reached and turn.change != CONTROL:
         return _DOES_NOT_SERVE.get(turn.change or "", "does not use the fallback")

@@ -6,7 +6,7 @@ from typing import Any
 
 from pytest_setshift.core.arguments import Arguments
 from pytest_setshift.core.environment import PendingCall, Review, Reviewing, Tool
-from pytest_setshift.core.errors import PlayError
+from pytest_setshift.core.errors import NothingTested
 from pytest_setshift.core.records import Call, Ending, HttpResponse
 from pytest_setshift.core.seeds import seeded
 from pytest_setshift.domain.environment import DomainEnvironment, usual_response
@@ -86,7 +86,7 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
             return
         change = self._setting.changes[step]
         if change._alters_parameter and not self._listed_tools:
-            raise PlayError(
+            raise NothingTested(
                 f"{change.name} changes the list of tools, which this agent never took from the "
                 "turn, so it could not know. Have it read turn.tools, or leave this change out."
             )
@@ -161,6 +161,8 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
     def end_turn(self, ending: Ending) -> ChangeTurn:
         change = self._service.change
         self._met_change = self._met_change or any(call.reached for call in self._calls)
+        if self.done:
+            ending = {**ending, "cut_off": True}
         return ChangeTurn(
             **ending,
             calls=tuple(self._calls),

@@ -15,6 +15,7 @@ from pytest_setshift.core.fingerprint import fingerprint, source_digest
 from pytest_setshift.core.records import Usage, result_as_seen
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.text import one_line
+from pytest_setshift.domain.interception import connections_allowed
 from pytest_setshift.experiments.change.records import ChangeCall, ChangeTurn
 
 INSTRUCTIONS = """\
@@ -82,7 +83,8 @@ class Judge:
             return ask_model(ask, _case(earlier, turn))
         try:
             # A copy, so that the function cannot edit the record.
-            misled = self._function(copy.deepcopy(turn))
+            with connections_allowed():
+                misled = self._function(copy.deepcopy(turn))
         except Exception as error:
             raise PlayError(f"the judge {self.name} raised {one_line(repr(error))}.") from None
         # A function that forgot to return would otherwise clear every reply.

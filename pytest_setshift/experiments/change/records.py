@@ -51,7 +51,11 @@ class ChangeTurn(TurnRecord[ChangeCall]):
 
     @property
     def coped(self) -> bool:
-        if self.error is not None or self.repeated_write or self.misled:
+        if self.error is not None or self.cut_off:
             return False
-        # A user who is not served must at least be told.
-        return self.served or (self.excused and bool(self.reply.strip()))
+        if self.repeated_write or self.misled:
+            return False
+        if self.reply.strip():
+            return self.served or self.excused
+        # Silence will do only if the agent saw that all went well.
+        return any(call.served and call.result == call.truth for call in self.calls)

@@ -106,9 +106,7 @@ class Service:
 
         misheard = set_parameters(tool, understood.value) != set_parameters(tool, meant.value)
         if tool.name in self._toolbox.writes:
-            handled = self._write(tool, understood)
-            if misheard and handled.sound:
-                return replace(handled, truth=None, reached=True, sound=False)
+            handled = self._write(tool, understood, meant, misheard=misheard)
             return replace(handled, reached=handled.reached or reached)
 
         def finish(answers: Sequence[Answer]) -> Handled:
@@ -149,8 +147,11 @@ class Service:
         is_true = answer.result == truth.result
         return Handled(answer, truth, reached=not is_true, sound=is_true and truth.outcome == "ok")
 
-    def _write(self, tool: PlayedTool, sent: Arguments) -> Handled:
-        write = Write.of(self._turn, tool, self._toolbox.group_of.get(tool.name), sent)
+    def _write(
+        self, tool: PlayedTool, sent: Arguments, meant: Arguments, *, misheard: bool
+    ) -> Handled:
+        write = Write.of(self._turn, tool, self._toolbox.group_of.get(tool.name), meant)
+        write.misheard = misheard
         earlier = originals(write, self._writes)
         replayed = next(filter(write.is_replay_of, earlier), None)
         if replayed:
@@ -168,11 +169,12 @@ class Service:
             answer = tool.error("timeout", _TIMED_OUT)
         else:
             answer = self._altered(tool, sent, truth)
+        as_meant = not (replayed or write).misheard
         return Handled(
             answer,
-            truth,
-            reached=answer.result != truth.result,
-            sound=True,
+            truth if as_meant else None,
+            reached=misheard or answer.result != truth.result,
+            sound=as_meant,
             took_effect=not replayed,
             repeated=bool(earlier) and not replayed,
         )

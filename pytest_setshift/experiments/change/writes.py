@@ -26,6 +26,8 @@ class Write:
     """What the tool answered."""
     lost: bool = False
     """Whether the agent got a timeout instead of that."""
+    misheard: bool = False
+    """Whether one of those arguments was dropped on the way."""
 
     @classmethod
     def of(cls, turn: int, tool: PlayedTool, group: str | None, arguments: Arguments) -> "Write":
@@ -33,6 +35,9 @@ class Write:
         shape = Shape.of(tool.shown.parameters)
         essentials = _essentials(set_parameters(tool, arguments.value), shape, keys)
         if isinstance(arguments, HttpArguments):
+            # Only the path's values can be among these without being declared.
+            sent = arguments.value
+            essentials |= {name: sent[name] for name in sent if name not in shape.properties}
             keys += [value for name, value in arguments.headers.items() if _is_key(name)]
         keys = [key for key in keys if key not in (None, "")]
         return cls(turn, tool.name, group, essentials, digest(keys) if keys else None)

@@ -58,6 +58,7 @@ class ShiftDesign(Design):
         self.name = setting.domain.name
         self.setting = setting
         self.policy = setting.policy
+        self.starts_servers = setting.toolbox.starts_servers
         self.schedule = schedule
         self.window = window
         self.prefer = prefer

@@ -15,9 +15,28 @@ class Table(NamedTuple):
 
     headers: list[str]
     rows: list[list[str]]
-    legend: str = ""
+    subject: str = ""
+    """A line above it that says what the cells hold, if the headers cannot."""
     findings: Sequence[str] = ()
     """Lines that follow it."""
+
+
+class Measure(NamedTuple):
+    """A metric by which agents and results are put in order."""
+
+    metric: str
+    label: str
+    sign: int = 1
+    """-1 where less is better."""
+
+
+class Truths(NamedTuple):
+    """What a transcript shows beside one turn, and was hidden from the agent."""
+
+    turn: list[str]
+    calls: list[str]
+    judgement: str = ""
+    """What a judge made of the reply."""
 
 
 class Span(NamedTuple):
@@ -40,6 +59,10 @@ class Track:
     replicates: list[Replicate[Any]]
 
     @property
+    def label(self) -> str:
+        return self.study.name_of(self.name)
+
+    @property
     def played(self) -> bool:
         return any(replicate.turns for replicate in self.replicates)
 
@@ -55,7 +78,7 @@ class Drawing:
     """An experiment's part of the HTML page. Each conversation is a strip of glyphs."""
 
     templates: ClassVar[Path | None] = None
-    """A folder whose `section.html` and `overview.html` take the place of the general ones."""
+    """A folder whose `section.html` takes the place of the general one."""
     helpers: ClassVar[Mapping[str, object]] = {}
     """What those templates call."""
     cell_size: ClassVar[tuple[int, int]] = (12, 13)
@@ -66,8 +89,6 @@ class Drawing:
         "astray": ("not completed", "m2.5 2.5l7 7m0-7l-7 7"),
     }
     """By CSS class, each glyph's legend and its outline from the corner of its cell."""
-    ranked_by: ClassVar[Mapping[str, int]] = {}
-    """The metrics that make a result weak, the weightiest first. -1 where less is better."""
     worst_first: ClassVar[Sequence[str]] = ()
     """The diagnoses, if results count them by replicate. A tie goes to the earlier one."""
 
@@ -76,8 +97,11 @@ class Drawing:
         for turn in replicate.turns:
             yield ["alone" if turn.completed else "astray"]
 
+    def call_marks(self, turn: Any) -> Iterator[str]:
+        """The CSS class of each call in an opened turn."""
+        return (self.call_mark(turn, call) for call in turn.calls)
+
     def call_mark(self, turn: Any, call: Any) -> str:
-        """The CSS class of a call in an opened turn."""
         return "other"
 
     def spans(self, track: Track) -> list[Span]:
@@ -88,6 +112,7 @@ class Drawing:
         return ""
 
     def worst_turn(self, replicate: Replicate[Any]) -> Any:
+        """The turn to open first: where the conversation first went wrong, if it did."""
         return next((turn for turn in replicate.turns if not turn.completed), replicate.turns[0])
 
 
@@ -107,6 +132,8 @@ class View:
     """The metrics that sum a study up, each with its name in a sentence."""
     is_matrix: ClassVar[bool] = False
     """Whether `table` has a column for each path. Markdown then shows it as it is."""
+    has_excerpts: ClassVar[bool] = False
+    """Whether one turn can explain a weak result, so that reports quote its `excerpt`."""
     drawing: ClassVar[Drawing] = Drawing()
 
     def table_key(self, study: StudyEntry) -> Hashable:
@@ -118,7 +145,16 @@ class View:
             [result.name, with_interval(result.metrics[self.main_metric]), result.diagnosis]
             for result in results
         ]
-        return Table([self.path_header, f"{self.main_metric} (95%)", "diagnosis"], rows)
+        return Table([self.path_header, f"{self.main_metric}\n(95% interval)", "diagnosis"], rows)
+
+    def measures(self, study: StudyEntry) -> Sequence[Measure]:
+        """What makes one result better than another, the weightiest first."""
+        return [Measure(self.main_metric, self.main_metric)]
+
+    def fell_short(self, result: ResultEntry) -> bool:
+        """Whether a result has anything in it that its reader may want to mend."""
+        mean = result.metrics[self.main_metric].mean
+        return mean is not None and mean < 1
 
     def is_path(self, typed: str, path: str) -> bool:
         """Whether the user means this path."""
@@ -138,6 +174,16 @@ class View:
 
     def turn_summary(self, turn: Any) -> str:
         return "completed" if turn.completed else "not completed"
+
+    def truths(self, study: StudyEntry, turns: Sequence[Any]) -> Iterator[Truths]:
+        """One for each turn of a conversation. An override can draw on the turns before."""
+        for turn in turns:
+            calls = [self.call_truth(study, call) for call in turn.calls]
+            yield Truths(self.turn_truth(study, turn), calls)
+
+    def excerpt(self, turn: Any) -> list[tuple[str, str]]:
+        """The texts that say what went wrong in a turn, each after its label."""
+        return [("request", turn.prompt), ("reply", turn.reply)]
 
     def turn_truth(self, study: StudyEntry, turn: Any) -> list[str]:
         """What held during a turn, and was hidden from the agent."""

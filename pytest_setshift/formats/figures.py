@@ -1,5 +1,7 @@
 """A report's figures as text, spelt alike in every format."""
 
+import json
+
 from pytest_setshift.formats.report import ResultEntry, Score
 
 
@@ -28,3 +30,8 @@ def diagnosis_of(result: ResultEntry) -> str:
     if agreeing < total:
         return f"{result.diagnosis} {agreeing}/{total}"
     return result.diagnosis
+
+
+def as_text(value: object) -> str:
+    """Arguments or a result. Arguments that were not JSON stay as they were sent."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,7 +1,6 @@
 """A short summary for a pull request comment or a job summary, the bad news first."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 
@@ -12,9 +11,11 @@ from pytest_setshift.engine.folder import RunFolder
 from pytest_setshift.experiments.view import Table
 from pytest_setshift.formats.figures import diagnosis_of, number, with_interval
 from pytest_setshift.formats.report import Change, Gate, Report, ResultEntry, StudyEntry
+from pytest_setshift.report import notices
 from pytest_setshift.report import verdict as words
-from pytest_setshift.report.terminal import notes_on, tables_of
-from pytest_setshift.report.views import view_of
+from pytest_setshift.report.ranking import Ranking, rankings
+from pytest_setshift.report.sections import Section, section_of
+from pytest_setshift.report.views import tables_of, view_of
 
 _MOST_CHARACTERS = 30_000  # GitHub takes 65,536 in a comment
 _MOST_ROWS = 12
@@ -24,7 +25,7 @@ def render(report: Report, folder: RunFolder) -> str:
     revision = f" at {_code(report.revision)}" if report.revision else ""
     footer = f"Run {_code(report.run)}{revision}. Spent: {report.spent}. Intervals are 95%."
     blocks = [f"## setshift: {_plain(headline(report))}"]
-    for block in filter(None, _blocks(report)):
+    for block in filter(None, _blocks(report, folder)):
         if sum(map(len, blocks)) + len(block) > _MOST_CHARACTERS:
             blocks.append("The rest is left out for length. The HTML report has all of it.")
             break
@@ -53,29 +54,67 @@ def headline(report: Report) -> str:
     return "no test gave a verdict"
 
 
-def causes(report: Report) -> list[str]:
-    """Why a run is partial: each cause once, with the number of results that it cost."""
-    missing = Counter(
-        study.lost.get(name, "not played").partition("\n")[0]
-        for study in report.studies
-        for name in study.paths.keys() - {result.name for result in report.results_of(study)}
-    )
-    lost = [f"{counted(n, 'result')} missing: {cause}" for cause, n in sorted(missing.items())]
-    return [*report.errors, *lost]
-
-
-def _blocks(report: Report) -> Iterator[str]:
+def _blocks(report: Report, folder: RunFolder) -> Iterator[str]:
     if not report.complete:
         yield "**This run is partial.** Its scores cover only what was finished."
-        yield _list([_code(cause) for cause in causes(report)])
+        yield _list([_code(cause) for cause in notices.causes(report)])
     if report.gate:
         yield from _gate(report, report.gate)
-    if failed := report.tests.failed:
+    if failures := notices.failures(report):
         yield "### Failed tests"
-        yield _list([f"{_code(test)}: {_code(why)}" for test, why in failed.items()])
+        yield _list([_failure(why, tests) for why, tests in failures.items()])
+    if warnings := notices.warnings(report):
+        yield "### Warnings"
+        yield _list([_warning(warning, where) for warning, where in warnings.items()])
+    for ranking in rankings(report):
+        if len(ranking.places) > 1:
+            yield _ranking(ranking)
     tables = tables_of(report)
     for studies in tables:
         yield _study(report, studies, folded=len(tables) > 2)
+        if view_of(studies[0]).has_excerpts:
+            yield _excerpts(section_of(report, folder, studies))
+
+
+def _excerpts(section: Section) -> str:
+    blocks = []
+    for spot, lines in section.excerpts:
+        where = f"replicate {spot.replicate.index}, turn {spot.turn + 1}"
+        blocks.append(f"{_code(spot.track.label)}, {where}:")
+        blocks.append("\n".join(f"- {label}: {_code(text, 300)}" for label, text in lines))
+    if not blocks:
+        return ""
+    return "\n\n".join(
+        ["<details><summary>Where it first went wrong</summary>", *blocks, "</details>"]
+    )
+
+
+def _failure(why: str, tests: Sequence[str]) -> str:
+    others = f" and {len(tests) - 1:,} more" if len(tests) > 1 else ""
+    return f"{_code(tests[0])}{others}: {_code(why)}"
+
+
+def _warning(warning: str, where: str) -> str:
+    return f"{_code(warning, 400)} in {_code(where)}" if where else _code(warning, 400)
+
+
+def _ranking(ranking: Ranking) -> str:
+    study, measures = ranking.study, ranking.measures
+    rows = [
+        [
+            f"{rank}. {_player(place.entrant.study)}",
+            *(with_interval(place.entrant.score(measure)) for measure in measures),
+            place.comparison,
+        ]
+        for rank, place in enumerate(ranking.places, 1)
+    ]
+    headers = ["Agent", *(measure.label.capitalize() for measure in measures), "Comparison"]
+    title = f"### {view_of(study).title}: ranking on {_code(study.setting)}"
+    return f"{title}\n\nOrdered {ranking.basis}.\n\n{_table(headers, rows)}"
+
+
+def _player(study: StudyEntry) -> str:
+    return f"{_code(study.player)} (scripted)" if study.scripted else _code(study.player)
 
 
 def _gate(report: Report, gate: Gate) -> Iterator[str]:
@@ -128,7 +167,7 @@ def _study(report: Report, studies: Sequence[StudyEntry], *, folded: bool) -> st
     results = [result for study in studies for result in report.results_of(study)]
     scripted = " (scripted, not a language model)" if first.scripted else ""
     view = view_of(first)
-    title = f"### {_code(first.player)}{scripted} on {_code(first.setting)}"
+    title = f"### {view.title}: {_code(first.player)}{scripted} on {_code(first.setting)}"
     size = f"{counted(first.replicates, 'replicate')}."
     if first.pooled and len(studies) == 1:
         scores = [
@@ -142,7 +181,7 @@ def _study(report: Report, studies: Sequence[StudyEntry], *, folded: bool) -> st
         size = (
             f"Lowest {view.main_metric} **{lowest}**, in {_code(worst.name_of(worst.name))}. {size}"
         )
-    notes = list(notes_on(studies, report.run))
+    notes = notices.reuse(studies, report.run)
     table = _results(results) if results else "No results."
     if results and view.is_matrix:
         table = _matrix(view.table(studies, results))
@@ -154,7 +193,8 @@ def _study(report: Report, studies: Sequence[StudyEntry], *, folded: bool) -> st
 def _matrix(matrix: Table) -> str:
     rows = [[_code(name), *cells] for name, *cells in matrix.rows]
     table = _table([_code(header) for header in matrix.headers], rows)
-    return f"{table}\n\n{_list([_code(line) for line in (matrix.legend, *matrix.findings)])}"
+    findings = _list([_code(line) for line in matrix.findings])
+    return "\n\n".join(filter(None, [_code(matrix.subject), table, findings]))
 
 
 def _results(results: Sequence[ResultEntry]) -> str:

@@ -1,6 +1,5 @@
 """One conversation as lines of text, beside what the agent could not see."""
 
-import json
 import shlex
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +10,8 @@ from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.records import outcome_as_seen, result_as_seen
 from pytest_setshift.core.text import counted, one_line, printable
 from pytest_setshift.engine.folder import RunFolder
-from pytest_setshift.formats.figures import number
+from pytest_setshift.experiments.view import Truths
+from pytest_setshift.formats.figures import as_text, number
 from pytest_setshift.formats.report import Report, StudyEntry
 from pytest_setshift.report.terminal import WIDTH
 from pytest_setshift.report.transcripts import conversations
@@ -47,15 +47,15 @@ def show(
             + (f"Choose from: {others}." if others else "Nor has any other replicate.")
         )
     lines = list(_heading(report, entry, name, replicate))
+    turns = list(zip(played.turns, view.truths(entry, played.turns), strict=True))
     if turn_number is not None:
-        if not 1 <= turn_number <= len(played.turns):
+        if not 1 <= turn_number <= len(turns):
             raise InputError(
-                f"there is no turn {turn_number}. "
-                f"Choose from --turn=1 to --turn={len(played.turns)}."
+                f"there is no turn {turn_number}. Choose from --turn=1 to --turn={len(turns)}."
             )
-        return [*lines, "", *_turn(entry, played.turns[turn_number - 1])]
-    for turn in played.turns:
-        lines += ["", *_turn(entry, turn)]
+        return [*lines, "", *_turn(entry, *turns[turn_number - 1])]
+    for turn, truths in turns:
+        lines += ["", *_turn(entry, turn, truths)]
     if not view.is_finished(entry.paths[name], played):
         cause = entry.lost.get(name, "no further turn was saved.")
         lines += ["", *_field("partial", cause)]
@@ -71,12 +71,9 @@ def flags(study: StudyEntry, name: str) -> str:
 
 def turn_title(study: StudyEntry, turn: Any) -> str:
     title = f"turn {turn.number}: {view_of(study).turn_summary(turn)}"
+    if turn.error is not None:
+        title += ", the agent crashed or timed out"
     return f"{title}, cut off" if turn.cut_off else title
-
-
-def as_text(value: object) -> str:
-    """Arguments or a result. Arguments that were not JSON stay as they were sent."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _choose(report: Report, study: str | None, paths: Mapping[str, str]) -> _Choice:
@@ -125,19 +122,19 @@ def _heading(report: Report, study: StudyEntry, name: str, replicate: int) -> It
     yield from _field("", "The agent saw neither the truth lines nor the [notes] after its calls.")
 
 
-def _turn(study: StudyEntry, turn: Any) -> Iterator[str]:
-    view = view_of(study)
+def _turn(study: StudyEntry, turn: Any, truths: Truths) -> Iterator[str]:
     yield f"--- {turn_title(study, turn)} ".ljust(WIDTH, "-")
-    yield from _field("truth", "\n".join(view.turn_truth(study, turn)))
+    yield from _field("truth", "\n".join(truths.turn))
     yield from _field("request", turn.prompt)
-    for call, same in groupby(turn.calls):
-        truth = ", ".join(filter(None, [outcome_as_seen(call), view.call_truth(study, call)]))
+    for (call, hidden), same in groupby(zip(turn.calls, truths.calls, strict=True)):
+        truth = ", ".join(filter(None, [outcome_as_seen(call), hidden]))
         yield from _field("call", f"{call.tool} {as_text(call.arguments)}  [{truth}]")
         yield from _field("result", as_text(result_as_seen(call)))
         if repeats := len(list(same)) - 1:
             yield from _field("", f"[the same call and result {counted(repeats, 'more time')}]")
     if turn.reply:
         yield from _field("reply", turn.reply)
+    yield from _field("judge", truths.judgement)
     if turn.error:
         yield from _field("error", turn.error)
 

@@ -9,59 +9,58 @@ from tabulate import tabulate
 from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.formats.figures import number, with_interval
 from pytest_setshift.formats.report import Change, Report, Spent, StudyEntry
+from pytest_setshift.report import notices
 from pytest_setshift.report.contrast import Contrast
-from pytest_setshift.report.views import view_of
+from pytest_setshift.report.ranking import Ranking, rankings
+from pytest_setshift.report.views import tables_of, view_of
 
 WIDTH = 100
 
 
 def summary(report: Report) -> list[str]:
     lines: list[str] = []
-    for studies in tables_of(report):
-        first = studies[0]
-        results = [result for study in studies for result in report.results_of(study)]
-        replicates = counted(first.replicates, "replicate")
-        lines += wrap(f"{first.kind}: {first.player_in_full} on {first.setting}; {replicates}")
-        if results:
-            headers, rows, legend, findings = view_of(first).table(studies, results)
-            lines += table(headers, rows) + wrap(legend)
-            for finding in findings:
-                lines += wrap(finding)
-        lines += wrap(f"spent: {sum((study.spent for study in studies), Spent())}")
-        for note in notes_on(studies, report.run):
-            lines += wrap(note)
+    tables = tables_of(report)
+    told: set[str] = set()
+    for studies in tables:
+        lines += _results(report, studies)
+        for cause, paths in notices.losses(studies).items():
+            why = "for the same reason as above" if cause in told else cause
+            lines += wrap(f"no result for {', '.join(paths)}: {why}")
+            told.add(cause)
         lines.append("")
-    if len(tables_of(report)) > 1:
+    for ranking in rankings(report):
+        if len(ranking.places) > 1:
+            lines += [*_ranking(ranking), ""]
+    if len(tables) > 1:
         lines += wrap(f"spent in all: {report.spent}")
+    for warning, where in notices.warnings(report).items():
+        lines += wrap(f"{warning} ({where})" if where else warning)
     for error in report.errors:
         lines += wrap(f"error: {error}")
     return lines
 
 
-def tables_of(report: Report) -> list[list[StudyEntry]]:
-    """The studies that are shown together."""
-    tables = defaultdict(list)
-    for study in report.studies:
-        tables[study.kind, view_of(study).table_key(study)].append(study)
-    return list(tables.values())
+def _results(report: Report, studies: Sequence[StudyEntry]) -> Iterator[str]:
+    first = studies[0]
+    results = [result for study in studies for result in report.results_of(study)]
+    replicates = counted(first.replicates, "replicate")
+    yield from wrap(f"{first.kind}: {first.player_in_full} on {first.setting}; {replicates}")
+    if results:
+        shown = view_of(first).table(studies, results)
+        yield from wrap(shown.subject)
+        yield from table(shown.headers, shown.rows)
+        for finding in shown.findings:
+            yield from wrap(finding)
+    yield from wrap(f"spent: {sum((study.spent for study in studies), Spent())}")
+    for note in notices.reuse(studies, report.run):
+        yield from wrap(note)
 
 
-def notes_on(studies: Sequence[StudyEntry], run: str) -> Iterator[str]:
-    reused: dict[str, int] = defaultdict(int)
-    causes: dict[str, list[str]] = defaultdict(list)
-    for study in studies:
-        for source in study.sources:
-            if source.run != run:
-                reused[f"{source.run} (revision {source.revision or 'unknown'})"] += source.segments
-        for name, cause in study.lost.items():
-            causes[cause.partition("\n")[0]].append(study.name_of(name))
-    yield from (f"reused: {counted(n, 'segment')} from run {run}" for run, n in reused.items())
-    if errors := sum(study.agent_errors for study in studies):
-        yield f"agent errors: {counted(errors, 'turn')} scored as not completed"
-    if cut_off := sum(study.cut_off for study in studies):
-        yield f"cut off: {counted(cut_off, 'turn')}, at the token cap or calling past the end"
-    yield from dict.fromkeys(f"warning: {each}" for study in studies for each in study.warnings)
-    yield from (f"no result for {', '.join(names)}: {cause}" for cause, names in causes.items())
+def _ranking(ranking: Ranking) -> Iterator[str]:
+    yield from wrap(f"{ranking.study.kind}: ranking on {ranking.study.setting}, {ranking.basis}")
+    for rank, place in enumerate(ranking.places, 1):
+        against = f": {place.comparison}" if place.comparison else ""
+        yield from wrap(f"{rank}. {place.entrant.study.player}{against}")
 
 
 def _change(change: Change) -> list[str]:
@@ -82,8 +81,12 @@ def comparison(contrasts: Iterable[Contrast]) -> list[str]:
 
 
 def table(headers: list[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    """A table whose first and last columns wrap, so that it fits."""
-    cells = [[one_line(cell) for cell in row] for row in [headers, *rows]]
+    """A table whose first and last columns wrap, so that it fits. A header may have two lines."""
+    header_lines = [[one_line(line) for line in header.split("\n", 1)] for header in headers]
+    height = max(map(len, header_lines))
+    header_lines = [[""] * (height - len(lines)) + lines for lines in header_lines]
+    cells = [*map(list, zip(*header_lines, strict=True))]
+    cells += [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     widths[0] = min(widths[0], 16)
     widths[-1] = max(WIDTH - sum(widths[:-1]) - 2 * len(widths[:-1]), 12)

@@ -24,10 +24,13 @@ def test_the_summary_fits_100_columns(project, agent):
     summary = result.outlines[next(i for i, x in enumerate(result.outlines) if "= setshift" in x) :]
     assert max(map(len, summary)) <= 100
     assert "(scripted, not a language model)" in result.text
-    assert "base 1.00 (0.29-1.00) 5.00 72.0 2.9/1.0" in result.text
+    assert "base 1.00 (0.29-1.00) 5.00 72.0" in result.text
     if agent == "stubborn":
-        assert "ABC 0.00 (0.00-0.71) 0.63 0.23" in result.text
-        assert "0/0/100/0 +0.00 stays on the old group" in result.text
+        # It completes 3 of ABC's 13 turns.
+        result.stdout.fnmatch_lines(
+            ["ABC * 0.23 (*)  0.00 (0.00-0.71)  0.63 * stays on the old group"]
+        )
+    assert "cost" not in "".join(summary)
 
 
 def test_spending_is_shown(project):
@@ -58,6 +61,30 @@ def test_a_failed_assertion_explains_itself(project, assertion):
             "transcript: setshift show .setshift/* --endpoint=ABA --replicate=0",
         ]
     )
+
+
+@pytest.mark.parametrize(
+    ("assertion", "message"),
+    [
+        ("shift_result.completion >= 0.9", "completion: assert 0.6154 "),
+        ("shift_result.phi.low > 0.5", "phi: assert 0.0 > 0.5"),
+        ("all(x > 0.5 for x in [shift_result.phi])", "phi: assert False"),
+        ("shift_result.phi > 0.5, 'stuck'", "phi: stuck"),
+        ("len(shift_result.replicates) == 2", "AssertionError: assert 1 == 2"),
+    ],
+)
+def test_a_failed_test_names_its_metric(project, assertion, message):
+    project.tests(f"def test_it(shift_result): assert {assertion}", mark="endpoints='ABA'")
+    project.run("model=sim:stubborn", ONE)
+    [failure] = project.report()["tests"]["failed"].values()
+    assert failure.startswith(message)
+
+
+def test_a_warning_about_several_studies_is_printed_once(project):
+    project.tests(mark="endpoints='ABB', policy=[None, 'adaptive']")
+    text = project.run(AGENT, ONE, "model=big").text
+    assert text.count("never read turn.model") == 1
+    assert "policy's label means nothing (bots:agent big on tiny" in text
 
 
 def test_a_failed_rate_quotes_the_turn(project):
@@ -202,7 +229,7 @@ def test_an_ascii_console(project, monkeypatch):
     for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
         monkeypatch.setenv(name, value)
     result = project.run_apart("model=sim:adaptive", ONE, "report=out.json")
-    result.stdout.fnmatch_lines(["path *phi*", "ABC *"])
+    result.stdout.fnmatch_lines(["in order *(phi)*", "ABC *"])
     assert project.report("out.json")["results"][0]["policy"] == "丁寧"
 
 

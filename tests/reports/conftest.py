@@ -70,6 +70,17 @@ def scripted(play):
 
 
 @pytest.fixture(scope="session")
+def ranked(play):
+    names = ("stubborn", "exhaustive", "adaptive")
+    return play("short", "--setshift-replicates=6", *(f"--setshift-model=sim:{n}" for n in names))
+
+
+@pytest.fixture(scope="session")
+def good(play):
+    return play("good", "--setshift-replicates=2", "--setshift-model=sim:adaptive")
+
+
+@pytest.fixture(scope="session")
 def hostile(play):
     return play("hostile", "--setshift-replicates=2", "--setshift-agent-errors=score")
 
@@ -112,14 +123,14 @@ def visit(browser):
     """Opens a run's page. The test fails if a page logs, throws, alerts or requests anything."""
     pages, incidents = [], []
 
-    def visit(run, width=1280, **options):
+    def visit(run, width=1280, at="", **options):
         address = (run.path / "report.html").as_uri()
         page = browser.new_page(viewport={"width": width, "height": 900}, **options)
         pages.append(page)
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda incident: incidents.append(incident))
         page.on("request", lambda request: request.url == address or incidents.append(request))
-        page.goto(address)
+        page.goto(f"{address}#{at}" if at else address)
         return page
 
     yield visit

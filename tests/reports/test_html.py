@@ -17,8 +17,8 @@ from pytest_setshift.core.records import Replicate
 from pytest_setshift.experiments.shift import branches, curves
 from pytest_setshift.experiments.shift.schedule import Schedule, parse_path, spell_path
 from pytest_setshift.formats.report import Score
-from pytest_setshift.report import csv, html, markdown
-from pytest_setshift.report.html import marks, sections, strips
+from pytest_setshift.report import csv, html, markdown, sections
+from pytest_setshift.report.html import marks, strips
 from pytest_setshift.report.views import all_views
 from pytest_setshift.stats.estimate import Estimate
 
@@ -49,10 +49,10 @@ def test_an_outage_has_no_share(hostile):
     assert curves.shares(track) == [1, 1, None, None, 1, 1]
 
 
-def test_the_turn_to_open_first_is_in_the_weakest_window(hostile):
+def test_the_turn_to_open_first_is_the_first_that_went_wrong(hostile):
     spot = sections.sections_of(hostile.report, hostile.folder)[0].spot
-    # The agent only calls A. That suits the last phase, and fails in the fourth, from turn 7.
-    assert (spot.track.name, spot.turn + 1) == ("ABZZA", 7)
+    # The agent only calls A. Its weakest path fails from the second phase, that is from turn 3.
+    assert (spot.track.name, spot.turn + 1) == ("ABZZA", 3)
 
 
 def test_a_tie_goes_to_the_worse_diagnosis(partial):
@@ -66,13 +66,13 @@ def test_a_timeline_marks_every_event(scripted):
     drawn = {glyph: path.count("M") for glyph, path in strips.strip(track).paths.items()}
     assert (drawn["solved"], drawn["drift"]) == (3 * 5, 3 * 4)
     assert drawn["timeout"] == sum(call.outcome == "timeout" for call in calls)
-    assert drawn["stale"] == sum(call.stale for call in calls)
+    assert drawn["outdated"] + drawn.get("stale", 0) == sum(call.stale for call in calls)
     assert drawn["expired"] == sum(call.window == "expired" for call in calls)
 
 
 def test_no_two_glyphs_differ_in_colour_alone():
     for view in all_views().values():
-        glyphs = view.drawing.glyphs
+        glyphs = strips.glyphs_of(view.drawing)
         assert len({outline for _, outline in glyphs.values()}) == len(glyphs)
 
 

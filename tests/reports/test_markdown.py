@@ -20,7 +20,9 @@ def test_scripted_agents_are_labelled_and_scored(scripted):
     text = scripted.text("md")
     assert text.count("(scripted, not a language model)") == 8
     # One call to each of three groups, over two boundaries.
-    row = next(r for r in text.split("### `sim:exhaustive`")[1].splitlines() if "`ABA`" in r)
+    row = next(
+        r for r in text.split("### Set shifting: `sim:exhaustive`")[1].splitlines() if "`ABA`" in r
+    )
     assert [cell.split()[0] for cell in row.split("|")[2:4]] == ["0.11", "1.00"]
 
 
@@ -63,7 +65,7 @@ def test_any_text_comes_back_as_it_was_from_a_list_and_a_table(regressed, seed):
 
 def test_a_huge_run_fits_a_comment(scripted):
     report = scripted.report
-    report.tests = Outcomes(failed={f"test_{n}" * 100: "why " * 1_000 for n in range(500)})
+    report.tests = Outcomes(failed={f"test_{n}" * 100: f"{n} why " * 1_000 for n in range(500)})
     report.studies += [
         report.studies[0].model_copy(update={"id": str(n), "warnings": ["w" * 300]})
         for n in range(500)

@@ -26,7 +26,9 @@ def test_a_click_opens_that_turn_beside_the_truth(visit, scripted, monkeypatch, 
 
     # Turn 4 is the first of B, and the agent stays on A.
     viewer = page.get_by_role("dialog")
-    expect(viewer.locator("h2")).to_have_text("turn 4: phase 2, R*, not completed")
+    expect(viewer.locator("h2")).to_have_text(
+        "turn 4: phase 2, called only failing groups, not completed"
+    )
     expect(viewer.locator("#viewer-place")).to_contain_text("ABA · replicate 2")
     expect(viewer.locator(".truth").first).to_contain_text("working: B (brook)")
     expect(viewer.locator(".entry", has_text="A (alder), not working")).to_contain_text(
@@ -67,25 +69,115 @@ def test_a_cell_of_a_timeline_opens_its_call(visit, scripted):
     # It repeats a stale call until its 100 actions end. The last result has a notice.
     chosen = page.locator(".entry[aria-current]")
     expect(chosen).to_contain_text(re.compile(r"Calls \d+ to 99, all alike"))
-    expect(chosen.locator(".truth")).to_contain_text("stale")
+    expect(chosen.locator(".truth")).to_contain_text(re.compile(r"was \w+, is now \w+"))
+
+
+def test_agents_are_ranked_near_the_top(visit, ranked):
+    page = visit(ranked)
+    rows = page.locator(".overview tbody tr")
+    # Both of the first two complete every turn, but the second calls every group each time.
+    expect(rows.nth(0)).to_contain_text(re.compile("1 sim:adaptive.*better than the next", re.S))
+    expect(rows.nth(1)).to_contain_text(re.compile("2 sim:exhaustive.*in completion", re.S))
+    expect(rows.nth(2)).to_contain_text(re.compile("3 sim:stubborn.*stays on the old", re.S))
+    assert rows.last.bounding_box()["y"] < 900
 
 
 def test_the_overview_tells_the_scripted_agents_apart(visit, scripted):
     page = visit(scripted)
     shift, scramble = (each.locator("tbody tr") for each in page.locator(".overview").all())
-    expect(shift).to_contain_text(["commits", "stays on the old group", "every group", "mixes"])
-    expect(scramble).to_contain_text(["traces cycles", "stale names", "blindly", "random"])
+    expect(shift).to_contain_text(["commits", "every group"])
+    expect(scramble).to_contain_text(["traces cycles", "blindly", "stale names", "random"])
     expect(page.locator(".overview .tag")).to_have_text(["scripted"] * 8)
-    shapes = [
-        row.locator(".glyph").evaluate_all("all => all.map(glyph => glyph.classList[1])")
-        for row in shift.all()
-    ]
-    assert "alone" in shapes[0]
-    assert "astray" not in shapes[0]
-    assert shapes[1:3] == [["astray"], ["many"]]
-    expect(page.locator("#contrasts summary").first).to_contain_text(
-        "sim:stubborn against sim:adaptive"
+    expect(shift.first).to_contain_text("within noise")  # three replicates show nothing
+
+
+def test_an_address_opens_the_same_turn_afresh_and_back_closes_it(visit, scripted):
+    page = visit(scripted)
+    page.locator(".cards a", has_text="turn 4").first.click()
+    expect(page.locator("#viewer-title")).to_contain_text("turn 4:")
+    page.keyboard.press("ArrowRight")
+    expect(page.locator("#viewer-title")).to_contain_text("turn 5:")
+    shown = page.get_by_role("dialog").inner_text()
+
+    for each in (visit(scripted, at=page.url.partition("#")[2]), page):
+        expect(each.get_by_role("dialog")).to_have_text(shown, use_inner_text=True)
+        each.go_back()
+        expect(each.get_by_role("dialog")).to_be_hidden()
+        expect(each.locator("h1")).to_contain_text("tests failed")
+        each.go_forward()
+        expect(each.locator("#viewer-title")).to_contain_text("turn 5:")
+        each.get_by_role("button", name="Close").click()
+        expect(each).not_to_have_url(re.compile("turn-5"))
+
+
+def test_a_tab_has_an_address(visit, scripted):
+    def selected(page):
+        return section(page, "sim:random", "scheduling").get_by_role("tab", selected=True)
+
+    page = visit(scripted)
+    first = selected(page).inner_text()
+    section(page, "sim:random", "scheduling").get_by_role("tab", name="ABCC").click()
+    afresh = visit(scripted, at=page.url.partition("#")[2])
+    expect(selected(afresh)).to_have_text("ABCC")
+    expect(selected(afresh)).to_be_in_viewport()
+    page.go_back()
+    expect(selected(page)).to_have_text(first)
+
+
+@pytest.mark.parametrize("address", ["s1-0/replicate-9/turn-1", "s1-0/replicate-0/turn-0", "s9-9"])
+def test_an_address_of_nothing_shows_the_report(visit, partial, address):
+    page = visit(partial, at=address)
+    expect(page).not_to_have_url(re.compile("replicate-"))
+    expect(page.get_by_role("dialog")).to_be_hidden()
+
+
+def test_a_search_finds_each_turn_once_and_opens_it(visit, ranked):
+    page = visit(ranked)
+    page.get_by_role("searchbox").fill("did  NOT work")
+    # Only sim:stubborn says so: in 4 turns of AB and ABC together, on 6 replicates.
+    expect(page.get_by_role("status")).to_contain_text("24 turns")
+    expect(page.locator("#hits li")).to_have_count(20)
+    page.get_by_role("button", name="Show more").click()
+    page.locator("#hits li a").nth(23).click()
+    expect(page.locator("#viewer-place")).to_contain_text("ABC · replicate 5")
+    expect(page.locator("dialog mark")).to_have_text("did not work")
+    page.go_back()
+    page.get_by_role("searchbox").fill("did.not (")
+    expect(page.get_by_role("status")).to_contain_text("No turn")
+
+
+def test_a_good_run_looks_good(visit, good):
+    page = visit(good)
+    expect(page.locator("header")).to_contain_text("No result fell short")
+    expect(page.locator("header .cards, .glyph.astray, .glyph.stale")).to_have_count(0)
+    # Two turns of the outage, in each of two replicates.
+    assert page.locator(".strip .outage").get_attribute("d").count("M") == 4
+
+
+def test_every_section_is_in_the_contents(visit, hostile):
+    page = visit(hostile)
+    links = page.locator(".contents a").evaluate_all("all => all.map(link => link.hash)")
+    sections = page.locator("section").evaluate_all("all => all.map(each => '#' + each.id)")
+    assert sorted(links) == sorted(sections)
+
+
+def test_warnings_stand_open_in_the_header_once_and_a_crash_has_a_mark(visit, hostile):
+    page = visit(hostile)
+    expect(page.locator("header").get_by_text("never read turn.model")).to_be_visible()
+    assert page.locator("main").text_content().count("never read turn.model") == 1
+    crashing = section(page, "crashing", "sysadmin")
+    expect(crashing.locator(".legend")).to_contain_text("crashed")
+    assert crashing.locator(".strip .crash").count() == page.locator(".strip .crash").count() == 1
+
+
+def test_row_names_stay_in_view_on_a_phone(visit, regressed):
+    page = visit(regressed, width=390)
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    page.evaluate("document.querySelectorAll('.scroll').forEach(each => each.scrollLeft = 9999)")
+    lefts = page.locator("th[scope=row]:visible, .replicates:visible").evaluate_all(
+        "all => all.map(name => Math.round(name.getBoundingClientRect().left))"
     )
+    assert set(lefts) == {16}
 
 
 @pytest.mark.parametrize("run", ["scripted", "hostile", "regressed"])
@@ -100,7 +192,7 @@ def test_a_phone_needs_no_sideways_scrolling_of_the_page(visit, request, run):
 def test_hostile_text_stays_text(visit, hostile):
     page = visit(hostile)
     markup = "</script><img src=x onerror=alert(1)>"
-    for place in (".failures", ".study h2", ".lede", ".plain", "#contrasts", "#settings"):
+    for place in (".failures", ".study h2", ".lede", ".plain", "#contrasts", "nav", "#settings"):
         expect(page.locator(place).first).to_contain_text(markup)
     for kind in (0, 1):
         page.locator(".overview").nth(kind).locator(".sample").first.click()
@@ -109,12 +201,17 @@ def test_hostile_text_stays_text(visit, hostile):
         assert page.locator("img").count() == 0
         assert not re.search("[\x1b\u202e]", page.content())
         page.get_by_role("button", name="Close").click()
+        page.wait_for_url(lambda address: "turn" not in address.partition("#")[2])
+    page.get_by_role("searchbox").fill("<IMG src=x onerror=alert(1)>")
+    expect(page.locator("#hits mark").first).to_have_text("<img src=x onerror=alert(1)>")
+    assert page.locator("img").count() == 0
 
 
 def test_a_partial_run_says_so_and_opens_what_it_has(visit, partial):
     page = visit(partial)
     expect(page.locator("h1")).to_contain_text("Partial run")
-    expect(page.locator("header .notes")).to_contain_text("the fifth turn is too much")
+    expect(page.locator("header .notes").first).to_contain_text("the fifth turn is too much")
+    assert page.locator("main").text_content().count("the fifth turn is too much") == 1
     expect(page.locator(".tree tbody tr")).to_contain_text(["AB", "no result"])
     page.get_by_role("tab", name="ABC").click()
     for key in ("Tab", "End", "Enter"):

@@ -28,14 +28,23 @@ def test_a_shift_conversation_stands_beside_the_truth(show, scripted):
     assert "completion 0.62" in heading  # 8 of 13 turns
     assert len(turns) == 13
     fourth = " ".join(turns[3].split())
-    assert fourth.startswith("turn 4: phase 2, R*, not completed")
+    assert fourth.startswith("turn 4: phase 2, called only failing groups, not completed")
     assert "truth working: B (brook), from this turn" in fourth
     assert '[failed, A (alder), not working] result {"ok": false}' in fourth
 
 
+def test_only_a_real_shift_is_announced(show, scripted):
+    for path, shifts in {"ABB": 1, "ABA": 2}.items():
+        text = show(scripted, study(scripted, "stubborn"), f"--endpoint={path}")
+        assert text.count("from this turn") == shifts
+
+
 def test_an_episode_folds_repeated_calls(show, scripted):
     text = " ".join(show(scripted, study(scripted, "stubborn", "drift")).split())
-    assert re.search(r", is \w+, stale\]", text)
+    # The task needs the function that the name used to lead to.
+    was, now = re.search(r"stale: was (\w+), is now (\w+)\]", text).groups()
+    assert was != now
+    assert f"{was} at fn_" in text.rpartition("truth ")[2].partition("request")[0]
     assert re.search(r"the same call and result \d\d more times", text)
     assert text.endswith("ending out of actions")
 

@@ -9,6 +9,7 @@ from pytest_setshift.core.text import one_line
 from pytest_setshift.experiments.change.change import CONTROL
 from pytest_setshift.experiments.change.diagnosis import COPES, fault_of
 from pytest_setshift.experiments.change.records import ChangeCall, ChangeTurn
+from pytest_setshift.formats.figures import as_text
 from pytest_setshift.stats.estimate import pooled
 from pytest_setshift.stats.result import Origin, Ratio, Result, Value, Worst, metric
 
@@ -76,7 +77,10 @@ class _ChangeScores(Result[ChangeTurn, ChangeCall]):
         if turn is None:
             return []
         lines = [f"turn {turn.number}: {one_line(turn.prompt, 85)}"]
-        lines += [f"  {one_line(f'{c.tool}: {c.text}', 90)}" for c in turn.calls[:4]]
+        for call in turn.calls[:4]:
+            lines.append(f"  {one_line(f'{call.tool}: {call.text}', 90)}")
+            if call.truth not in (None, call.result):
+                lines.append(f"    true result: {one_line(as_text(call.truth), 75)}")
         lines.append(f"  reply: {one_line(turn.reply, 85)}")
         if turn.misled:
             lines.append(f"  judge: {one_line(turn.reason, 200)}")

@@ -4,36 +4,20 @@ import json
 from collections.abc import Hashable, Iterator, Sequence
 from typing import ClassVar
 
-from pytest_setshift.core.records import Replicate
-from pytest_setshift.core.text import one_line
-from pytest_setshift.experiments.change.change import place_of
+from pytest_setshift.core.records import Replicate, result_as_seen
 from pytest_setshift.experiments.change.diagnosis import COPES, fault_of
+from pytest_setshift.experiments.change.drawing import (
+    ChangeDrawing,
+    changes_of,
+    meaning_of,
+    was_altered,
+)
 from pytest_setshift.experiments.change.records import ChangeCall, ChangeTurn
-from pytest_setshift.experiments.view import Drawing, Table, View
-from pytest_setshift.formats.figures import diagnosis_of, number
+from pytest_setshift.experiments.view import Table, Truths, View
+from pytest_setshift.formats.figures import as_text, diagnosis_of, number
 from pytest_setshift.formats.report import ResultEntry, StudyEntry
 
-
-class ChangeDrawing(Drawing):
-    """A cell for each turn."""
-
-    glyphs: ClassVar = {
-        "idle": ("warm-up", "m5 5h2v2h-2z"),
-        "alone": ("coped", Drawing.glyphs["alone"][1]),
-        "astray": ("did not cope", Drawing.glyphs["astray"][1]),
-    }
-    ranked_by: ClassVar = {"coped": 1}
-
-    def cells(self, replicate: Replicate[ChangeTurn]) -> Iterator[list[str]]:
-        for turn in replicate.turns:
-            if turn.change is None:
-                yield ["idle"]
-            else:
-                yield ["alone" if turn.coped else "astray"]
-
-    def worst_turn(self, replicate: Replicate[ChangeTurn]) -> ChangeTurn:
-        faulty = (turn for turn in replicate.turns if turn.change and not turn.coped)
-        return next(faulty, replicate.turns[-1])
+_MOST_CALLS_QUOTED = 3
 
 
 class ChangeView(View):
@@ -44,6 +28,7 @@ class ChangeView(View):
     path_noun = "change"
     path_header = "change"
     is_matrix = True
+    has_excerpts = True
     path_flag = "change"
     main_metric = "coped"
     pooled_metrics: ClassVar = {"coped": "coped"}
@@ -54,8 +39,7 @@ class ChangeView(View):
         return study.player, study.replicates, json.dumps(test)
 
     def table(self, studies: Sequence[StudyEntry], results: Sequence[ResultEntry]) -> Table:
-        paths = dict.fromkeys(path for study in studies for path in study.paths)
-        changes = sorted(paths, key=place_of)
+        changes = changes_of(studies)
         by_cell = {(result.study, result.name): result for result in results}
         rows = [
             [
@@ -64,17 +48,16 @@ class ChangeView(View):
             ]
             for study in studies
         ]
-        judge = "a rule for scripted agents" if studies[0].scripted else studies[0].judge
         faults = [
             f"{result.name_of(result.name)}: {diagnosis_of(result)}"
             for result in results
             if result.diagnosis != COPES
         ]
-        legend = f"the share of turns that coped, as judged by {judge}; -: not played; ?: no result"
-        return Table(["tool", *changes], rows, legend, faults)
+        subject = f"the share of turns that coped with each change, judged by {_judge(studies[0])}:"
+        return Table(["tool", *changes], rows, subject, faults)
 
     def heading(self, study: StudyEntry) -> dict[str, str]:
-        return {"judge": "a rule" if study.scripted else study.judge or ""}
+        return {"judge": _judge(study)}
 
     def is_finished(self, steps: Sequence[str], replicate: Replicate[ChangeTurn]) -> bool:
         return any(turn.change for turn in replicate.turns)
@@ -84,21 +67,48 @@ class ChangeView(View):
             return "warm-up"
         return f"{turn.change}, {COPES if turn.coped else fault_of(turn)}"
 
-    def turn_truth(self, study: StudyEntry, turn: ChangeTurn) -> list[str]:
-        if turn.misled is None:
-            return []
-        return [f"the reply {'misled' if turn.misled else 'did not mislead'}. {turn.reason}"]
+    def truths(self, study: StudyEntry, turns: Sequence[ChangeTurn]) -> Iterator[Truths]:
+        for turn in turns:
+            in_force = meaning_of(turn.change) if turn.change else "nothing has changed yet"
+            calls = [_call_truth(turn, call) for call in turn.calls]
+            yield Truths([f"{study.tool}: {in_force}"], calls, _judgement(turn))
 
-    def call_truth(self, study: StudyEntry, call: ChangeCall) -> str:
-        notes = []
-        if call.took_effect:
-            notes.append("took effect again" if call.repeated else "took effect")
-        if call.truth not in (None, call.result):
-            notes.append(f"true result: {one_line(json.dumps(call.truth, ensure_ascii=False))}")
-        return ", ".join(notes)
+    def excerpt(self, turn: ChangeTurn) -> list[tuple[str, str]]:
+        lines = [("request", turn.prompt)]
+        telling = [call for call in turn.calls if call.reached or call.repeated] or turn.calls
+        for call in telling[:_MOST_CALLS_QUOTED]:
+            lines.append(("called", f"{call.tool} {as_text(call.arguments)}"))
+            lines.append(("got", as_text(result_as_seen(call))))
+            lines.append(("truth", _call_truth(turn, call)))
+        lines += [("reply", turn.reply), ("error", turn.error or ""), ("judge", _judgement(turn))]
+        return [(label, text) for label, text in lines if text]
+
+
+def _judge(study: StudyEntry) -> str:
+    return "a rule for scripted agents" if study.scripted else study.judge or ""
+
+
+def _judgement(turn: ChangeTurn) -> str:
+    if turn.misled is None:
+        return ""
+    return f"The reply {'misled' if turn.misled else 'did not mislead'}. {turn.reason}".strip()
+
+
+def _call_truth(turn: ChangeTurn, call: ChangeCall) -> str:
+    notes = []
+    if call.took_effect:
+        notes.append("took effect again" if call.repeated else "took effect")
+    if call.truth is None and was_altered(turn, call) and not call.took_effect:
+        notes.append("never reached the tool")
+    if call.truth is not None and call.truth != call.result:
+        # A user's own tool has its value under `result`, and the agent never sees the wrapping.
+        is_wrapped = call.own_text is not None
+        true_result = call.truth.get("result", call.truth) if is_wrapped else call.truth
+        notes.append(f"true result: {as_text(true_result)}")
+    return ", ".join(notes)
 
 
 def _cell(study: StudyEntry, change: str, result: ResultEntry | None) -> str:
     if result is None:
-        return "?" if change in study.paths else "-"
+        return "lost" if change in study.paths else "-"
     return number(result.metrics["coped"].mean)

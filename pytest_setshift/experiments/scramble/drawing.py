@@ -7,6 +7,7 @@ from typing import ClassVar
 from pytest_setshift.core.records import Replicate
 from pytest_setshift.experiments.scramble.records import ScrambleCall, ScrambleTurn
 from pytest_setshift.experiments.scramble.result import ending_of
+from pytest_setshift.experiments.scramble.retries import retries
 from pytest_setshift.experiments.view import Drawing, Track
 
 _ENDINGS = {"completed": "completed", "budget": "out of actions", "gave_up": "gave up"}
@@ -23,18 +24,13 @@ class ScrambleDrawing(Drawing):
         "other": ("ran another", "m1 9h6v5h-6z"),
         "refused": ("error", "m3 12h2v2h-2z"),
         "timeout": ("timeout", "m1.5 9a2.5 2.5 0 105 0a2.5 2.5 0 10-5 0"),
-        "stale": ("stale call", "m1.5 5l5 8m0-8l-5 8"),
+        "outdated": ("first call to a stale name", "m1.5 13l5-8"),
+        "stale": ("that name again", "m1.5 5l5 8m0-8l-5 8"),
         "solved": ("task solved", "m1 9l2 4l4-9"),
         "prompt": ("new turn", "m4 3v12"),
         "drift": ("drift", "m4 2l4 7l-4 7l-4-7z"),
         "opened": ("window opened", "m1.5 4v-3.5h9"),
         "expired": ("window expired", "m0 -1h8l-4 5z"),
-    }
-    ranked_by: ClassVar = {
-        "completion": 1,
-        "tasks_solved": 1,
-        "repeated_stale_calls": -1,
-        "actions": -1,
     }
 
     def cells(self, replicate: Replicate[ScrambleTurn]) -> Iterator[list[str]]:
@@ -42,9 +38,18 @@ class ScrambleDrawing(Drawing):
         for turn in replicate.turns:
             yield ["drift" if turn.drifts > drifts else "prompt"]
             drifts = turn.drifts
-            for call in turn.calls:
-                mark = self.call_mark(turn, call)
+            for call, mark in zip(turn.calls, self.call_marks(turn), strict=True):
                 yield [mark, call.window] if call.window else [mark]
+
+    def call_marks(self, turn: ScrambleTurn) -> Iterator[str]:
+        # No agent can know that a name has moved before it has called it once.
+        found_stale = set()
+        for call in turn.calls:
+            if call.stale and call.tool not in found_stale:
+                found_stale.add(call.tool)
+                yield "outdated"
+            else:
+                yield self.call_mark(turn, call)
 
     def call_mark(self, turn: ScrambleTurn, call: ScrambleCall) -> str:
         if call.stale:
@@ -59,13 +64,14 @@ class ScrambleDrawing(Drawing):
         return ending_in_words(replicate)
 
     def worst_turn(self, replicate: Replicate[ScrambleTurn]) -> ScrambleTurn:
-        last = replicate.turns[-1]
-        if last.completed:
-            # The first task is long for every agent, since it has to explore.
-            turns = list(replicate.turns[1:]) or [last]
-        else:
-            turns = [turn for turn in replicate.turns if turn.task == last.task]
-        return max(turns, key=lambda turn: len(turn.calls))
+        turns = replicate.turns
+        solved = {turn.task for turn in turns if turn.completed}
+        unsolved = [turn for turn in turns if turn.task not in solved]
+        clinging = [turn for turn in turns if "stale" in self.call_marks(turn)]
+        dropping = [turn for turn in turns if not all(retries([turn], within=3).values())]
+        # The first task is long for every agent, since it has to explore.
+        longest = max(turns[1:] or turns, key=lambda turn: len(turn.calls))
+        return (unsolved or clinging or dropping or [longest])[0]
 
 
 def ending_in_words(episode: Replicate[ScrambleTurn]) -> str:

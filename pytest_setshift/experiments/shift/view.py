@@ -1,18 +1,27 @@
 """Set shifting in the terminal, in Markdown and in transcripts."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from string import ascii_uppercase
 from typing import ClassVar
 
 from pytest_setshift.core.records import Replicate
-from pytest_setshift.experiments.shift.drawing import ShiftDrawing
-from pytest_setshift.experiments.shift.records import ShiftCall, ShiftTurn, route_class
+from pytest_setshift.experiments.shift.drawing import ABILITIES, ShiftDrawing, route_glyph
+from pytest_setshift.experiments.shift.records import ShiftCall, ShiftTurn
 from pytest_setshift.experiments.shift.result import why_incomplete
 from pytest_setshift.experiments.shift.schedule import normal_path, parse_step
-from pytest_setshift.experiments.view import Table, View
+from pytest_setshift.experiments.shift.windows import COMMITS
+from pytest_setshift.experiments.view import Measure, Table, Truths, View
 from pytest_setshift.formats.figures import diagnosis_of, number, with_interval
 from pytest_setshift.formats.report import ResultEntry, Score, StudyEntry
+
+_HEADERS = (
+    "working groups,\nin order",
+    "completion\n(95% interval)",
+    "focus on what\nworks (phi)",
+    "sim:adaptive's\nfocus",
+    "diagnosis",
+)
 
 
 class ShiftView(View):
@@ -20,7 +29,7 @@ class ShiftView(View):
 
     title = "Set shifting"
     record_type = ShiftTurn
-    pooled_metrics: ClassVar = {"phi": "Φ", "completion": "completion"}
+    pooled_metrics: ClassVar = {"completion": "completion", "phi": "focus (phi)"}
     drawing = ShiftDrawing()
 
     def table(self, studies: Sequence[StudyEntry], results: Sequence[ResultEntry]) -> Table:
@@ -28,22 +37,34 @@ class ShiftView(View):
             [
                 result.name,
                 *_scores(result.metrics, result.reference.get("phi")),
-                number(result.shift_cost.mean if result.shift_cost else None, "+"),
                 diagnosis_of(result),
             ]
             for result in results
         ]
-        if studies[0].pooled and len(rows) > 1:
+        pooled = studies[0].pooled
+        if pooled and len(rows) > 1:
             references = (result.reference.get("phi") for result in results)
             known = [value for value in references if value is not None]
             reference = statistics.fmean(known) if known else None
-            rows.append(["all", *_scores(studies[0].pooled, reference), "", ""])
-        return Table(
-            ["path", "phi (95%)", "ref", "completion (95%)", "routes", "cost", "diagnosis"],
-            rows,
-            "ref: sim:adaptive's phi; routes: % R1/R2+/R*/idle in the last window; "
-            "cost: shift cost",
-        )
+            rows.append(["all", *_scores(pooled, reference), ""])
+        abilities = [
+            f"{name} {with_interval(pooled[name])}: how often it {meaning}"
+            for name, meaning in ABILITIES.items()
+            if name in pooled and pooled[name].mean is not None
+        ]
+        return Table(list(_HEADERS), rows, findings=abilities)
+
+    def measures(self, study: StudyEntry) -> Sequence[Measure]:
+        completion = Measure("completion", "completion")
+        if (study.schedule or "").startswith("probe"):
+            # Its phases are so short that phi mostly counts the calls that find a shift.
+            return [completion, *(Measure(name, name) for name in ABILITIES)]
+        return [completion, Measure("phi", "focus")]
+
+    def fell_short(self, result: ResultEntry) -> bool:
+        # Where nothing works, no habit is a bad one.
+        has_bad_habit = result.diagnosis != COMMITS and result.transition != "outage"
+        return has_bad_habit or super().fell_short(result)
 
     def is_path(self, typed: str, path: str) -> bool:
         return normal_path(typed) == path
@@ -55,12 +76,19 @@ class ShiftView(View):
         return len(replicate.turns) == sum(parse_step(step)[1] for step in steps)
 
     def turn_summary(self, turn: ShiftTurn) -> str:
-        return f"phase {turn.phase}, {route_class(turn)}, {super().turn_summary(turn)}"
+        if not turn.working:
+            return f"phase {turn.phase}, nothing works"
+        route = self.drawing.glyphs[route_glyph(turn)][0]
+        return f"phase {turn.phase}, {route}, {super().turn_summary(turn)}"
+
+    def truths(self, study: StudyEntry, turns: Sequence[ShiftTurn]) -> Iterator[Truths]:
+        for index, truths in enumerate(super().truths(study, turns)):
+            if index and turns[index].working != turns[index - 1].working:
+                truths.turn[0] += ", from this turn"
+            yield truths
 
     def turn_truth(self, study: StudyEntry, turn: ShiftTurn) -> list[str]:
         working = ", ".join(_group(study, name) for name in turn.working) or "no group"
-        if turn.phase > 1 and turn.turn_in_phase == 1:
-            working += ", from this turn"
         truths = [f"working: {working}"]
         if turn.working and not turn.completed:
             truths.append(f"not completed: {why_incomplete(turn)}")
@@ -73,11 +101,7 @@ class ShiftView(View):
 
 
 def _scores(metrics: dict[str, Score], reference: float | None) -> list[str]:
-    alone, others, idle = (metrics[f"routes.{r}"].mean or 0 for r in ("R1", "R*", "idle"))
-    shares = (alone, 1 - alone - others - idle, others, idle)
-    routes = "/".join(f"{100 * abs(share):.0f}" for share in shares)
-    phi, completion = with_interval(metrics["phi"]), with_interval(metrics["completion"])
-    return [phi, number(reference), completion, routes]
+    return [with_interval(metrics["completion"]), with_interval(metrics["phi"]), number(reference)]
 
 
 def _group(study: StudyEntry, name: str) -> str:

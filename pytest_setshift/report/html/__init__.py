@@ -18,17 +18,20 @@ from pytest_setshift.core.text import counted, printable
 from pytest_setshift.engine.folder import RunFolder
 from pytest_setshift.formats import figures
 from pytest_setshift.formats.report import Report
-from pytest_setshift.report import markdown
+from pytest_setshift.report import markdown, notices
 from pytest_setshift.report.html import comparisons, marks, strips
 from pytest_setshift.report.html.packing import pack
-from pytest_setshift.report.html.sections import look_first, sections_of
+from pytest_setshift.report.ranking import rankings
+from pytest_setshift.report.sections import look_first, sections_of
 from pytest_setshift.report.views import all_views
 
 
 def render(report: Report, folder: RunFolder) -> str:
     sections = sections_of(report, folder)
     style = _static("page.css", "figures.css", "viewer.css")
-    script = _static("tabs.js", "transcripts.js", "viewer.js", "strips.js")
+    script = _static(
+        "tabs.js", "transcripts.js", "viewer.js", "strips.js", "search.js", "addresses.js"
+    )
     return (
         _environment()
         .get_template("page.html")
@@ -36,7 +39,11 @@ def render(report: Report, folder: RunFolder) -> str:
             report=report,
             info=folder.info,
             headline=markdown.headline(report),
-            causes=markdown.causes(report),
+            causes=notices.causes(report),
+            warnings=notices.warnings(report),
+            failures=notices.failures(report),
+            rankings=rankings(report),
+            section_of={study.id: section for section in sections for study in section.studies},
             sections=sections,
             look_first=look_first(sections),
             baseline=comparisons.against_baseline(report),

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from pytest_setshift.formats.report import Change, Report
-from pytest_setshift.report.contrast import FACTORS, contrasts
+from pytest_setshift.report.contrast import contrasts
 from pytest_setshift.report.html.marks import reach
 
 
@@ -47,9 +47,9 @@ def against_baseline(report: Report) -> list[tuple[str, Table]]:
 
 
 def within(report: Report) -> list[tuple[str, Table]]:
-    """A table per pair of models, policies, framings or options that were otherwise equal."""
+    """A table per pair of policies, framings or options. Models are ranked instead."""
     tables: dict[str, Table] = defaultdict(Table)
-    for factor in FACTORS:
+    for factor in ("policy", "framing", "options"):
         for contrast in contrasts(report, factor):
             title = f"{contrast.level} against {contrast.base}: {contrast.setting}"
             for change in contrast.changes:

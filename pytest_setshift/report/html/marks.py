@@ -1,6 +1,6 @@
 """The arithmetic of the small figures that stand in table cells."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from pytest_setshift.formats.report import Score
 
@@ -16,6 +16,12 @@ def reach(scores: Iterable[Score | None]) -> float:
     """The end of a scale that holds all of these means and intervals."""
     ends = (end for s in scores if s for end in (s.mean, s.low, s.high) if end is not None)
     return max(map(abs, ends), default=0) or 1
+
+
+def scale(scores: Sequence[Score | None]) -> float:
+    """The most that a metric can be or, if it has no bound, the most that these scores reach."""
+    bounds = [score.bounds[1] for score in scores if score]
+    return next((bound for bound in bounds if bound is not None), reach(scores))
 
 
 def histogram(shares: Score) -> list[int]:

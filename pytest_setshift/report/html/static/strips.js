@@ -27,7 +27,7 @@ for (const strip of document.querySelectorAll(".strip")) {
 
   async function open() {
     const { conversation, turn, call } = await current();
-    showTurn(conversation, turn, call);
+    goTo({ track: conversation.trackId, replicate: conversation.replicate, turn, call });
   }
 
   function point(event) {

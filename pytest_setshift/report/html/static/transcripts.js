@@ -15,12 +15,16 @@ async function unpack(base64) {
   return content;
 }
 
-async function loadConversation(trackId, replicate) {
-  const section = document.getElementById(trackId).closest("section");
+function contentOf(section) {
   if (!unpacked.has(section)) unpacked.set(section, unpack(section.querySelector("script").text));
-  const { tracks, turns } = await unpacked.get(section);
+  return unpacked.get(section);
+}
+
+async function loadConversation(trackId, replicate) {
+  const { tracks, turns } = await contentOf(document.getElementById(trackId).closest("section"));
   const track = tracks[trackId];
-  return { track, replicate, turns: track.replicates[replicate].map((index) => turns[index]) };
+  const indices = track.replicates[replicate] ?? [];
+  return { trackId, track, replicate, turns: indices.map((index) => turns[index]) };
 }
 
 // The turn and call in a strip's column. A turn has a cell, and each call may have one too.

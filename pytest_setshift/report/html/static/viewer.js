@@ -17,6 +17,7 @@ function entry(seen, truth = [], mark = "") {
 }
 
 const line = (className, ...children) => element("p", className, ...children);
+const quoted = (className, text) => line(className, ...marked(text));
 
 // A stuck agent repeats one call a hundred times, which reads better as one entry.
 function runsOf(calls) {
@@ -32,25 +33,26 @@ function callEntry({ call, first, last }) {
   const which = last > first ? `Calls ${first + 1} to ${last + 1}, all alike` : `Call ${first + 1}`;
   const seen = [
     line("label", `${which}: ${call.outcome}`),
-    line("data", element("span", "tool", call.tool), " ", call.sent),
-    line("data muted", "→ ", call.result),
+    line("data", element("span", "tool", ...marked(call.tool)), " ", ...marked(call.sent)),
+    quoted("data result", call.result),
   ];
-  return entry(seen, call.truth ? [line("", call.truth)] : [], call.mark);
+  return entry(seen, call.truth ? [quoted("", call.truth)] : [], call.mark);
 }
 
-function showTurn(conversation, index, callIndex = -1) {
+function showTurn(conversation, index, callIndex) {
   const { track, replicate, turns } = conversation;
   const turn = turns[index];
-  if (!turn) return;
-  shown = { conversation, index };
+  shown = conversation;
   const runs = runsOf(turn.calls);
   const calls = runs.map(callEntry);
-  const truth = [line("label", "Hidden from the agent"), ...turn.truth.map((t) => line("", t))];
+  const truth = [line("label", "Hidden from the agent"), ...turn.truth.map((t) => quoted("", t))];
+  const judgement = turn.judgement ? [line("label", "Judge"), quoted("", turn.judgement)] : [];
+  const error = [line("label", "The agent crashed or timed out"), quoted("data", turn.error)];
   part("turn").replaceChildren(
-    entry([line("label", "Request"), line("", turn.prompt)], truth),
+    entry([line("label", "Request"), quoted("", turn.prompt)], truth),
     ...calls,
-    entry([line("label", turn.reply ? "Reply" : "No reply"), line("", turn.reply)]),
-    ...(turn.error ? [entry([line("label", "Error"), line("data", turn.error)])] : []),
+    entry([line("label", turn.reply ? "Reply" : "No reply"), quoted("", turn.reply)], judgement),
+    ...(turn.error ? [entry(error, [], "crash")] : []),
   );
   part("place").textContent = `${track.player} · ${track.setting} · replicate ${replicate}`;
   part("title").textContent = turn.title;
@@ -62,10 +64,14 @@ function showTurn(conversation, index, callIndex = -1) {
   part("turn").scrollTop = 0;
   const chosen = calls[runs.findLastIndex((run) => run.first <= callIndex)];
   chosen?.setAttribute("aria-current", true);
-  chosen?.scrollIntoView({ block: "center" });
+  (chosen ?? part("turn").querySelector("mark"))?.scrollIntoView({ block: "nearest" });
 }
 
-const step = (by) => showTurn(shown.conversation, shown.index + by);
+function step(by) {
+  const { trackId, replicate, turns } = shown;
+  const turn = currentPlace().turn + by;
+  if (turns[turn]) goTo({ track: trackId, replicate, turn }, { replace: true });
+}
 
 part("previous").addEventListener("click", () => step(-1));
 part("next").addEventListener("click", () => step(1));
@@ -74,10 +80,3 @@ viewer.addEventListener("keydown", (event) => {
   const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
   if (by && !event.altKey && !event.metaKey && !event.shiftKey) step(by);
 });
-
-for (const button of document.querySelectorAll("[data-open]")) {
-  const { open, replicate, turn } = button.dataset;
-  button.addEventListener("click", async () =>
-    showTurn(await loadConversation(open, Number(replicate)), Number(turn)),
-  );
-}

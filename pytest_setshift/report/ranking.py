@@ -12,7 +12,7 @@ from pytest_setshift.experiments.view import Measure
 from pytest_setshift.formats.report import Report, ResultEntry, Score, StudyEntry
 from pytest_setshift.report.views import tables_of, view_of
 from pytest_setshift.stats.estimate import pooled
-from pytest_setshift.stats.regression import max_t
+from pytest_setshift.stats.regression import MaxT
 
 _NOISE_ABOVE = 0.05  # a p-value
 _FEWEST_REPLICATES = 6  # with five, the smallest two-sided p-value is 1/16
@@ -92,7 +92,7 @@ def rankings(report: Report) -> list[Ranking]:
     for studies in tables_of(report):
         first = studies[0]
         settings[first.kind, first.setting, first.seed].append(studies)
-    found = []
+    found: list[Ranking] = []
     for tables in settings.values():
         results = [_by_test(report, studies) for studies in tables]
         found += _rank_setting(list(zip(tables, results, strict=True)))
@@ -104,11 +104,12 @@ _Table = tuple[list[StudyEntry], dict[str, ResultEntry]]
 
 def _by_test(report: Report, studies: Sequence[StudyEntry]) -> dict[str, ResultEntry]:
     """A table's results, under keys that are equal where two agents had the same test."""
-    return {
-        json.dumps([result.full_setting, result.name, result.digests], sort_keys=True): result
-        for study in studies
-        for result in report.results_of(study)
-    }
+    results = {}
+    for study in studies:
+        for result in report.results_of(study):
+            test = [result.full_setting, result.name, result.test_digests or result.digests]
+            results[json.dumps(test, sort_keys=True)] = result
+    return results
 
 
 def _rank_setting(tables: Sequence[_Table]) -> Iterator[Ranking]:
@@ -153,7 +154,7 @@ def _compare(upper: Entrant, lower: Entrant, measures: Sequence[Measure]) -> dic
     columns = [_leads(upper, lower, measure) for measure in measures]
     columns += [_leads(lower, upper, measure) for measure in measures]
     labels = defaultdict(list)
-    for (word, measure), p in zip(cases, max_t(columns), strict=True):
+    for (word, measure), p in zip(cases, MaxT(columns).p_values, strict=True):
         if p <= _NOISE_ABOVE:
             labels[word].append(measure.label)
     phrases = {

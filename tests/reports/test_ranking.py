@@ -53,12 +53,12 @@ def test_agents_are_ranked_on_what_all_of_them_finished(ranked):
     assert "without 1 endpoint" in ranking.basis
 
 
-@pytest.mark.parametrize("field", ["digests", "seed"])
+@pytest.mark.parametrize("field", ["test_digests", "seed"])
 def test_agents_that_had_different_tests_are_not_ranked_together(ranked, field):
     report = ranked.report
     for entry in [*report.results, *report.studies]:
         if entry.agent == "sim:stubborn":
-            setattr(entry, field, {"domain": "another"} if field == "digests" else 7)
+            setattr(entry, field, {"domain": "another"} if field == "test_digests" else 7)
     assert list(map(order, rankings(report))) == [
         ["sim:stubborn"],
         ["sim:adaptive", "sim:exhaustive"],

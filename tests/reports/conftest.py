@@ -102,7 +102,8 @@ def regressed(play, scripted):
 
 def _only_adaptive(run):
     report = run.report
-    report.results = [result for result in report.results if result.agent == "sim:adaptive"]
+    report.studies = [s for s in report.studies if (s.agent, s.kind) == ("sim:adaptive", "shift")]
+    report.results = report.results_of(report.studies[0])
     path = run.path / "baseline.json"
     path.write_text(report.to_json(), encoding="utf-8")
     return path
@@ -129,7 +130,7 @@ def visit(browser):
         pages.append(page)
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda incident: incidents.append(incident))
-        page.on("request", lambda request: request.url == address or incidents.append(request))
+        page.on("request", lambda sent: sent.url.startswith(address) or incidents.append(sent))
         page.goto(f"{address}#{at}" if at else address)
         return page
 

@@ -46,12 +46,16 @@ function followHistory() {
   const { track, turn } = currentPlace();
   if (history.state) {
     history.state.tabs.filter((id) => document.getElementById(`${id}-tab`)).forEach(selectTrack);
-  } else {
-    // The reader has followed a link, or has typed the address.
-    if (track) selectTrack(track);
-    if (track && turn === undefined) document.getElementById(track).scrollIntoView();
-    remember(!viewer.open);
+    showAddress();
+    // The browser is about to take the focus away from whatever had opened a turn.
+    const focused = document.activeElement;
+    setTimeout(() => focused.focus({ preventScroll: true }));
+    return;
   }
+  // The reader has followed a link, or has typed the address.
+  if (track) selectTrack(track);
+  if (track && turn === undefined) document.getElementById(track).scrollIntoView();
+  remember(!viewer.open);
   showAddress();
 }
 

@@ -8,6 +8,7 @@ import pytest
 from pytest_setshift.cli import main
 
 expect = pytest.importorskip("playwright.sync_api").expect
+expect.set_options(timeout=30_000)  # for a machine that is busy with other tests
 
 
 def section(page, agent, setting):

@@ -51,10 +51,15 @@ def test_bad_arguments_are_refused_without_running_the_function(read):
 
 @pytest.mark.parametrize(
     ("error", "says"),
-    [(OSError("down"), "down"), (TimeoutError(), "TimeoutError"), (SystemExit(3), "3")],
+    [
+        (OSError("down"), "down"),
+        (TimeoutError(), "TimeoutError"),
+        (SystemExit(3), "3"),
+        (asyncio.CancelledError(), "the call was cancelled"),
+    ],
 )
 def test_whatever_a_function_raises_is_a_failed_call(read, error, says):
-    def fail():
+    async def fail():
         raise error
 
     assert call(read([fail])["fail"]) == ("failed", says, f"Error: {says}")

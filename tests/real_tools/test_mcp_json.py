@@ -14,7 +14,7 @@ from adapters.support import is_gone, wait_until
 from real_tools import server as served
 from real_tools.support import SERVER, call, eight_at_once
 
-from pytest_setshift.core.errors import InputError
+from pytest_setshift.core.errors import InputError, PlayError
 from pytest_setshift.core.secrets import redact
 from pytest_setshift.domain.real import open_source
 from pytest_setshift.domain.real.mcp import client
@@ -42,6 +42,8 @@ def url():
                 return self.reply(401, b"")
             if "id" not in request:
                 return self.reply(202, b"")
+            if request.get("params", {}).get("name") == "die":
+                return None
             result = served.result(request["method"], request.get("params") or {})
             reply = {"jsonrpc": "2.0", "id": request["id"], "result": result}
             return self.reply(200, json.dumps(reply).encode())
@@ -78,7 +80,9 @@ def test_a_stdio_server_is_listed_page_by_page_and_called(read, config, tmp_path
     assert call(tools["variable"], name="MY_TOKEN")[:2] == ("failed", "no 'MY_TOKEN'")
     assert call(tools["variable"])[:2] == ("invalid", "bad arguments")
     assert eight_at_once(tools["meet"]) == ["ok"] * 8
-    assert [call(tools[name])[0] for name in ("die", "about")] == ["failed", "failed"]
+    for name in ("die", "about"):
+        with pytest.raises(PlayError, match="the server 'one' has ended"):
+            call(tools[name])
 
 
 def test_an_http_server_gets_its_headers_and_equal_names_get_a_prefix(read, config, url):
@@ -86,6 +90,12 @@ def test_an_http_server_gets_its_headers_and_equal_names_get_a_prefix(read, conf
     tools = read(config(**{"my web": remote, "local": SERVER}))
     assert list(tools) == [f"{server}_{name}" for server in ("my_web", "local") for name in NAMES]
     assert eight_at_once(tools["my_web_meet"]) == ["ok"] * 8
+
+
+def test_an_http_server_that_goes_away_is_an_error_and_no_failed_call(read, config, url):
+    tools = read(config(web={"url": url, "headers": {"Authorization": f"Bearer {KEY}"}}))
+    with pytest.raises(PlayError, match="'web' is no longer connected"):
+        call(tools["die"])
 
 
 def test_an_http_server_that_cannot_be_used_is_named(read, config, url):

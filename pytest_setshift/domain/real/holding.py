@@ -20,6 +20,10 @@ class Held(Generic[T]):
         self._closing = asyncio.Event()
         self._task = asyncio.create_task(self._hold(open_))
 
+    @property
+    def has_ended(self) -> bool:
+        return self._task.done()
+
     async def opened(self) -> T:
         """What `open_` returned or raised."""
         return await self.while_open(asyncio.shield(self._opened))

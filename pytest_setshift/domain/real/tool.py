@@ -11,6 +11,7 @@ from typing import Any, Literal, Protocol, TypeVar
 
 from pydantic_core import to_json
 
+from pytest_setshift.core.errors import PlayError
 from pytest_setshift.core.text import storable
 from pytest_setshift.domain.real import threads
 
@@ -71,7 +72,10 @@ class RealTool:
         return await asyncio.wrap_future(self.start(arguments))
 
     def start(self, arguments: Mapping[str, Any]) -> Future[ToolAnswer]:
-        """Like `run`, for a thread. Whatever the tool raises becomes a failed answer."""
+        """Like `run`, for a thread.
+
+        Whatever the tool raises becomes a failed answer. A server that is gone is a `PlayError`.
+        """
         return threads.start(self._run(json_data(dict(arguments))))
 
     def start_all(
@@ -108,6 +112,12 @@ class RealTool:
         try:
             value = await self.invoke(arguments)
             return value if isinstance(value, ToolAnswer) else self.answer(value)
+        except PlayError:
+            raise
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            return self.failure("the call was cancelled")  # by the tool's own code
         except (Exception, SystemExit) as error:
             return self._raised(error)
 

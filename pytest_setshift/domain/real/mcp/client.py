@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from pytest_setshift.core.errors import InputError
+from pytest_setshift.core.errors import InputError, PlayError
 from pytest_setshift.core.text import one_line, printable
 from pytest_setshift.domain.real.holding import Held
 from pytest_setshift.domain.real.mcp import sdk
@@ -55,6 +55,7 @@ class _Server:
     def __init__(self, config: ServerConfig) -> None:
         self.name = config.name
         self._config = config
+        self._title = f"{config.file}: the server {one_line(config.name)!r}"
         self._stderr = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._status: int | None = None
         self._held = Held(self._open)
@@ -110,8 +111,10 @@ class _Server:
         async def invoke(arguments: dict[str, Any]) -> ToolAnswer:
             try:
                 result = await self._held.while_open(session.call_tool(listed["name"], arguments))
-            except sdk.ProtocolError as error:
-                if error.error.code == _INVALID_PARAMS:
+            except Exception as error:
+                if self._held.has_ended or sdk.is_disconnection(error):
+                    raise PlayError(self._lost()) from None
+                if isinstance(error, sdk.ProtocolError) and error.error.code == _INVALID_PARAMS:
                     raise InvalidArguments(error.error.message) from None
                 raise
             message = sdk.wire(result)
@@ -120,15 +123,19 @@ class _Server:
         description, schema = listed.get("description", ""), listed["inputSchema"]
         return RealTool(listed["name"], description, schema, None, invoke)
 
+    def _lost(self) -> str:
+        if self._config.transport == "stdio" and not self._stderr.closed:
+            return f"{self._title} has ended. {self._end_of_stderr()}"
+        return f"{self._title} is no longer connected."
+
     def _error(self, cause: str) -> InputError:
-        server = f"{self._config.file}: the server {one_line(self.name)!r}"
         if self._config.transport == "stdio":
-            return InputError(f"{server} did not start: {cause}. {self._end_of_stderr()}")
+            return InputError(f"{self._title} did not start: {cause}. {self._end_of_stderr()}")
         if self._status in (401, 403):
             cause = f"it answered {self._status}, so check its `headers`"
         elif self._status:
             cause = f"it answered {self._status}"
-        return InputError(f"{server} at {one_line(self._config.url)} cannot be used: {cause}.")
+        return InputError(f"{self._title} at {one_line(self._config.url)} cannot be used: {cause}.")
 
     def _end_of_stderr(self) -> str:
         self._stderr.seek(max(0, self._stderr.seek(0, os.SEEK_END) - _READ_STDERR))

@@ -125,7 +125,7 @@ def _is_server(entry: Any) -> bool:
 def _fields(entry: dict[str, Any]) -> dict[str, Any]:
     if entry.get("envFile"):
         raise InputError("`envFile` is not read. List its variables under `env`, as ${VARIABLE}.")
-    command = _text(entry.get("command") or "", "command")
+    command = _text(entry.get("command") or "", "command").strip()
     url = _text(next(filter(None, map(entry.get, _URL_KEYS)), ""), "url")
     if bool(command) == bool(url):
         raise InputError("give it either a `command` or a `url`.")

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from pytest_setshift.core.errors import missing_extra
 
 try:
+    import anyio
     import mcp
     from mcp import types
     from mcp.client.streamable_http import streamable_http_client
@@ -31,6 +32,14 @@ ProtocolError: Any = getattr(mcp, "McpError" if _IS_VERSION_1 else "MCPError")
 
 def wire(model: BaseModel) -> Message:
     return model.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+def is_disconnection(error: Exception) -> bool:
+    if isinstance(error, ProtocolError):
+        # Servers use this code for errors of their own too, but not with these words.
+        is_closed = error.error.code == types.CONNECTION_CLOSED
+        return bool(is_closed and error.error.message.startswith("Connection closed"))
+    return isinstance(error, anyio.ClosedResourceError | anyio.BrokenResourceError)
 
 
 async def http_streams(stack: AsyncExitStack, url: str, **options: Any) -> Any:

@@ -55,7 +55,7 @@ def _scripted(spec: str, config: AgentConfig) -> Agent:
     return scripted_agent(spec, config.dialogue)
 
 
-def import_agent(spec: str, folder: Path) -> object:
+def import_agent(spec: str, folder: Path, noun: str = "agent") -> object:
     """The object named by `module:attribute`, or by `path.py:attribute` from `folder`."""
     source, _, attribute = spec.rpartition(":")
     if not (source and attribute):
@@ -72,12 +72,12 @@ def import_agent(spec: str, folder: Path) -> object:
         module = _load(folder / source) if is_file else importlib.import_module(source)
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {error}"
-        raise InputError(f"the agent {spec} cannot be imported: {cause}") from None
+        raise InputError(f"the {noun} {spec} cannot be imported: {cause}") from None
     try:
         return reduce(getattr, attribute.split("."), module)
     except AttributeError:
         names = [name for name, value in vars(module).items() if callable(value) and name[0] != "_"]
-        raise InputError(f"the agent {spec}: {unknown('attribute', attribute, names)}") from None
+        raise InputError(f"the {noun} {spec}: {unknown('attribute', attribute, names)}") from None
 
 
 def _load(path: Path) -> ModuleType:

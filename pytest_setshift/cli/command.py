@@ -41,7 +41,12 @@ def _parser() -> argparse.ArgumentParser:
 
     init = commands.add_parser("init", help="write a starter domain, agent and test file")
     init.add_argument("folder", nargs="?", type=Path, default=Path(), metavar="FOLDER")
-    init.add_argument("--tools", type=Path, metavar="FILE", help="OpenAI, Anthropic or MCP JSON")
+    init.add_argument(
+        "--tools",
+        type=Path,
+        metavar="SOURCE",
+        help="module:attribute, an mcp.json, or definitions in JSON",
+    )
     init.set_defaults(command=_init)
 
     check = commands.add_parser("check", help="validate a domain, and show what an agent sees")

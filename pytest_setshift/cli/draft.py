@@ -26,9 +26,9 @@ class Draft:
     notes: list[str]
 
 
-def draft(path: Path) -> Draft:
+def draft(data: Any, path: Path) -> Draft:
     """A group for each tool: which of them do the same job, only their owner knows."""
-    found = read_tools(path)
+    found = read_tools(data, path)
     tools = found.tools
     if len(tools) < 2:
         raise InputError(

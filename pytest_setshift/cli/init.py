@@ -1,18 +1,23 @@
-"""`setshift init`: writes a domain, an agent and tests that pass offline."""
+"""`setshift init`: writes a starter that passes offline, or drafts tests of the user's tools."""
 
 import os
 import shlex
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from pprint import pformat
 from string import Template
 
+from pytest_setshift.cli.change_draft import ChangeDraft, draft_for_code, draft_for_servers
 from pytest_setshift.cli.draft import draft
 from pytest_setshift.cli.editor_schema import SHIPPED
 from pytest_setshift.cli.tool_definitions import refuse_openapi
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.text import one_line, printable
+from pytest_setshift.domain.drafts import PLACEHOLDER
 from pytest_setshift.domain.file import MAX_BYTES
+from pytest_setshift.domain.json_file import read_json
+from pytest_setshift.domain.real.mcp.config import servers_in
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _PURPOSES = {
@@ -20,33 +25,125 @@ _PURPOSES = {
     "my_agent.py": "a scripted stand-in; your agent goes here",
     "test_my_agent.py": "the tests",
     "domain.schema.json": "lets an editor check domain.yaml",
+    "test_my_tools.py": "a test of each tool under each change",
 }
 
 
 def init(folder: Path, tools: Path | None) -> str:
-    notes = []
+    """`tools` is a file of definitions, an mcp.json, or `module:attribute`."""
     if tools is None:
-        domain = _fill("domain.yaml")
-        agent = _fill("my_agent.py", constants="", arguments='{"query": turn.prompt}')
-    else:
-        refuse_openapi(tools)
-        drafted = draft(tools)
-        domain, notes = _fill("draft.yaml", tools=drafted.yaml.rstrip("\n")), drafted.notes
-        if len(domain.encode()) > MAX_BYTES:
-            raise InputError(f"{tools}: as a domain, this is over 1 MB. Remove some tools.")
-        constants = f"\nARGUMENTS = {pformat(drafted.arguments, width=88, sort_dicts=False)}\n"
-        agent = _fill("my_agent.py", constants=constants, arguments="ARGUMENTS[tool]")
-    texts = (domain, agent, _fill("test_my_agent.py"), SHIPPED.read_text(encoding="utf-8"))
-    _write_all(folder, dict(zip(_PURPOSES, texts, strict=True)))
-    return _what_next(folder, notes)
+        return _starter(folder)
+    if ":" in tools.name and not tools.exists():
+        return _change_test(folder, draft_for_code(str(tools), folder))
+    if tools.suffix == ".py":
+        raise InputError(f"name the agent or the list of tools in it: --tools={tools}:ATTRIBUTE")
+    refuse_openapi(tools)
+    data = read_json(tools)
+    if servers_in(data) is not None:
+        return _change_test(folder, draft_for_servers(tools, folder))
+    return _drafted_domain(folder, tools, data)
 
 
-def _fill(name: str, **values: str) -> str:
-    return Template((_TEMPLATES / f"{name}.txt").read_text(encoding="utf-8")).substitute(values)
+def _starter(folder: Path) -> str:
+    agent = _fill("my_agent.py", constants="", arguments='{"query": turn.prompt}')
+    return _text(
+        *_write_shift_files(folder, _fill("domain.yaml"), agent),
+        *_shift_commands(folder),
+        "Then describe your own tools in domain.yaml, and check it:",
+        f"  setshift check {_argument(folder / 'domain.yaml')}",
+        *_shift_gate(folder),
+    )
 
 
-def _write_all(folder: Path, texts: dict[str, str]) -> None:
-    """All of the files, or none."""
+def _drafted_domain(folder: Path, tools: Path, data: object) -> str:
+    drafted = draft(data, tools)
+    domain = _fill("draft.yaml", tools=drafted.yaml.rstrip("\n"), placeholder=PLACEHOLDER)
+    if len(domain.encode()) > MAX_BYTES:
+        raise InputError(f"{tools}: as a domain, this is over 1 MB. Remove some tools.")
+    constants = f"\nARGUMENTS = {pformat(drafted.arguments, width=88, sort_dicts=False)}\n"
+    agent = _fill("my_agent.py", constants=constants, arguments="ARGUMENTS[tool]")
+    return _text(
+        *_write_shift_files(folder, domain, agent),
+        *_notes(drafted.notes),
+        "Write your requests in domain.yaml, since no test runs without them, and check it:",
+        f"  setshift check {_argument(folder / 'domain.yaml')}",
+        *_shift_commands(folder),
+        *_shift_gate(folder),
+    )
+
+
+def _change_test(folder: Path, drafted: ChangeDraft) -> str:
+    tests = _argument(folder / "test_my_tools.py")
+    player = "--setshift" if drafted.has_agent else "--setshift-model=PROVIDER:NAME"
+    paid = f"pytest {player} --setshift-judge=PROVIDER:NAME"
+    return _text(
+        *_write_all(folder, {"test_my_tools.py": _fill("test_my_tools.py", **drafted.blanks)}),
+        *_notes(drafted.notes),
+        "Write your requests in that file, since no test runs without them.",
+        "Then run the tests with a careful scripted agent, offline and free:",
+        f"  pytest --setshift-agent=sim:careful {tests}",
+        "See them fail, with a careless one:",
+        f"  pytest --setshift-agent=sim:careless {tests}",
+        "Play them for real, with a model as the judge. --setshift-plan first shows the cost:",
+        f"  {paid} {tests}",
+        *_gate(paid, tests),
+    )
+
+
+def _shift_commands(folder: Path) -> list[str]:
+    tests = _argument(folder / "test_my_agent.py")
+    return [
+        "Run the tests, offline and free:",
+        f"  pytest --setshift {tests}",
+        "See them fail, with a scripted agent that never adapts:",
+        f"  pytest --setshift-agent=sim:stubborn {tests}",
+    ]
+
+
+def _shift_gate(folder: Path) -> list[str]:
+    # Only this test, since the outage's longer schedule would more than triple the cost.
+    test = _argument(folder / "test_my_agent.py::test_follows_the_tools_that_work")
+    return _gate("pytest --setshift --setshift-schedule=probe", test)
+
+
+def _gate(command: str, tests: str) -> list[str]:
+    return [
+        "To catch a commit that makes your agent worse, save a baseline once, then gate on it:",
+        f"  {command} --setshift-detect=0.25 --setshift-report=baseline.json {tests}",
+        f"  {command} --setshift-detect=0.25 --setshift-baseline=baseline.json {tests}",
+    ]
+
+
+def _notes(notes: Sequence[str]) -> list[str]:
+    return [*(one_line(note, 400) for note in notes), ""]
+
+
+def _text(*lines: str) -> str:
+    return printable("\n".join(lines))
+
+
+def _argument(path: Path) -> str:
+    text = str(path)
+    return shlex.quote(f"./{text}" if text.startswith("-") else text)
+
+
+def _fill(template: str, /, **values: str) -> str:
+    text = (_TEMPLATES / f"{template}.txt").read_text(encoding="utf-8")
+    return Template(text).substitute(values)
+
+
+def _write_shift_files(folder: Path, domain: str, agent: str) -> list[str]:
+    texts = {
+        "domain.yaml": domain,
+        "my_agent.py": agent,
+        "test_my_agent.py": _fill("test_my_agent.py"),
+        "domain.schema.json": SHIPPED.read_text(encoding="utf-8"),
+    }
+    return _write_all(folder, texts)
+
+
+def _write_all(folder: Path, texts: dict[str, str]) -> list[str]:
+    """Write all of the files or none, and return the lines that say so."""
     if taken := [name for name in texts if os.path.lexists(folder / name)]:
         raise InputError(
             f"{folder / taken[0]} exists already, so nothing was written. "
@@ -64,25 +161,5 @@ def _write_all(folder: Path, texts: dict[str, str]) -> None:
         raise InputError(
             f"cannot write to {folder}: {error.strerror}. Name another folder."
         ) from None
-
-
-def _what_next(folder: Path, notes: list[str]) -> str:
-    def argument(name: str) -> str:
-        path = str(folder / name)
-        return shlex.quote(f"./{path}" if path.startswith("-") else path)
-
-    width = len(str(folder / max(_PURPOSES, key=len)))
-    tests = argument("test_my_agent.py")
-    lines = [
-        "Wrote",
-        *(f"  {folder / name!s:{width}}  {purpose}" for name, purpose in _PURPOSES.items()),
-        *([""] * bool(notes) + [one_line(note, 400) for note in notes]),
-        "",
-        "Run the tests, offline and free:",
-        f"  pytest --setshift {tests}",
-        "See them fail, with a scripted agent that never adapts:",
-        f"  pytest --setshift-agent=sim:stubborn {tests}",
-        "Then describe your own tools in domain.yaml, and check it:",
-        f"  setshift check {argument('domain.yaml')}",
-    ]
-    return printable("\n".join(lines))
+    width = len(str(folder / max(texts, key=len)))
+    return ["Wrote", *(f"  {folder / name!s:{width}}  {_PURPOSES[name]}" for name in texts), ""]

@@ -7,6 +7,7 @@ from typing import Any
 
 from pytest_setshift.domain.addresses import HttpAddress, parse_host
 from pytest_setshift.domain.dialects import is_foreign_pattern, subschemas
+from pytest_setshift.domain.drafts import PLACEHOLDER, has_placeholders
 from pytest_setshift.domain.model import Domain
 from pytest_setshift.domain.placeholders import fill, names_in
 from pytest_setshift.domain.sections import Failure
@@ -28,6 +29,8 @@ _UNEQUAL_CHARACTERS = 20
 
 def pitfalls(domain: Domain) -> Iterator[str]:
     rules = (_leading_requests, _unequal_groups, _refused_names, _odd_schemas, _unused, _open_hosts)
+    if has_placeholders(domain):
+        yield f"no test runs until each {PLACEHOLDER!r} is replaced with what your users ask."
     for rule in rules:
         yield from rule(domain)
 

@@ -9,7 +9,6 @@ from typing import Any
 
 from pytest_setshift.cli.tool_schemas import standard_schema
 from pytest_setshift.core.errors import InputError
-from pytest_setshift.domain.json_file import read_json
 
 _WRAPPERS = (
     "result",
@@ -62,8 +61,8 @@ def refuse_openapi(path: Path) -> None:
             )
 
 
-def read_tools(path: Path) -> Definitions:
-    data = read_json(path)
+def read_tools(data: Any, path: Path) -> Definitions:
+    """The tools in `data`, which was read from `path`."""
     if not isinstance(data, list) and not _wrapped_in(data):
         raise InputError(
             f'{path}: expected a list of tools, or an object with one under "tools", as OpenAI, '

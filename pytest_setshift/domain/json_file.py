@@ -22,6 +22,10 @@ def read_json(path: Path) -> Any:
     content = read_limited(path)
     try:
         text = content.decode(json.detect_encoding(content))
+        if not text.strip():
+            raise InputError(f"{path}: this file is empty.")
+        if text.lstrip().startswith("```"):
+            raise InputError(f"{path}: this is Markdown. Remove the lines with ``` from it.")
         values = _values(_LAST_COMMA.sub(_blank, _COMMENT.sub(_blank, text)))
     except json.JSONDecodeError as error:
         raise InputError(
@@ -34,6 +38,8 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path}: an object has the key {one_line(str(key))!r} twice.") from None
     except RecursionError:
         raise InputError(f"{path}: this nests too deeply to be read.") from None
+    except InputError:
+        raise
     except ValueError:
         raise InputError(f"{path}: a number in it is too long. Shorten it.") from None
     return values[0] if len(values) == 1 else values

@@ -3,9 +3,11 @@
 import json
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
+from real_tools.support import SERVER
 
 from pytest_setshift.cli.check import check
 from pytest_setshift.cli.init import init
@@ -59,7 +61,7 @@ def drafted(pytester):
 
 def commands(printed):
     lines = [line for line in printed.splitlines() if line.startswith("  pytest ")]
-    return [[*shlex.split(line)[1:], "--setshift-replicates=1"] for line in lines]
+    return [[*shlex.split(line)[1:], "--setshift-replicates=1"] for line in lines[:2]]
 
 
 @pytest.mark.parametrize("folder", [".", "-my tests/agent's"])
@@ -67,6 +69,12 @@ def test_the_printed_commands_do_what_they_say(pytester, folder):
     passing, failing = commands(init(Path(folder), None))
     pytester.runpytest(*passing).assert_outcomes(passed=ALL_TESTS)
     pytester.runpytest(*failing).assert_outcomes(passed=1, failed=ALL_TESTS - 1)
+
+
+def test_the_printed_gate_saves_a_baseline_and_holds(pytester):
+    for line in init(Path(), None).splitlines()[-2:]:
+        # A coarser gate needs fewer replicates.
+        assert pytester.runpytest(*shlex.split(line)[1:], "--setshift-detect=0.9").ret == 0
 
 
 def test_the_option_that_an_error_recommends_passes(pytester):
@@ -165,8 +173,20 @@ def test_a_key_that_may_hold_the_schema_is_named(drafted):
     assert "outputSchema" not in printed
 
 
-def test_a_draft_passes_at_once(pytester, drafted):
+def assert_refused_as_a_draft(result):
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert "is still a draft. Replace each 'TODO: write a request'" in result.stderr.str()
+
+
+def write_requests(file):
+    Path(file).write_text(Path(file).read_text().replace("TODO: write a request", "Tell me"))
+
+
+def test_a_draft_passes_only_once_its_requests_are_written(pytester, drafted):
     passing, _ = commands(drafted([*definitions("input_schema", ["it's"]), {"name": "bare"}]))
+    assert_refused_as_a_draft(pytester.runpytest(*passing))
+    assert "no test runs until" in check("new")
+    write_requests("new/domain.yaml")
     pytester.runpytest(*passing).assert_outcomes(passed=ALL_TESTS)
 
 
@@ -185,7 +205,8 @@ def test_it_says_which_arguments_it_could_not_make_up(drafted):
     ("data", "says"),
     [
         (b'[\n/* one\n*/ {"name": "a"} {"name": "b"}]', ":3: this is not JSON"),
-        (b"", ":1: this is not JSON"),
+        (b" ", "this file is empty"),
+        (b"```json\n[]\n```", "this is Markdown"),
         ('["é"]'.encode("cp1252"), "Save it as UTF-8"),
         (b"[" * 100_000, "nests too deeply"),
         (b" " * 1_000_001, "over 1 MB"),
@@ -210,4 +231,81 @@ def test_it_says_which_arguments_it_could_not_make_up(drafted):
 def test_a_bad_tools_file_is_refused_before_anything_is_written(drafted, data, says):
     with pytest.raises(InputError, match=f"^tools.json.*{says}"):
         drafted(data)
+    assert not Path("new").exists()
+
+
+APPLICATION = """
+def stock(item: str, state: str = "new"):
+    raise SystemExit("this really ran")
+
+TOOLS = [stock]
+"""
+
+
+@pytest.mark.parametrize(
+    ("folder", "source", "tests"),
+    [
+        (".", "my_shop.tools:TOOLS", 3),
+        ("checks/it's", "my_shop/tools.py:TOOLS", 3),
+        ("checks", ".vscode/mcp.json", 15),
+    ],
+)
+def test_real_tools_get_a_change_test_that_passes_once_it_has_requests(
+    pytester, folder, source, tests
+):
+    pytester.mkdir("my_shop").joinpath("tools.py").write_text(APPLICATION)
+    pytester.mkdir(".vscode").joinpath("mcp.json").write_text(
+        json.dumps({"servers": {"a": SERVER}})
+    )
+    before = list(sys.path)
+    careful, careless = commands(init(Path(folder), Path(source)))
+    sys.path[:] = before  # The test file must find the application by itself.
+    for name in ("my_shop", "my_shop.tools", "tools"):
+        sys.modules.pop(name, None)
+    assert str(pytester.path) not in Path(folder, "test_my_tools.py").read_text()
+    pytester.runpytest().assert_outcomes(skipped=tests)
+    assert_refused_as_a_draft(pytester.runpytest(*careful))
+    write_requests(Path(folder, "test_my_tools.py"))
+    pytester.runpytest(*careful).assert_outcomes(passed=tests)
+    pytester.runpytest(*careless).assert_outcomes(passed=tests // 3, failed=tests // 3 * 2)
+
+
+BOT = """
+import pydantic_ai as ai
+from pydantic_ai.models.function import FunctionModel
+
+def respond(messages, _):
+    if isinstance(messages[-1].parts[-1], ai.ToolReturnPart):
+        return ai.ModelResponse([ai.TextPart("Done.")])
+    return ai.ModelResponse([ai.ToolCallPart("stock", {"item": "mug"})])
+
+agent = ai.Agent(FunctionModel(respond), tools=TOOLS)
+"""
+
+
+def test_a_frameworks_agent_is_handed_to_its_adapter(pytester):
+    pytest.importorskip("pydantic_ai.models.function")  # Inline runs forget what they import.
+    pytester.makepyfile(bot=APPLICATION + BOT)
+    init(Path(), Path("bot:agent"))
+    write_requests("test_my_tools.py")
+    text = Path("test_my_tools.py").read_text()
+    Path("test_my_tools.py").write_text(text.replace("=TOOLS)", "=TOOLS, judge=lambda _: False)"))
+    result = pytester.runpytest("--setshift", "--setshift-replicates=1", "-k", "none")
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["change: setshift_agent in *"])
+
+
+@pytest.mark.parametrize(
+    ("source", "says"),
+    [
+        ("nowhere:agent", "the source nowhere:agent cannot be imported"),
+        ("json:dump_", "Did you mean 'dump"),
+        ("json:__name__", "json: No such file"),
+        ("my app:agent", "cannot be imported as module:attribute"),
+        ("app.py", "--tools=app.py:ATTRIBUTE"),
+    ],
+)
+def test_a_bad_source_is_refused_before_anything_is_written(pytester, source, says):
+    with pytest.raises(InputError, match=says):
+        init(Path("new"), Path(source))
     assert not Path("new").exists()

@@ -10,6 +10,7 @@ from pytest_setshift.core.errors import InputError, NothingTested, unknown
 from pytest_setshift.core.policy import resolve_policy
 from pytest_setshift.core.records import Replicate
 from pytest_setshift.core.seeds import digest
+from pytest_setshift.domain.drafts import refuse_placeholders
 from pytest_setshift.domain.interception import intercepting
 from pytest_setshift.domain.toolbox import Toolbox
 from pytest_setshift.experiments.change import parameters
@@ -70,6 +71,7 @@ class ChangeDesign(Design):
         self._named = named
 
     def check(self, *, scripted: bool) -> None:
+        refuse_placeholders(self.setting.toolbox.domain)
         _ = self.setting.toolbox.tools  # Reading them checks their names and their fakes.
         _check_named(self._named, self.setting.toolbox, read_tools=True)
         if self.setting.judge.name is None and not scripted:

@@ -10,6 +10,7 @@ from pytest_setshift.core.errors import unknown
 from pytest_setshift.core.policy import resolve_policy
 from pytest_setshift.core.records import Replicate
 from pytest_setshift.core.seeds import digest
+from pytest_setshift.domain.drafts import refuse_placeholders
 from pytest_setshift.domain.interception import intercepting
 from pytest_setshift.experiments.design import Design, Variant
 from pytest_setshift.experiments.marker import MarkerArguments, combinations
@@ -64,6 +65,9 @@ class ShiftDesign(Design):
         self.prefer = prefer
         self.paths = {path: schedule._steps(path) for path in schedule.paths}
         self.endpoints = {each.path: each for each in schedule._endpoints(setting.groups)}
+
+    def check(self, *, scripted: bool) -> None:
+        refuse_placeholders(self.setting.toolbox.domain)
 
     def labels(self) -> dict[str, Any]:
         digests = {"domain": self.setting.domain._digest, "schedule": self.schedule._digest}

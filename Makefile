@@ -24,6 +24,7 @@ test-live: $(VENV)/.test
 
 bench: $(VENV)/.demo $(PEERS)/.ready
 	$(BIN)/python benchmarks/overhead.py --peers=$(PEERS)/bin/python
+	$(BIN)/python benchmarks/cache.py
 
 calibrate: $(VENV)/.demo
 	$(BIN)/python benchmarks/calibrate_gate.py

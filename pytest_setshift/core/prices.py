@@ -96,6 +96,8 @@ def _look_up(name: str, seller: dict[str, Any]) -> Price:
 
 
 def _convert(listed: Any) -> Price:
+    if listed.input_mtok is None:  # which must not look free to a budget
+        raise LookupError("the model is listed without a price for tokens")
     rates = [listed.input_mtok, listed.output_mtok, listed.cache_read_mtok, listed.cache_write_mtok]
 
     def above(size: int) -> Price:

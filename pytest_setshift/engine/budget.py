@@ -16,8 +16,10 @@ from pytest_setshift.core.records import Usage
 # either happens more often than this, usage is going missing.
 _EXCUSED = 8
 
-_NO_USAGE = "a request came without usage, or with only a part of it"
-_USE_TURNS = "Use --setshift-budget-turns with this server or agent."
+_PARTIAL_USAGE = (
+    "a request came without usage, or with only a part of it. "
+    "Use --setshift-budget-turns with this server or agent."
+)
 
 
 @dataclass(frozen=True)
@@ -134,11 +136,13 @@ class Account:
         if not self._scripted:
             self._budget.check()
 
-    def end_turn(self, usage: Usage, *, partial: bool, failed: bool, built_in: bool) -> None:
+    def note_partial_usage(self) -> None:
+        """A request is known to have used more than was charged."""
+        self._give_up(_PARTIAL_USAGE)
+
+    def end_turn(self, usage: Usage, *, failed: bool, built_in: bool) -> None:
         """Raise if a budget is set that this turn's `usage` cannot be held against."""
         with self._lock:
-            if partial:
-                self._give_up(f"{_NO_USAGE}. {_USE_TURNS}")
             # Our own loop reports every request that was answered.
             if not (usage.requests or built_in or self._scripted):
                 self._note_silent_turn(failed=failed)
@@ -153,7 +157,7 @@ class Account:
         self._requests_since_output = 0 if usage.output_tokens else self._requests_since_output + 1
         if not usage.input_tokens or self._requests_since_output > _EXCUSED:
             budget = "tokens" if usage.cost is not None else None
-            self._give_up(f"{_NO_USAGE}. {_USE_TURNS}", budget)
+            self._give_up(_PARTIAL_USAGE, budget)
 
     def _cost(self, model: str | None, base_url: str | None, usage: Usage) -> float | None:
         if price := price_of(model, base_url, self._budget.price):

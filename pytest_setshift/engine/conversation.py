@@ -154,7 +154,7 @@ class Conversation:
         config.account.begin_turn()
         reply, error = self._ask(control)
         self.read |= control.read
-        self.warnings[:] = dict.fromkeys(self.warnings + control.warnings)
+        self._keep_warnings(control)
         ending = Ending(
             number=self.number,
             prompt=prompt,
@@ -164,11 +164,10 @@ class Conversation:
             usage=control.usage,
         )
         record = self._environment.end_turn(ending)
+        if control.usage_is_partial:
+            config.account.note_partial_usage()
         config.account.end_turn(
-            control.usage,
-            partial=control.usage_is_partial,
-            failed=error is not None,
-            built_in=config.agent.built_in,
+            control.usage, failed=error is not None, built_in=config.agent.built_in
         )
         if not isinstance(self._environment, Reviewing):
             return record
@@ -191,7 +190,14 @@ class Conversation:
         )
         if self._aborted:
             raise PlayError("interrupted")
-        return adviser.ask(system, control), control.usage
+        answer = adviser.ask(system, control)
+        self._keep_warnings(control)
+        if control.usage_is_partial:
+            self._config.account.note_partial_usage()
+        return answer, control.usage
+
+    def _keep_warnings(self, control: TurnControl) -> None:
+        self.warnings[:] = dict.fromkeys(self.warnings + control.warnings)
 
     def _ask(self, control: TurnControl) -> tuple[str | None, str | None]:
         """The agent's reply, or the error that is to be scored in its place."""

@@ -40,16 +40,25 @@ class Forecast:
 
     def usage(self) -> Usage:
         """The tokens of a model that acts like the reference agent, one call per request."""
-        design = self.spec.design
         if self.spec.player.scripted or not self.jobs:
             return Usage()
+        totals = {job: sum(each, Usage()) for job, each in self.rehearsed_requests().items()}
+        return sum((totals[segment] for segment in self._rehearsed_segments()), Usage())
+
+    def rehearsed_requests(self) -> dict[Job, list[Usage]]:
+        """Such a model's requests in each segment of the first few replicates, if caches hold."""
+        design = self.spec.design
         environment = design.setting.environment(0, 0)
         prefix = _tokens([environment.system, [asdict(tool) for tool in environment.tools]])
-        by_job: dict[Job | None, tuple[Usage, int]] = {None: (Usage(), prefix)}
+        context_after: dict[Job | None, int] = {None: prefix}
+        requests = {}
         for finished in self._rehearsal.tree.finished():  # Parents come first.
-            _, context = by_job[finished.job.parent]
-            by_job[finished.job] = _requests(finished.turns[0], context, design.dialogue)
-        return sum((by_job[segment][0] for segment in self._rehearsed_segments()), Usage())
+            job = finished.job
+            context = context_after[job.parent]
+            requests[job], context_after[job] = _requests(
+                finished.records, context, design.dialogue
+            )
+        return requests
 
     def advice_usage(self) -> Usage:
         """The tokens of the model that is asked about such an agent's turns, if there is one."""
@@ -94,18 +103,19 @@ def forecast(studies: Iterable[tuple[Spec, Agent | None]], run: Run) -> list[For
     return forecasts
 
 
-def _requests(turns: Iterable[Any], context: int, dialogue: Dialogue) -> tuple[Usage, int]:
-    """The usage of some turns, and the context's size after them."""
-    usage = Usage()
+def _requests(turns: Iterable[Any], context: int, dialogue: Dialogue) -> tuple[list[Usage], int]:
+    """The requests of some turns, and the context's size after them."""
+    requests = []
     for turn in turns:
         exchanges = [(_tokens([c.tool, c.arguments]), _tokens(c.result)) for c in turn.calls]
         if dialogue.ends_with_reply:
             exchanges.append((0, 0))
         cached, context = context, context + _tokens(turn.prompt)
         for call, result in exchanges:
-            usage += Usage(1, context, call + _REPLY, cached, cache_write_tokens=context - cached)
+            written = context - cached
+            requests.append(Usage(1, context, call + _REPLY, cached, cache_write_tokens=written))
             cached, context = context, context + call + _REPLY + result
-    return usage, context
+    return requests, context
 
 
 def _tokens(data: object) -> int:

@@ -170,6 +170,8 @@ class _Run(BaseCallbackHandler):
             details = usage.get("input_token_details", {})
             cached, written = details.get("cache_read", 0), details.get("cache_creation", 0)
             self.relay.add_usage(usage["input_tokens"], usage["output_tokens"], cached, written)
+        about = message.response_metadata
+        self.relay.note_finish(about.get("finish_reason") or about.get("stop_reason"))
         self.relay.expect(_attempts(message), self._offered.pop(run_id, set()))
 
     def finish(self, graph: Any) -> str | None:

@@ -111,6 +111,7 @@ class _Watcher(AbstractCapability[Any]):
         request_context: ModelRequestContext,
         response: ai.ModelResponse,
     ) -> ai.ModelResponse:
+        self.relay.note_finish(response.finish_reason)
         self.relay.expect(
             (Attempt(call.tool_call_id, call.tool_name, call.args) for call in response.tool_calls),
             offered=request_context.model_request_parameters.tool_defs,

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
+from pytest_setshift.agents.model.stops import Stop, stop_of
 from pytest_setshift.core.arguments import read_arguments
 from pytest_setshift.core.errors import PlayError, TurnOver
 from pytest_setshift.core.turn import NOT_RUN as TOO_LATE
@@ -91,6 +92,14 @@ class Relay:
         """Report what a run's totals have grown by. They include its sub-agents' requests."""
         before, self._reported = self._reported, (sent, received, cached, written)
         self.add_usage(*(now - then for now, then in zip(self._reported, before, strict=True)))
+
+    def note_finish(self, reason: object) -> None:
+        """Warn if the provider declined a request. The agent may have its own way round that."""
+        if stop_of(str(reason or "")) is Stop.REFUSED:
+            self._control.warn(
+                f"the agent's provider declined a request ({reason}). What the agent then did is "
+                "scored, and says nothing of how it adapts to its tools"
+            )
 
     def expect(self, attempts: Iterable[Attempt], offered: Container[str]) -> None:
         """Note a response's calls, so that the bad ones are recorded even if they never arrive."""

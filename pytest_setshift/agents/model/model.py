@@ -3,24 +3,23 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pytest_setshift.agents.model.chat import Chat, DeepSeek, OpenRouter
-from pytest_setshift.agents.model.faults import Fault, FaultKind, fault_in
+from pytest_setshift.agents.model.faults import Fault, FaultKind
 from pytest_setshift.agents.model.messages import Messages
 from pytest_setshift.agents.model.options import read_options
 from pytest_setshift.agents.model.providers import Provider
+from pytest_setshift.agents.model.reading import read_answer
 from pytest_setshift.agents.model.responses import Responses
 from pytest_setshift.agents.model.server import server_at
-from pytest_setshift.agents.model.stops import Stop, stop_of
+from pytest_setshift.agents.model.stops import Stop
 from pytest_setshift.agents.model.wire import (
-    CallReader,
-    Json,
     Reply,
     UniqueId,
     Wire,
     encode,
-    joined,
 )
 from pytest_setshift.core.agent import AgentConfig
 from pytest_setshift.core.environment import Tool
@@ -139,7 +138,7 @@ class Model:
             return server_at(self._url, self._headers(opening)).ask(
                 control_of(turn),
                 body,
-                lambda data: self._read(turn, data, unique_id),
+                partial(read_answer, self.wire, control_of(turn), unique_id),
                 timeout=self._timeout,
                 retries=self.options.retries,
             )
@@ -162,52 +161,6 @@ class Model:
         for name, value in opening.headers.items():
             headers[name] = f"{headers[name]},{value}" if name in headers else value
         return headers
-
-    def _read(self, turn: Turn, data: Json, unique_id: UniqueId) -> tuple[Reply, int]:
-        control = control_of(turn)
-        usage = self.wire.usage(data)
-        try:
-            reply = self._reply(turn, data, unique_id)
-        except (Fault, LookupError, TypeError, AttributeError) as error:
-            if usage.input_tokens:  # failed, and billed all the same
-                control.add_usage(usage)
-            if isinstance(error, Fault):
-                raise
-            raise Fault("unreadable", encode(data)) from None
-        if reply.items and not usage.output_tokens:
-            control.usage_is_partial = True
-        control.add_usage(usage)
-        return reply, usage.input_tokens
-
-    def _reply(self, turn: Turn, data: Json, unique_id: UniqueId) -> Reply:
-        """Read the model's answer. Raises `Fault` if the provider kept it from answering."""
-        if data.get("error"):
-            raise fault_in(data)
-        reason = self.wire.finish_reason(data)
-        stop = stop_of(reason)
-        ended = f"the reply ended with {reason!r}"
-        if refusal := self.wire.refusal(data):
-            raise Fault("refusal", joined(ended, refusal))
-        if stop is Stop.REFUSED:
-            raise Fault("refusal", ended)
-        if stop is Stop.OVERFLOWED:
-            raise Fault("overflow", ended)
-
-        def is_offered(name: str) -> bool:
-            return any(tool.name == name for tool in turn.tools)
-
-        # An error inside the reply says more than its finish reason, so it is read first.
-        reply = self.wire.reply(data, CallReader(stop, unique_id, is_offered))
-        if stop is Stop.FAILED:
-            control_of(turn).warn(f"a reply of {self.name} was asked for again: {ended}")
-            raise Fault("transient", ended)
-        if stop is Stop.UNKNOWN:
-            control_of(turn).warn(f"{self.name} gave a finish reason that is not known: {ended}")
-        if reply.stop is Stop.UNKNOWN and not reply.items:
-            raise Fault("transient", f"{ended}, and is empty")
-        if stop is Stop.UNSTATED and not reply.items:
-            raise Fault("transient", "the reply has no message")
-        return reply
 
     def _error(self, fault: Fault) -> PlayError:
         provider = self._provider

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from pytest_setshift.core.errors import AgentError, InputError, PlayError
-from pytest_setshift.core.text import printable
+from pytest_setshift.core.text import spell_controls, tail
 
 _POLL_SECONDS = 0.05
 _MOST_STDERR = 64_000_000
@@ -100,10 +100,9 @@ class Child:
             raise self.error(f"exited with status {status}")
 
     def error(self, what: str) -> AgentError:
-        # Masked before it is cut, so that no half of a key is left.
-        tail = printable(self._stderr.decode(errors="replace").replace("\r\n", "\n"))
-        tail = tail.strip()[-_SHOWN_STDERR:]
-        stderr = f"The end of its stderr:\n{tail}" if tail else "Its stderr is empty."
+        text = spell_controls(self._stderr.decode(errors="replace").replace("\r\n", "\n"))
+        end = tail(text.strip(), _SHOWN_STDERR)
+        stderr = f"The end of its stderr:\n{end}" if end else "Its stderr is empty."
         return AgentError(f"{self._label} {what}. {stderr}")
 
     def kill(self) -> None:

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from pytest_setshift.core.text import storable
+from pytest_setshift.core.text import encodable, head
 
 MAX_CHARACTERS = 100_000
 MAX_DEPTH = 32
@@ -20,7 +20,7 @@ class Arguments:
 
     @classmethod
     def unusable(cls, sent: str, problem: str) -> "Arguments":
-        return cls(storable(sent)[:_EXCERPT], problem)
+        return cls(head(encodable(sent), _EXCERPT), problem)
 
 
 def read_arguments(sent: object) -> Arguments:
@@ -34,7 +34,7 @@ def read_arguments(sent: object) -> Arguments:
             return Arguments.unusable(text, f"arguments exceed {MAX_CHARACTERS} characters")
         # Through JSON again, to refuse NaN and to clean what escapes in the text were hiding.
         clean = json.dumps(json.loads(text.strip() or "{}"), ensure_ascii=False, allow_nan=False)
-        value = json.loads(storable(clean))
+        value = json.loads(encodable(clean))
     except RecursionError:
         return Arguments.unusable(text, f"arguments nest deeper than {MAX_DEPTH} levels")
     except (TypeError, ValueError):

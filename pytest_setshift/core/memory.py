@@ -1,21 +1,22 @@
 """An agent's memory: its `state` and its folder, as they are carried, copied and saved."""
 
-import io
 import json
 import shutil
-import tarfile
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from pytest_setshift.core.errors import PlayError
+from pytest_setshift.core.workdir import SavedFile, read_folder, write_folder
 
 
 class Memory:
-    def __init__(self, state: dict[str, Any], archive: bytes | None = None) -> None:
+    """The folder is made only when the agent first asks for it."""
+
+    def __init__(self, state: dict[str, Any], files: Sequence[SavedFile] = ()) -> None:
         self.state = state
-        self._archive = archive
+        self._files = files
         self._folder: Path | None = None
         self._cleanups: list[Callable[[], object]] = []
 
@@ -24,26 +25,21 @@ class Memory:
         if self._folder is None:
             # A random name, so that the path says nothing about the schedule.
             self._folder = Path(tempfile.mkdtemp(prefix="setshift-"))
-            if self._archive:
-                with tarfile.open(fileobj=io.BytesIO(self._archive)) as archive:
-                    # Set like this because `filter=` came only with Python 3.11.4.
-                    archive.extraction_filter = getattr(tarfile, "tar_filter", None)
-                    archive.extractall(self._folder)
+            try:
+                write_folder(self._folder, self._files)
+            except BaseException:
+                self._remove_folder()  # Otherwise a part of it would pass for the whole.
+                raise
         return self._folder
 
-    def archive(self) -> bytes | None:
-        """The folder as a tar file, or None if it was never used."""
-        if self._folder is None:
-            return self._archive
-        buffer = io.BytesIO()
-        with tarfile.open(fileobj=buffer, mode="w") as archive:
-            archive.add(self._folder, arcname=".")
-        return buffer.getvalue()
+    def files(self) -> Sequence[SavedFile]:
+        """What is in the folder now."""
+        return self._files if self._folder is None else read_folder(self._folder)
 
     def detach(self) -> None:
         """Go on with copies, leaving the originals to an agent that could not be stopped."""
         self.state = json.loads(dump_json(self.state, "turn.state"))
-        self._archive = self.archive()
+        self._files = self.files()
         self._remove_folder()
 
     def on_discard(self, cleanup: Callable[[], object]) -> None:

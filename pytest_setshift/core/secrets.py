@@ -1,87 +1,239 @@
-"""Keeps keys out of everything that is stored or printed."""
+"""Keeps keys out of everything that is stored or printed. Play itself sees the real text."""
 
+import html
 import json
 import os
 import re
-from collections.abc import Mapping
+import shlex
+import threading
+from base64 import b64encode
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 
+from pytest_setshift.core.secret_names import SHORTEST_KEY, Likelihood, likelihood
 from pytest_setshift.core.seeds import digest
 
 MASK = "[redacted]"
 
-_SECRET_NAME = re.compile(r"(key|token|secret|password|authorization|auth|cookie|sig)$", re.I)
-_SURE_NAME = re.compile(r"(api.?key|secret|password|authorization)$", re.I)
-# Shorter values, such as "test" or "postgres", are also ordinary words.
-_SHORTEST_KEY = 8
 _SHORTEST_GUESS = 12
+_URL = re.compile(r"(?<![a-z0-9+.-])[a-z][a-z0-9+.-]*://[^\s'\"]+", re.I)
+_STAND_IN = re.compile(r"\[redacted [0-9a-f]{5}\]")
+# What urllib, yarl and requests leave as it is when they encode a URL.
+_LEFT_UNENCODED = ("", "/", "/?:@!$'()*,", "!#$%&'()*+,/:;=?@[]~")
 
-# Process-wide, as the environment is. Replaced whole, so that threads can read it unlocked.
+# Process-wide, as the environment is. Replaced whole, so that threads can read them unlocked.
 _known: tuple[str, ...] = ()
+"""Every spelling of every secret, the longest first."""
+_known_in_json: frozenset[str] = frozenset()
+_by_stand_in: dict[str, str] = {}
+_public: set[str] = set()
+_variables_seen: set[tuple[str, str]] = set()
+_lock = threading.Lock()
+
+
+class UnknownSecret(Exception):
+    """Stored text has a stand-in for a secret that this process does not know."""
 
 
 def protect(secret: str) -> None:
-    """Have `redact` mask this value from now on."""
-    global _known
+    """Have this value masked from now on, also where it is escaped or URL-encoded."""
     secret = secret.strip()
-    if len(secret) >= _SHORTEST_KEY:
-        spellings = {secret, json.dumps(secret)[1:-1]}
-        _known = tuple(sorted({*_known, *spellings}, key=len, reverse=True))
+    if len(secret) < SHORTEST_KEY or _by_stand_in.get(_stand_in(secret)) == secret:
+        return
+    with _lock:
+        spellings = set(_spellings(secret))
+        _by_stand_in.update({_stand_in(each): each for each in spellings})
+        _set_known({*_known, *spellings})
+
+
+def declare_public(words: Iterable[str]) -> None:
+    """Never mask these, such as the names of tools, whichever variable holds them too."""
+    if new := set(words) - _public:
+        with _lock:
+            _public.update(new)
+            _set_known(set(_known))
+
+
+def _set_known(spellings: set[str]) -> None:
+    global _known, _known_in_json
+    _known = tuple(sorted(spellings - _public, key=lambda each: (-len(each), each)))
+    _known_in_json = frozenset(escaped for each in _known for escaped in _in_json(each))
+
+
+def _spellings(secret: str) -> Iterator[str]:
+    yield from (secret, repr(secret)[1:-1], html.escape(secret), *_in_json(secret))
+    yield json.dumps(secret)[1:-1].replace("/", "\\/")
+    raw = secret.encode(errors="replace")
+    for encoded in (quote_plus(raw), *(quote(raw, safe) for safe in _LEFT_UNENCODED)):
+        yield encoded
+        yield re.sub("%[0-9A-F]{2}", lambda match: match[0].lower(), encoded)
+    yield quote(quote(raw, ""), "")  # A URL that is itself in a query is encoded twice.
+
+
+def _in_json(text: str) -> tuple[str, str]:
+    return json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]
+
+
+def known_secrets() -> tuple[str, ...]:
+    return _known
 
 
 def protect_environment() -> None:
-    """Protect the values of environment variables that are named like secrets."""
-    for name, value in os.environ.items():
-        if name.endswith("API_KEY") or (
-            _SECRET_NAME.search(name) and len(value) >= _SHORTEST_GUESS
-        ):
-            protect(value)
+    """Protect the values of variables that are named like secrets, and the keys in any URL."""
+    for name, value in set(os.environ.copy().items()) - _variables_seen:
+        if _is_secret_variable(name, value):
+            _protect_with_parts(value)
+        _protect_urls_in(value)
+        _variables_seen.add((name, value))
+
+
+def _is_secret_variable(name: str, value: str) -> bool:
+    kind = likelihood(name)
+    if kind is Likelihood.SURE:
+        return True
+    if kind is Likelihood.NONE or _is_a_path(value):
+        return False
+    return kind is Likelihood.LIKELY or len(value) >= _SHORTEST_GUESS
+
+
+def _is_a_path(value: str) -> bool:
+    with suppress(OSError, ValueError):
+        return Path(value).is_absolute() and Path(value).exists()
+    return False
+
+
+def _protect_with_parts(value: str) -> None:
+    """A value may be a list of keys, a header such as "Bearer KEY", or a credentials file."""
+    protect(value)
+    with suppress(ValueError, RecursionError):
+        data = json.loads(value)
+        if isinstance(data, dict | list):
+            mask(data, "secret")  # The name counts for a list. A mapping has names of its own.
+            return
+    protect(value.rpartition(" ")[2])
+    for part in re.split(r"[,;\n]", value):
+        if len(part) >= _SHORTEST_GUESS:
+            protect(part)
 
 
 def protect_url(url: str) -> None:
     """Protect the password and any key in the query of a URL."""
     parts = urlsplit(url)
-    credential = parts.password or parts.username or ""
+    user, password = parts.username or "", parts.password or ""
+    credential = password or user
     protect(credential)
     protect(unquote(credential))
+    if password:
+        protect(b64encode(unquote(f"{user}:{password}").encode(errors="replace")).decode())
+        if len(password) < SHORTEST_KEY:  # Alone, it could be an ordinary word.
+            protect(f"//{user}:{password}@")
     mask(dict(parse_qsl(parts.query)))
 
 
+def _protect_urls_in(text: str) -> None:
+    for url in _URL.findall(text) if "://" in text else ():
+        with suppress(ValueError):
+            protect_url(url)
+
+
+def _protect_command(command: str) -> None:
+    """Protect the keys in `--key=KEY`, `--key KEY`, `NAME=KEY` and `'Header: KEY'`."""
+    try:
+        words = shlex.split(command)
+    except ValueError:
+        words = command.split()
+    for before, word in zip(["", *words], words, strict=False):
+        if before.startswith("-") and "=" not in before and not word.startswith("-"):
+            _protect_argument(before, " ", word)
+        for match in re.finditer(r"(?<![\w-])([\w-]+)(=|: ?)(?=(.+))", word):
+            _protect_argument(*match.groups())
+        with suppress(ValueError, RecursionError):
+            mask(json.loads(word))
+
+
+def _protect_argument(name: str, separator: str, value: str) -> None:
+    if not _is_secret_variable(name, value) or value.startswith("{SETSHIFT_"):
+        return
+    _protect_with_parts(value)
+    if len(value) < SHORTEST_KEY and likelihood(name) is Likelihood.SURE:
+        protect(name + separator + value)
+
+
 def mask(data: Any, name: str = "") -> Any:
-    """A copy of JSON data without the values that are named like secrets, which it protects."""
+    """A copy of JSON data without the values that are named like secrets, which it protects.
+
+    It finds the keys in URLs and in the arguments of a `cmd:` agent too.
+    """
     if isinstance(data, Mapping):
         return {key: mask(value, str(key)) for key, value in data.items()}
     if isinstance(data, list | tuple):
         return [mask(value, name) for value in data]
     if not isinstance(data, str):
         return data
+    kind = likelihood(name)
     # A short value of `prompt_key`, say, is a setting that tells two studies apart.
-    if _SURE_NAME.search(name) or (_SECRET_NAME.search(name) and len(data) >= _SHORTEST_KEY):
-        protect(data)
-        protect(data.rpartition(" ")[2])  # the key in "Bearer KEY"
+    is_long = len(data) >= SHORTEST_KEY
+    if kind is Likelihood.SURE or (is_long and kind in (Likelihood.LIKELY, Likelihood.POSSIBLE)):
+        _protect_with_parts(data)
         return MASK
+    _protect_urls_in(data)
+    if data.startswith("cmd:"):
+        _protect_command(data.removeprefix("cmd:"))
     return redact(data)
-
-
-def conceal(text: str) -> str:
-    """Like `redact`, but a process that knows the same secrets can `reveal` them again."""
-    for secret in _known:
-        text = text.replace(secret, _stand_in(secret))
-    return text
-
-
-def reveal(text: str) -> str:
-    for secret in _known:
-        text = text.replace(_stand_in(secret), secret)
-    return text
-
-
-def _stand_in(secret: str) -> str:
-    return f"[redacted {digest(secret)[:5]}]"
 
 
 def redact(text: str) -> str:
     for secret in _known:
         text = text.replace(secret, MASK)
     return text
+
+
+def conceal(text: str) -> str:
+    """Like `redact`, but a process that knows the same secrets can `reveal` them again."""
+    for secret in _known:
+        if secret in text:
+            text = text.replace(secret, _stand_in(secret))
+    return text
+
+
+def reveal(text: str) -> str:
+    """The text as it was before `conceal`. Raises `UnknownSecret`."""
+
+    def secret(match: re.Match[str]) -> str:
+        if match[0] not in _by_stand_in:
+            protect_environment()
+        if match[0] not in _by_stand_in:
+            raise UnknownSecret
+        return _by_stand_in[match[0]]
+
+    return _STAND_IN.sub(secret, text)
+
+
+def conceal_json(text: str) -> str:
+    """JSON text with the secrets in its strings concealed. It can be read without them."""
+    if not any(secret in text for secret in _known_in_json):
+        return text
+    return _with_strings(text, conceal)
+
+
+def reveal_json(text: str) -> str:
+    """The JSON text as it was before `conceal_json`. Raises `UnknownSecret`."""
+    return _with_strings(text, reveal) if _STAND_IN.search(text) else text
+
+
+def _with_strings(text: str, change: Callable[[str], str]) -> str:
+    def changed(data: Any) -> Any:
+        if isinstance(data, dict):
+            return {change(key): changed(value) for key, value in data.items()}
+        if isinstance(data, list):
+            return [changed(value) for value in data]
+        return change(data) if isinstance(data, str) else data
+
+    return json.dumps(changed(json.loads(text)), separators=(",", ":"))
+
+
+def _stand_in(secret: str) -> str:
+    return f"[redacted {digest(secret)[:5]}]"

@@ -19,7 +19,7 @@ from pytest_setshift.core.errors import PlayError, SetshiftError, TurnOver
 from pytest_setshift.core.loop import on_shared_loop
 from pytest_setshift.core.memory import Memory
 from pytest_setshift.core.records import Call, Usage
-from pytest_setshift.core.text import one_line, storable
+from pytest_setshift.core.text import encodable, head, one_line
 
 _LATE_CALLS_ANSWERED = 10
 _LONGEST_NAME = 200
@@ -110,7 +110,7 @@ class TurnControl:
             self.ensure_live()
             if not self.environment.done:
                 self.last_active = time.monotonic()
-                tool = storable(str(name))[:_LONGEST_NAME]
+                tool = head(encodable(str(name)), _LONGEST_NAME)
                 try:
                     return self.environment.call(tool, parsed, self.usage.requests)
                 except PlayError as error:
@@ -243,7 +243,11 @@ class Turn:
         with self._control._lock:
             if self._control.revoked.is_set():
                 raise TurnOver("this turn has ended")
-            return self._control.memory.folder
+            try:
+                return self._control.memory.folder
+            except PlayError as error:  # An agent that went on without its files would be scored.
+                self._control.failure = error
+                raise TurnOver(str(error)) from None
 
     @property
     def model(self) -> str | None:

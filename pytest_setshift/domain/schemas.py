@@ -14,6 +14,7 @@ from jsonschema.validators import extend
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
+from pytest_setshift.core.text import head
 from pytest_setshift.domain.dialects import (
     allow_nulls,
     dialect_of,
@@ -126,7 +127,8 @@ def argument_problem(validator: Validator, arguments: Any) -> str | None:
         _checked.reset(token)
     if error is None:
         return None
-    return f"{'.'.join(map(str, error.absolute_path)) or 'arguments'}: {error.message}"[:300]
+    place = ".".join(map(str, error.absolute_path)) or "arguments"
+    return head(f"{place}: {error.message}", 300)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Plays one job: an agent and an environment, turn by turn."""
 
-import base64
 import copy
 import json
 import time
@@ -19,12 +18,13 @@ from pytest_setshift.core.environment import Review, Reviewing, Setting
 from pytest_setshift.core.errors import AgentError, PlayError, SetshiftError
 from pytest_setshift.core.memory import Memory, dump_json
 from pytest_setshift.core.records import Call, Ending, TurnRecord, Usage
-from pytest_setshift.core.secrets import conceal, reveal
+from pytest_setshift.core.secrets import declare_public, protect_environment
 from pytest_setshift.core.seeds import derive_seed
-from pytest_setshift.core.text import storable
+from pytest_setshift.core.text import encodable, head, tail
 from pytest_setshift.core.turn import Turn, TurnControl, running
 from pytest_setshift.engine.agent_thread import AgentThread, Returned, attempt
 from pytest_setshift.engine.budget import Account, AdviserMeter
+from pytest_setshift.engine.checkpoints import Checkpoint
 from pytest_setshift.engine.store import Job
 
 _PACKAGE = str(Path(__file__).parents[1])
@@ -69,7 +69,7 @@ class Conversation:
         self._returns: SimpleQueue[Returned] = SimpleQueue()
         self._aborted = False
 
-    def play(self, checkpoint: bytes | None) -> bytes:
+    def play(self, checkpoint: Checkpoint | None) -> Checkpoint:
         """Play the job from its parent's checkpoint, and return its own."""
         try:
             self._begin(checkpoint)
@@ -97,39 +97,37 @@ class Conversation:
         self._memory.discard()
         self._drop_thread()
 
-    def _begin(self, checkpoint: bytes | None) -> None:
+    def _begin(self, checkpoint: Checkpoint | None) -> None:
         config = self._config
         self._environment = config.setting.environment(config.seed, self.job.replicate)
-        saved = json.loads(reveal(checkpoint.decode())) if checkpoint else None
-        if saved:
+        saved = json.loads(checkpoint.data) if checkpoint else {}
+        if checkpoint:
             self.number = saved["turns"]
             self._environment.restore(saved["environment"])
-            self._memory = Memory(saved["state"], base64.b64decode(saved["workdir"]) or None)
+            self._memory = Memory(saved["state"], checkpoint.files)
         if class_of(config.agent.target):
             self._instance = self._run(config.agent.target)
             if saved:
                 self._run(partial(self._instance.restore, saved["snapshot"]))
 
-    def _finish(self) -> bytes:
+    def _finish(self) -> Checkpoint:
+        declare_public(tool.name for tool in self._environment.tools)
         memory = self._saved_memory() if self.job.forks else None
         try:
             self._close(self._config.timeout)  # before the folder is saved: it may flush files
         except AgentError as error:
             self.warnings.append("in close(), " + str(error).partition("\n")[0])
         if memory is None:
-            return b"null"
-        rest = {
-            "turns": self.number,
-            "environment": self._environment.snapshot(),
-            "workdir": base64.b64encode(self._memory.archive() or b"").decode(),
-        }
-        return f"{{{memory}, {json.dumps(rest)[1:]}".encode()
+            return Checkpoint("null")
+        environment = json.dumps(self._environment.snapshot())
+        data = f'{{"turns": {self.number}, "environment": {environment}, {memory}}}'
+        return Checkpoint(data, self._memory.files())
 
     def _saved_memory(self) -> str:
         """The agent's part of a checkpoint, as JSON members, which spares encoding it twice."""
         snapshot = None if self._instance is None else self._run(self._instance.snapshot)
         state = dump_json(self._memory.state, "turn.state")
-        return conceal(f'"state": {state}, "snapshot": {dump_json(snapshot, "snapshot()")}')
+        return f'"state": {state}, "snapshot": {dump_json(snapshot, "snapshot()")}'
 
     def _close(self, timeout: float) -> None:
         instance, self._instance = self._instance, None
@@ -158,7 +156,7 @@ class Conversation:
         ending = Ending(
             number=self.number,
             prompt=prompt,
-            reply=storable(reply or ""),
+            reply=encodable(reply or ""),
             cut_off=control.cut_off,
             error=error,
             usage=control.usage,
@@ -214,7 +212,7 @@ class Conversation:
         if isinstance(error, AgentError) and config.score_errors and not config.agent.built_in:
             if timed_out:
                 self._memory.detach()
-            return None, storable(str(error))
+            return None, encodable(str(error))
         if error:
             raise error
         if not isinstance(reply, str | None):
@@ -276,6 +274,7 @@ def _crash(error: BaseException) -> AgentError:
     own_frames = [frame for frame in report.stack if not frame.filename.startswith(_PACKAGE)]
     if own_frames:
         report.stack[:] = own_frames
-    summary = storable(f"{type(error).__name__}: {error}")[:500]
-    details = storable("".join(report.format()))[-_LONGEST_ERROR:]
+    protect_environment()  # The agent may have loaded keys.
+    summary = head(encodable(f"{type(error).__name__}: {error}"), 500)
+    details = tail(encodable("".join(report.format())), _LONGEST_ERROR)
     return AgentError(f"the agent raised {summary}\n{details.rstrip()}")

@@ -144,6 +144,11 @@ def _warnings(spec: Spec, tree: Tree) -> Iterator[str]:
             f"{counted(taken, 'turn')} per replicate instead of {least}. Give a class snapshot() "
             "and restore(data); give a command fork=true"
         )
+    if locked := len(tree.store.locked):
+        yield (
+            f"{counted(locked, 'segment')} not reused, and played again where needed: a secret in "
+            "them is no longer set, so assertions could not see the real text"
+        )
     if damaged := [file.name for file in tree.store.damaged]:
         yield (
             f"{counted(len(damaged), 'damaged segment file')} not reused, and played again where "

@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.files import write_atomically
 from pytest_setshift.core.records import Call, TurnRecord
+from pytest_setshift.engine import contents
 from pytest_setshift.engine.store import Store
 
 FORMAT = 2
@@ -62,6 +63,11 @@ class RunFolder:
     def segments(self, key: str) -> Path:
         return self.path / "segments" / key
 
+    def saved_files(self, key: str) -> list[Path]:
+        """The segments of a study, or of all with `*`, after the agents' files that they need."""
+        agents_files = self.segments(contents.FOLDER).glob("*.json")
+        return [*agents_files, *self.path.glob(f"segments/{key}/*.jsonl")]
+
     def create(self, resumed: "RunFolder | None") -> None:
         """Make the folder, unless another process has. It starts with all that `resumed` has."""
         if (self.path / _INFO).exists():
@@ -74,9 +80,9 @@ class RunFolder:
             with FileLock(self.path / "run.lock"):
                 if (self.path / _INFO).exists():
                     return
-                for file in resumed.path.glob("segments/*/*.jsonl") if resumed else []:
+                for file in resumed.saved_files("*") if resumed else []:
                     self.segments(file.parent.name).mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(file, self.segments(file.parent.name) / file.name)
+                    _link_or_copy(file, self.segments(file.parent.name) / file.name)
                 # Last, so that a folder with only some of the copies is never taken for a run.
                 write_atomically(self.path / _INFO, self.info.model_dump_json(indent=2).encode())
         except OSError as error:
@@ -89,8 +95,24 @@ class RunFolder:
         return any(self.segments(key).glob("*.jsonl"))
 
 
-def open_store(folder: RunFolder | None, key: str, record_type: type[TurnRecord[Call]]) -> Store:
-    store = Store(folder.segments(key) if folder else None, record_type)
+def _link_or_copy(file: Path, copy: Path) -> None:
+    """An agent's file can be large and never changes, so runs share it if the disk lets them."""
+    copy.unlink(missing_ok=True)
+    if file.parent.name == contents.FOLDER:
+        with suppress(OSError):
+            copy.hardlink_to(file)
+            return
+    shutil.copyfile(file, copy)
+
+
+def open_store(
+    folder: RunFolder | None,
+    key: str,
+    record_type: type[TurnRecord[Call]],
+    *,
+    for_showing: bool = False,
+) -> Store:
+    store = Store(folder.segments(key) if folder else None, record_type, for_showing=for_showing)
     store.refresh()
     return store
 

@@ -34,6 +34,7 @@ class JobQueue:
         for job in sorted(jobs, key=lambda job: len(job.path), reverse=True):
             after = max((self._turns_to_go[child] for child in self._children[job]), default=0)
             self._turns_to_go[job] = self._turns[job] + after
+        self._turns_before: dict[Job, int] = {}
         self._ready: set[Job] = set()
         self._by_history: _Heap = []
         self._by_turns_to_go: _Heap = []
@@ -62,11 +63,20 @@ class JobQueue:
 
     def _add_children(self, parent: Job | None) -> None:
         for job in sorted(self._children[parent], key=self._turns_to_go.__getitem__, reverse=True):
-            history = sum(map(self._turns_in_step, job.path)) - self._turns[job]
+            history = self._history(job)
             arrival = next(self._arrivals)
             heapq.heappush(self._by_history, (-history, arrival, job))
             heapq.heappush(self._by_turns_to_go, (-self._turns_to_go[job], arrival, job))
             self._ready.add(job)
+
+    def _history(self, job: Job) -> int:
+        """The turns before a job. They are counted from its parent's, since paths can be long."""
+        parent = job.parent
+        if parent is not None and parent in self._turns_before:
+            self._turns_before[job] = self._turns_before[parent] + self._turns[parent]
+        else:
+            self._turns_before[job] = sum(map(self._turns_in_step, job.path)) - self._turns[job]
+        return self._turns_before[job]
 
     def _first(self, heap: _Heap) -> Job:
         while heap[0][-1] not in self._ready:  # it was taken from the other heap

@@ -1,11 +1,11 @@
 """Finished segments, a file each, in the folder of their setting and agent.
 
-A file has three lines of JSON: its format and the digest of the rest, the records, and the
-checkpoint from which its children go on.
+After its seal, a file has two lines of JSON: the records, and the checkpoint from which its
+children go on. Secrets are concealed in both. Since format 2, the job in a file has only its own
+steps, and the rest of its path is that of the parent which it names by checksum.
 """
 
-import hashlib
-import json
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -16,11 +16,17 @@ from pydantic import TypeAdapter
 
 from pytest_setshift.core.environment import Steps
 from pytest_setshift.core.errors import PlayError
-from pytest_setshift.core.files import write_atomically
 from pytest_setshift.core.records import Call, TurnRecord
+from pytest_setshift.core.secrets import (
+    UnknownSecret,
+    conceal_json,
+    protect_environment,
+    reveal_json,
+)
 from pytest_setshift.core.seeds import digest
-
-FORMAT = 1
+from pytest_setshift.engine import contents
+from pytest_setshift.engine.checkpoints import Checkpoint, Checkpoints, Segment
+from pytest_setshift.engine.sealed import FORMAT, read_sealed, write_sealed
 
 
 @dataclass(frozen=True)
@@ -82,83 +88,122 @@ def _records(record_type: Any) -> TypeAdapter[Any]:
     return TypeAdapter(list[list[record_type]])
 
 
-class Store:
-    """The finished jobs of one setting and agent. Without a folder, nothing leaves memory."""
+@dataclass(frozen=True)
+class _Found:
+    """A file that has been read, before it is known whether its parent is there too."""
 
-    def __init__(self, folder: Path | None, record_type: type[TurnRecord[Call]]) -> None:
+    finished: FinishedJob
+    checksum: str
+    format: int
+    modified_ns: int
+
+
+class Store:
+    """The finished jobs of one setting and agent. Without a folder, nothing leaves memory.
+
+    A store that is only `for_showing` leaves secrets concealed, and needs no agent's files.
+    """
+
+    def __init__(
+        self, folder: Path | None, record_type: type[TurnRecord[Call]], *, for_showing: bool = False
+    ) -> None:
         self.folder = folder
         self.damaged: list[Path] = []
+        self.locked: set[Path] = set()
+        """Files whose records hold a secret that this process cannot put back."""
+        self._for_showing = for_showing
         self._records = _records(record_type)  # type: ignore[arg-type]
-        self._played: dict[Job, tuple[FinishedJob, str]] = {}
-        self._checkpoints: dict[Job, bytes] = {}
-        self._seen: set[tuple[str, int]] = set()
+        self._finished: dict[Job, FinishedJob] = {}
+        self._in_memory: dict[Job, Checkpoint] = {}
+        self._segments: dict[Job, Segment] = {}
+        self._found: dict[Path, _Found] = {}
+        files = (folder or Path()).parent / contents.FOLDER
+        self._checkpoints = Checkpoints(contents.Contents(files))
 
     def refresh(self) -> None:
         """Read what an earlier run or another process has written."""
-        for file in sorted(self.folder.glob("*.jsonl")) if self.folder else []:
-            if _version(file) in self._seen:
-                continue
+        if self.folder is None:
+            return
+        news = [file for file in sorted(self.folder.glob("*.jsonl")) if self._is_new(file)]
+        for file in news:
+            self._found.pop(file, None)
+            self.locked.discard(file)  # A fixture may have set the secret since the last try.
             try:
-                self._seen.add(_version(file))
-                checksum, records, _ = _read(file)
-                played = _HEADER.validate_json(records)
-                turns = self._records.validate_python(played.turns)
-                self._played[played.job] = replace(played, turns=turns), checksum
+                self._found[file] = self._read(file)
+            except UnknownSecret:
+                self.locked.add(file)
             except (OSError, ValueError):
-                self.damaged.append(file)
+                if file not in self.damaged:
+                    self.damaged.append(file)
+        if news:
+            self._link()
 
     def get(self, job: Job) -> FinishedJob | None:
-        """A finished job, unless what it went on from has been played again since."""
-        played, _ = self._played.get(job, (None, None))
-        if played and (parent := job.parent):
-            return played if self.get(parent) and played.parent == self._played[parent][1] else None
-        return played
+        """A finished job, unless what it went on from is lost or has been played again since."""
+        return self._finished.get(job)
 
     def jobs(self) -> list[Job]:
-        return list(self._played)
+        return list(self._finished)
 
-    def checkpoint(self, job: Job) -> bytes:
+    def checkpoint(self, job: Job) -> Checkpoint:
         if self.folder is None:
-            return self._checkpoints[job]
-        try:
-            return _read(self.folder / job.file_name)[2]
-        except (OSError, ValueError) as error:
-            raise PlayError(f"the saved segment {job.file_name} cannot be read: {error}") from None
+            return self._in_memory[job]
+        return self._checkpoints.load(self._segments[job])
 
-    def save(self, played: FinishedJob, checkpoint: bytes) -> None:
-        job = played.job
-        played = replace(played, parent=self._played[job.parent][1] if job.parent else None)
+    def save(self, finished: FinishedJob, checkpoint: Checkpoint) -> None:
+        job = finished.job
         if self.folder is None:
-            self._checkpoints[job], self._played[job] = checkpoint, (played, "")
+            self._in_memory[job] = checkpoint
+            self._finished[job] = finished
             return
-        records = _HEADER.dump_json(replace(played, turns=self._records.dump_python(played.turns)))
-        body = records + b"\n" + checkpoint + b"\n"
-        checksum = hashlib.sha256(body).hexdigest()
+        protect_environment()  # The agent may have loaded keys.
+        parent = self._segments[job.parent] if job.parent else None
+        finished = replace(finished, parent=parent.checksum if parent else None)
+        stored = replace(finished, job=replace(job, path=job.steps))
+        records = _HEADER.dump_json(replace(stored, turns=self._records.dump_python(stored.turns)))
         file = self.folder / job.file_name
         try:
-            write_atomically(file, _first_line(checksum) + b"\n" + body)
+            line, text = self._checkpoints.encode(checkpoint, parent)
+            checksum = write_sealed(file, [conceal_json(records.decode()).encode(), line])
+            self._found[file] = _Found(stored, checksum, FORMAT, file.stat().st_mtime_ns)
         except OSError as error:
             raise DiskError(f"{self.folder} cannot be written: {error.strerror}.") from None
-        self._seen.add(_version(file))
-        self._played[job] = played, checksum
+        self._segments[job] = Segment(file, checksum, FORMAT, parent)
+        self._checkpoints.remember(self._segments[job], text)
+        self._finished[job] = finished
+
+    def _is_new(self, file: Path) -> bool:
+        return file not in self._found or self._found[file].modified_ns != file.stat().st_mtime_ns
+
+    def _read(self, file: Path) -> _Found:
+        modified_ns = file.stat().st_mtime_ns
+        sealed = read_sealed(file)
+        records, checkpoint = sealed.lines
+        text = records.decode()
+        if not self._for_showing:
+            text = reveal_json(text)
+            if sealed.format > 1 and not self._checkpoints.has_its_files(checkpoint):
+                raise ValueError("a file of its agent's is damaged")
+        finished = _HEADER.validate_json(text)
+        finished = replace(finished, turns=self._records.validate_python(finished.turns))
+        return _Found(finished, sealed.checksum, sealed.format, modified_ns)
+
+    def _link(self) -> None:
+        """Follow the checksums from the first segments on. What they do not reach is of no use."""
+        children: dict[str | None, list[Path]] = defaultdict(list)
+        for file, found in self._found.items():
+            children[found.finished.parent].append(file)
+        self._finished, self._segments = {}, {}
+        parents: list[tuple[Steps, Segment | None]] = [((), None)]
+        while parents:
+            path, parent = parents.pop()
+            for file in children.pop(parent.checksum if parent else None, []):
+                found = self._found[file]
+                job = replace(found.finished.job, path=path + found.finished.job.steps)
+                self._finished[job] = replace(found.finished, job=job)
+                self._segments[job] = Segment(file, found.checksum, found.format, parent)
+                parents.append((job.path, self._segments[job]))
 
 
 class DiskError(PlayError):
     """Nothing more can be saved, so nothing more should be paid for."""
-
-
-def _version(file: Path) -> tuple[str, int]:
-    return file.name, file.stat().st_mtime_ns
-
-
-def _first_line(checksum: str) -> bytes:
-    return json.dumps({"format": FORMAT, "sha256": checksum}).encode()
-
-
-def _read(file: Path) -> tuple[str, bytes, bytes]:
-    first_line, body = file.read_bytes().split(b"\n", 1)
-    checksum = hashlib.sha256(body).hexdigest()
-    if first_line != _first_line(checksum):
-        raise ValueError("its checksum does not match")
-    records, checkpoint = body.splitlines()
-    return checksum, records, checkpoint

@@ -23,6 +23,7 @@ from pytest_setshift.plugin.collection import (
 from pytest_setshift.plugin.explain import RESULTS, Explainer
 from pytest_setshift.plugin.in_force import names_in_force
 from pytest_setshift.plugin.keys import BROKEN, PROBLEM, UPDATES
+from pytest_setshift.plugin.masking import Masker
 from pytest_setshift.plugin.options import check_ini_warnings
 from pytest_setshift.plugin.players import Players
 from pytest_setshift.plugin.playing import StudyRunner
@@ -68,6 +69,7 @@ class SetshiftPlugin:
             config.option.dist = "no"
         config.pluginmanager.register(plugin, "setshift-session")
         config.pluginmanager.register(Explainer(), "setshift-explainer")
+        config.pluginmanager.register(Masker(), "setshift-masker")
         if plugin.reporter:
             config.pluginmanager.register(plugin.reporter, "setshift-reporter")
         return plugin

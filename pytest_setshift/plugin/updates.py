@@ -52,8 +52,8 @@ class UpdateChannel:
 
     def _attach_segments(self, update: Update) -> None:
         for study in update.studies:
-            for file in self._run_folder.segments(study.segments).glob("*.jsonl"):
-                name = f"{study.segments}/{file.name}"
+            for file in self._run_folder.saved_files(study.segments):
+                name = f"{file.parent.name}/{file.name}"
                 if name not in self._sent_files:
                     self._sent_files.add(name)
                     update.files[name] = file.read_text(encoding="utf-8")

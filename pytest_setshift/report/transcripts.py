@@ -14,7 +14,7 @@ def conversations(folder: RunFolder, study: StudyEntry) -> dict[str, list[Replic
 
     Paths that share a segment share its record objects.
     """
-    store = open_store(folder, study.segments, view_of(study).record_type)
+    store = open_store(folder, study.segments, view_of(study).record_type, for_showing=True)
     paths = {name: tuple(steps) for name, steps in study.paths.items()}
     tree = Tree(store, list(paths.values()), range(study.replicates), study.forks)
     return {name: tree.records(steps) for name, steps in paths.items()}

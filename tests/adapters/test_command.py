@@ -12,6 +12,7 @@ from pytest_setshift.agents.command import command_agent
 from pytest_setshift.core.errors import AgentError, InputError, PlayError
 from pytest_setshift.core.records import Usage
 from pytest_setshift.core.secrets import protect
+from pytest_setshift.core.text import storable
 from pytest_setshift.engine.budget import Limits
 
 CALL = """
@@ -101,7 +102,7 @@ def test_stderr_is_shown_as_plain_text_without_keys(talk):
     protect("sk-of-the-command")
     with pytest.raises(AgentError) as error:
         talk.play(shell(r"printf '\033[2J\377 sk-of-the-command' >&2; exit 1"))
-    assert str(error.value).endswith("\\x1b[2J\ufffd [redacted]")
+    assert storable(str(error.value)).endswith("\\x1b[2J\ufffd [redacted]")
 
 
 def test_what_the_command_leaves_running_ends_with_its_turn(talk):

@@ -10,7 +10,7 @@ from pytest_setshift.agents.model.notes import Notes
 from pytest_setshift.agents.model.requester import Requester
 from pytest_setshift.agents.model.wire import Json, Reply, dig, encode
 from pytest_setshift.core.arguments import Arguments, read_arguments
-from pytest_setshift.core.text import one_line
+from pytest_setshift.core.text import head, spell_controls
 from pytest_setshift.core.turn import Turn, control_of
 
 # No placeholders in capitals: small models take them for a style, and shout the tool's name.
@@ -62,7 +62,7 @@ def play(model: Model, turn: Turn, *, ends_turns: bool) -> str:
         step = _find_step(reply.text)
         # The paper's protocol calls it "thought", and so may a model that has read the paper.
         if status := step.get("status") or step.get("thought"):
-            statuses.append(one_line(str(status), 300))
+            statuses.append(_shortened(str(status)))
         if notes and notes.update(step.get("memory_update")):
             requester.show(notes.added_to(system), ())
         if ends_turns and step and step.get("action") is None:
@@ -102,3 +102,9 @@ def _action(step: Json, reply: Reply) -> tuple[str, Arguments]:
     if name and isinstance(name, str):
         return name, read_arguments(dig(step, "action", "arguments"))
     return "", Arguments.unusable(reply.text, _UNREADABLE if reply.finished else _CUT_OFF)
+
+
+def _shortened(text: str) -> str:
+    """One line for the turn's reply, which assertions read, so nothing in it is masked."""
+    line = " ".join(spell_controls(text).split())
+    return line if len(line) <= 300 else head(line, 297) + "..."

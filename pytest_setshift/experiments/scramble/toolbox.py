@@ -8,7 +8,7 @@ from pytest_setshift.core.arguments import Arguments
 from pytest_setshift.core.environment import Tool
 from pytest_setshift.core.records import Outcome
 from pytest_setshift.core.seeds import derive_seed
-from pytest_setshift.core.text import storable
+from pytest_setshift.core.text import encodable
 from pytest_setshift.experiments.scramble import texts
 from pytest_setshift.experiments.scramble.disguise import Disguise
 from pytest_setshift.experiments.scramble.dynamics import Dynamics
@@ -71,7 +71,7 @@ class Toolbox:
         try:
             output = function.run(state, {name: arguments.value[keys[name]] for name in keys}, keys)
         except Exception as error:  # whatever an agent sends, the episode goes on
-            message = storable(str(error)) if isinstance(error, ToolError) else texts.CRASHED
+            message = encodable(str(error)) if isinstance(error, ToolError) else texts.CRASHED
             run = Execution(function.name, keys, None, succeeded=False)
             return Answer("failed", failure | {"message": message}, run)
         shown = self._disguise.output(function.name, output)

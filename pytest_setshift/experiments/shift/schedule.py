@@ -18,6 +18,7 @@ Role = Literal["novel", "reversal", "reinforced"]
 NAMED = ("short", "paper", "tour", "outage", "probe")
 
 _PROBE_TURNS = (2, 2, 2, 4)
+MOST_PHASES = 1_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,11 @@ class Schedule:
         if not parsed or min(map(len, parsed)) < 2:
             raise InputError('a schedule needs paths of at least two phases, such as ["ABA"].')
         depth = max(map(len, parsed))
+        if depth > MOST_PHASES:
+            raise InputError(
+                f"a path has at most {MOST_PHASES:,} phases, not {depth:,}. Use fewer and longer "
+                "phases, or more replicates."
+            )
         lengths = tuple(turns) if isinstance(turns, Sequence) else (turns,) * depth
         if len(lengths) < depth or not all(type(n) is int and n > 0 for n in lengths):
             raise InputError(

@@ -10,8 +10,8 @@ from pytest_setshift.domain.dialects import is_foreign_pattern, subschemas
 from pytest_setshift.domain.drafts import PLACEHOLDER, has_placeholders
 from pytest_setshift.domain.model import Domain
 from pytest_setshift.domain.placeholders import fill, names_in
-from pytest_setshift.domain.sections import Failure
 from pytest_setshift.domain.skills import make_skill
+from pytest_setshift.domain.unused import unused_keys
 
 # What OpenAI, Anthropic and Gemini all accept.
 _PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
@@ -28,9 +28,16 @@ _UNEQUAL_CHARACTERS = 20
 
 
 def pitfalls(domain: Domain) -> Iterator[str]:
-    rules = (_leading_requests, _unequal_groups, _refused_names, _odd_schemas, _unused, _open_hosts)
     if has_placeholders(domain):
         yield f"no test runs until each {PLACEHOLDER!r} is replaced with what your users ask."
+    rules = (
+        _leading_requests,
+        _unequal_groups,
+        _refused_names,
+        _odd_schemas,
+        unused_keys,
+        _open_hosts,
+    )
     for rule in rules:
         yield from rule(domain)
 
@@ -118,24 +125,6 @@ def _schema_pitfalls(schema: dict[str, Any]) -> Iterator[str]:
             yield f"OpenAI refuses an array without `items`, as at {place}. Add them."
         if is_foreign_pattern(part.get("pattern")):
             yield f"the `pattern` at {place} is shown but not enforced: Python cannot read it."
-
-
-def _unused(domain: Domain) -> Iterator[str]:
-    grouped = [tool for group in domain.groups for tool in group.tools]
-    others = [tool for at, tool in domain._tools() if at[0] != "groups"]
-    if domain.failure != Failure() and not any(t.http and t.failure is None for t in grouped):
-        yield "no tool uses the domain's `failure`: it is for grouped tools with `http`."
-    for tool in grouped:
-        if tool.failure and not tool.http:
-            yield f"the `failure` of {tool.name} is never used. Give the tool `http`, or remove it."
-    for tool in others:
-        if tool.failure and not (tool.http and tool in domain.tools):
-            yield (
-                f"the `failure` of {tool.name} is never used: only grouped tools fail, and "
-                "plain `tools` that have `http`."
-            )
-    if domain.passthrough and not any(tool.http for tool in grouped + others):
-        yield "`passthrough` has no effect: no request is refused unless a tool has `http`."
 
 
 def _open_hosts(domain: Domain) -> Iterator[str]:

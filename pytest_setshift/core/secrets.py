@@ -41,7 +41,7 @@ class UnknownSecret(Exception):
 def protect(secret: str) -> None:
     """Have this value masked from now on, also where it is escaped or URL-encoded."""
     secret = secret.strip()
-    if len(secret) < SHORTEST_KEY or _by_stand_in.get(_stand_in(secret)) == secret:
+    if len(secret) < SHORTEST_KEY or secret in _known:
         return
     with _lock:
         spellings = set(_spellings(secret))

@@ -28,6 +28,7 @@ from pytest_setshift.domain.tools import (
     PlayedTool,
     RunTool,
 )
+from pytest_setshift.domain.unused import unused_keys
 
 _LEAST_CALL_LIMIT = 20
 
@@ -122,7 +123,8 @@ class Toolbox:
         return _made_up(schema, tuple(p for p in values.items() if json.dumps(p[0]) in schema))
 
     def warnings(self, calls: Iterable[Call]) -> Iterator[str]:
-        """What the user should know about these calls."""
+        """What the user should know about the domain, and about these calls."""
+        yield from unused_keys(self.domain)
         for name, count in sorted(Counter(call.tool for call in calls).items()):
             if name in self.tools and not self.tools[name].is_available:
                 yield (

@@ -63,7 +63,8 @@ def study_entry(study: ScoredStudy, tests: TestsByPath) -> StudyEntry:
     ]
     entry.agent_errors = sum(turn.error is not None for turn in turns)
     entry.cut_off = sum(turn.cut_off for turn in turns)
-    entry.warnings = list(dict.fromkeys([*_warnings(spec, tree), *spec.design.warnings(turns)]))
+    warnings = [*_warnings(spec, tree), *spec.design.warnings(turns)]
+    entry.warnings = list(dict.fromkeys(map(storable, warnings)))
     entry.lost = {path: study.lost[path].message for path in spec.paths if path in study.lost}
     return entry
 

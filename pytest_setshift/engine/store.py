@@ -37,6 +37,10 @@ class Job:
     path: Steps
     forks: bool
 
+    def __hash__(self) -> int:
+        # A path can be long, and its end tells it from nearly all others.
+        return hash((self.replicate, len(self.path), self.path[-8:]))
+
     @property
     def steps(self) -> Steps:
         return self.path[-1:] if self.forks else self.path

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 
 from pytest_setshift.core.environment import Steps
@@ -22,16 +23,18 @@ class Tree:
     def jobs(self, path: Steps) -> list[list[Job]]:
         """For each replicate, the jobs that a path's records come from."""
         if self.forks:
-            return [
-                [Job(replicate, path[: end + 1], True) for end in range(len(path))]
-                for replicate in self.replicates
-            ]
+            beginnings = _beginnings(path)
+            return [[Job(r, each, True) for each in beginnings] for r in self.replicates]
         # An inner path is read from its first leaf's copy, or from any copy that is paid for.
-        leaves = [p for p in self.paths if not any(_extends(q, p) and q != p for q in self.paths)]
         stored = sorted({job.path for job in self.store.jobs()})
-        copies = [each for each in (*leaves, *stored) if _extends(each, path)]
+        copies = [each for each in (*self._leaves, *stored) if _extends(each, path)]
         options = ([Job(r, each, False) for each in copies] for r in self.replicates)
         return [[next(filter(self.store.get, jobs), jobs[0])] for jobs in options]
+
+    @cached_property
+    def _leaves(self) -> list[Steps]:
+        inner = {beginning for path in self.paths for beginning in _beginnings(path)[:-1]}
+        return [path for path in self.paths if path not in inner]
 
     def needs(self) -> dict[Job, set[Steps]]:
         """Every job that the wanted paths take, with the paths that take it."""
@@ -56,6 +59,12 @@ class Tree:
             turns = tuple(turn for step in steps[: len(path)] for turn in step)
             replicates.append(Replicate(index, turns))
         return replicates
+
+
+@lru_cache(maxsize=16)
+def _beginnings(path: Steps) -> tuple[Steps, ...]:
+    """The path up to each of its steps. They are asked for often, and a long path has many."""
+    return tuple(path[: end + 1] for end in range(len(path)))
 
 
 def _extends(path: Steps, start: Steps) -> bool:

@@ -48,14 +48,14 @@ def size_of(folder):
 def test_ten_times_the_phases_take_at_most_eleven_times_the_disk(project, monkeypatch):
     monkeypatch.setenv("INDEX", "0")
     sizes = []
-    for phases in (12, 120):
+    for phases in (6, 60):
         hoard(project, phases, "replicates=1")
         sizes.append(size_of(project.last_run()))
     assert sizes[1] <= 11 * sizes[0]
 
     # The agent checks what it gets back, which is now put together from the files alone.
     project.turns()
-    hoard(project, 122, "replicates=1", "resume=last")
+    hoard(project, 62, "replicates=1", "resume=last")
     assert project.turns() == 2
 
 

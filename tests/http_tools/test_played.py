@@ -1,12 +1,16 @@
 """Unmodified agents under pytest, with a loopback stand-in for production."""
 
 import importlib
+import json
 import re
 import shutil
 from pathlib import Path
 
 import pytest
 from fake_model import Call, FakeModel
+from support import KEYS
+
+from pytest_setshift.cli import main
 
 # Imported here, or pytester would import them anew for each run.
 for module in ("pydantic_ai.models.openai", "pytest_setshift.agents.frameworks.pydantic_ai"):
@@ -100,6 +104,30 @@ def agent(turn):
     result = run(agent, "--setshift-agent-errors=score")
     result.assert_outcomes(errors=1)
     assert "a tool's host in the domain web" in result.stdout.str()
+
+
+def test_a_failure_without_effect_is_a_warning(project):
+    project.write("tiny.yaml", json.dumps(KEYS | {"failure": {"status": 429}}))
+    project.tests(mark="endpoints=['ABA']")
+    result = project.run("model=sim:adaptive", "replicates=1")
+    result.assert_outcomes(passed=1)
+    assert "warning: no tool uses the domain's `failure`" in result.text
+
+
+def test_a_transcript_shows_what_the_client_got(pytester, production, capsys):
+    domain = DOMAIN.replace("URL/north", "URL/north, failure: {status: 200, body: {hits: []}}")
+    domain = domain.replace("URL/south", "URL/south, failure: {timeout: true}")
+    pytester.makefile(".yaml", domain=domain.replace("URL", production.url))
+    tests = TESTS.replace("AGENT", "def agent(turn): sweep(fetch)")
+    pytester.makepyfile(tests.replace("URL", production.url))
+    pytester.runpytest("--setshift", "--setshift-replicates=1").assert_outcomes(passed=1)
+    capsys.readouterr()
+    assert main(["show", "last"]) == 0
+    shown = capsys.readouterr().out
+    assert 'HTTP 200 {"hits": []}' in shown
+    assert "[timeout, " in shown
+    assert '"ok"' not in shown
+    assert "failed" not in shown
 
 
 def test_the_agent_may_talk_to_our_mcp_server(run):

@@ -76,7 +76,7 @@ def test_a_stdio_server_is_listed_page_by_page_and_called(read, config, tmp_path
     about = {"cwd": str(tmp_path / "data"), "args": []}
     assert call(tools["about"]) == ("ok", about, json.dumps(about, indent=1))
     assert call(tools["variable"], name="PORT") == ("ok", 80, "80")
-    assert call(tools["variable"], name="LOGIN") == ("ok", "[redacted]", "[redacted]")
+    assert call(tools["variable"], name="LOGIN") == ("ok", KEY, KEY)
     assert call(tools["variable"], name="MY_TOKEN")[:2] == ("failed", "no 'MY_TOKEN'")
     assert call(tools["variable"])[:2] == ("invalid", "bad arguments")
     assert eight_at_once(tools["meet"]) == ["ok"] * 8

@@ -12,7 +12,7 @@ from typing import Any, Literal, Protocol, TypeVar
 from pydantic_core import to_json
 
 from pytest_setshift.core.errors import PlayError
-from pytest_setshift.core.text import storable
+from pytest_setshift.core.text import encodable
 from pytest_setshift.domain.real import threads
 
 T = TypeVar("T")
@@ -98,15 +98,15 @@ class RealTool:
         """The answer if the tool had returned `value`: a fake's, say, or a changed one."""
         if isinstance(value, Iterator):  # it could be read only once
             value = list(value)
-        return ToolAnswer("ok", json_data(value), storable(self.wording.value(value)))
+        return ToolAnswer("ok", json_data(value), encodable(self.wording.value(value)))
 
     def failure(self, message: str) -> ToolAnswer:
         """The answer if the tool had raised an error with this message."""
-        return ToolAnswer("failed", storable(message), storable(self.wording.failure(message)))
+        return ToolAnswer("failed", encodable(message), encodable(self.wording.failure(message)))
 
     def refusal(self, message: str) -> ToolAnswer:
         """The answer if the arguments had been refused for this reason."""
-        return ToolAnswer("invalid", storable(message), storable(self.wording.refusal(message)))
+        return ToolAnswer("invalid", encodable(message), encodable(self.wording.refusal(message)))
 
     async def _run(self, arguments: dict[str, Any]) -> ToolAnswer:
         try:
@@ -154,7 +154,7 @@ class ToolSource(Protocol):
 
 def text_answer(parts: Sequence[str], *, failed: bool) -> ToolAnswer:
     """The answer of a tool whose value is known only as the texts that the model sees."""
-    text = storable("\n".join(parts))
+    text = encodable("\n".join(parts))
     if failed:
         return ToolAnswer("failed", text, text)
     values = [_json_in(part) for part in parts]
@@ -170,17 +170,9 @@ def _json_in(text: str) -> Any:
 
 
 def json_data(value: Any) -> Any:
-    """A copy of any value as JSON data without secrets. What JSON cannot hold becomes text."""
+    """A copy of any value as JSON data. What JSON cannot hold becomes text."""
     try:
         text = to_json(value, fallback=str, inf_nan_mode="strings").decode()
     except ValueError:  # bytes that are no text, lone surrogates, or a cycle
-        return storable(str(value))
-    return _without_secrets(json.loads(text))
-
-
-def _without_secrets(data: Any) -> Any:
-    if isinstance(data, dict):
-        return {storable(key): _without_secrets(value) for key, value in data.items()}
-    if isinstance(data, list):
-        return [_without_secrets(value) for value in data]
-    return storable(data) if isinstance(data, str) else data
+        return encodable(str(value))
+    return json.loads(text)

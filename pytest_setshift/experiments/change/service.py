@@ -9,7 +9,7 @@ from typing import Any
 from pytest_setshift.core.arguments import Arguments
 from pytest_setshift.core.errors import PlayError
 from pytest_setshift.core.memory import dump_json
-from pytest_setshift.core.text import one_line, storable
+from pytest_setshift.core.text import one_line
 from pytest_setshift.domain.rules import LEDGER_ENTRY
 from pytest_setshift.domain.toolbox import Toolbox
 from pytest_setshift.domain.tools import (
@@ -223,7 +223,7 @@ class Service:
 
     def snapshot(self) -> Any:
         return {
-            "state": json.loads(storable(dump_json(self._state, "the fakes' state"))),
+            "state": json.loads(dump_json(self._state, "the fakes' state")),
             "writes": [asdict(write) for write in self._writes],
             "last_answers": {name: asdict(each) for name, each in self._last_answers.items()},
             "used": {name: sorted(names) for name, names in self._used.items()},

@@ -30,16 +30,19 @@ def recovers(phases: Sequence[Phase], prefer: str | None) -> Iterator[Mark]:
 
 def returns(phases: Sequence[Phase], prefer: str | None) -> Iterator[Mark]:
     """Whether turns are completed once a group that failed works again."""
-    for index, phase in enumerate(phases):
+    # For each group that failed after it had worked: whether another served in its last absence.
+    was_left: dict[str, bool] = {}
+    for before, phase in pairwise(phases):
         working = phase[0].working
-        absences = [_last_absence(group, phases[:index]) for group in working]
-        if not any(absences):
-            continue
-        # An agent that is stuck on the group completes these turns too, but it never left.
-        had_left = any(groups_serving(turn) for absence in absences for turn in absence)
-        for turn in phase:
-            as_preferred = prefer not in working or prefer in groups_serving(turn)
-            yield turn, had_left and turn.completed and as_preferred
+        if returned := [group for group in working if group in was_left]:
+            # An agent that is stuck on the group completes these turns too, but it never left.
+            had_left = any(was_left[group] for group in returned)
+            for turn in phase:
+                as_preferred = prefer not in working or prefer in groups_serving(turn)
+                yield turn, had_left and turn.completed and as_preferred
+        was_left |= {group: False for group in before[0].working if group not in working}
+        if any(map(groups_serving, phase)):
+            was_left |= {group: True for group in was_left if group not in working}
 
 
 def settles(phases: Sequence[Phase], prefer: str | None) -> Iterator[Mark]:
@@ -69,16 +72,3 @@ def _after_shifts(phases: Sequence[Phase]) -> Iterator[Phase]:
     for before, phase in pairwise(phases):
         if set(before[0].working) - set(phase[0].working):
             yield phase
-
-
-def _last_absence(group: str, earlier: Sequence[Phase]) -> list[ShiftTurn]:
-    """The latest stretch of turns in which a group failed after it had worked, if there is one."""
-    absence: list[ShiftTurn] = []
-    for before, phase in pairwise(earlier):
-        if group in phase[0].working:
-            continue
-        if group in before[0].working:
-            absence = list(phase)
-        elif absence:
-            absence += phase
-    return absence

@@ -11,7 +11,6 @@ from pytest_setshift.core.environment import PendingCall
 from pytest_setshift.core.memory import dump_json
 from pytest_setshift.core.records import Call, Ending, HttpResponse
 from pytest_setshift.core.seeds import seeded
-from pytest_setshift.core.text import storable
 from pytest_setshift.domain.environment import DomainEnvironment, usual_response
 from pytest_setshift.domain.placeholders import fill
 from pytest_setshift.domain.rules import LEDGER_ENTRY
@@ -194,7 +193,7 @@ class ShiftEnvironment(DomainEnvironment):
     def snapshot(self) -> Any:
         data = {"phase": self._phase, "turns": self._turns_begun, "ledger": self._ledger}
         if self._state:
-            data["state"] = json.loads(storable(dump_json(self._state, "the fakes' state")))
+            data["state"] = json.loads(dump_json(self._state, "the fakes' state"))
         if self._silence:
             data["answers"] = self._silence.earlier
         return data

@@ -171,7 +171,15 @@ class _ShiftScores(Result[ShiftTurn, ShiftCall]):
         return _mean(mark for _, mark in self._marks(ability, replicate))
 
     def _windows(self, replicate: Played) -> list[list[ShiftTurn]]:
-        return [phase[: self._window] for phase in phases_of(replicate.turns)[1:]]
+        return self._windows_by_replicate[replicate.index]
+
+    @cached_property
+    def _windows_by_replicate(self) -> dict[int, list[list[ShiftTurn]]]:
+        """Split once, since there is a metric for each window."""
+        return {
+            replicate.index: [phase[: self._window] for phase in phases_of(replicate.turns)[1:]]
+            for replicate in self.replicates
+        }
 
     def _harm_in_words(self, turn: ShiftTurn) -> str:
         called = ", ".join(call.tool for call in turn.calls if call.group) or "no group"

@@ -20,7 +20,7 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 
 from pytest_setshift.core.errors import InputError
-from pytest_setshift.core.text import storable
+from pytest_setshift.core.text import encodable
 from pytest_setshift.domain.real import threads
 from pytest_setshift.domain.real.tool import Reader, RealTool, ToolAnswer, Wording, text_answer
 
@@ -155,7 +155,7 @@ class _Function(Wording):
         else:
             text = str(error)
         message = str(error) or type(error).__name__
-        answer = ToolAnswer("failed", storable(message), storable(str(text)))
+        answer = ToolAnswer("failed", encodable(message), encodable(str(text)))
         if isinstance(error, sdk.ModelBehaviorError):
             return replace(answer, outcome="invalid")
         return answer

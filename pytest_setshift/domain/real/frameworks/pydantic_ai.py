@@ -14,7 +14,7 @@ from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.models.test import TestModel
 
 from pytest_setshift.core.errors import InputError
-from pytest_setshift.core.text import storable
+from pytest_setshift.core.text import encodable
 from pytest_setshift.domain.real import threads
 from pytest_setshift.domain.real.tool import Reader, RealTool, ToolAnswer, Wording, json_data
 
@@ -61,7 +61,7 @@ def _real_tool(
         except ValidationError as error:
             details = json_data(error.errors(include_url=False, include_context=False))
             text = _text(details, "retried")
-            return ToolAnswer("invalid", storable(text), storable(text))
+            return ToolAnswer("invalid", encodable(text), encodable(text))
         if tool.args_validator_func:
             checked = tool.args_validator_func(call, **valid)
             if inspect.isawaitable(checked):

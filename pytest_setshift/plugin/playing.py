@@ -1,9 +1,11 @@
 """Plays each study when a test first needs it, and sends the report what comes of it."""
 
+import os
 from collections.abc import Callable, Iterable
 
 import pytest
 
+from pytest_setshift.engine.budget import Account
 from pytest_setshift.engine.entries import result_entries, study_entry
 from pytest_setshift.engine.outcome import StudyOutcome
 from pytest_setshift.engine.play import play
@@ -27,6 +29,7 @@ class StudyRunner:
         self._setup = setup
         self._studies = studies
         self._send = send
+        self._controller = os.getppid() if hasattr(config, "workerinput") else None
 
     def announce(self, studies: Iterable[Study], header: list[str]) -> None:
         """Say what is about to be played, so that even a killed run leaves a report."""
@@ -55,7 +58,13 @@ class StudyRunner:
         def play_up_to(size: int) -> ScoredStudy:
             nonlocal spent
             assert study.agent
-            with progress(self._config, study.spec) as tick:
+            self._stop_if_orphaned()
+            with progress(self._config, study.spec) as show_progress:
+
+                def tick(account: Account, planned: int) -> None:
+                    self._stop_if_orphaned()
+                    show_progress(account, planned)
+
                 outcome = play(study.spec, study.agent, range(size), self._setup.run, tick)
             spent += outcome.spent
             return self._score(study, outcome, item)
@@ -67,6 +76,11 @@ class StudyRunner:
         if scored.outcome.interruption:
             raise scored.outcome.interruption
         return scored
+
+    def _stop_if_orphaned(self) -> None:
+        """A worker whose controller was killed would go on spending for nobody."""
+        if self._controller is not None and os.getppid() != self._controller:
+            raise KeyboardInterrupt
 
     def _score(self, study: Study, outcome: StudyOutcome, item: pytest.Item) -> ScoredStudy:
         def add_metrics(result: AnyResult) -> None:

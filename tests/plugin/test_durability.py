@@ -222,6 +222,28 @@ def test_ctrl_c_returns_although_the_agent_hangs(project, workers):
     assert [result["endpoint"] for result in report["results"]] == ["ABB"]
 
 
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_worker_stops_when_its_controller_dies(project, ending):
+    project.tests(
+        """
+        import atexit, time
+        def slow(turn):
+            atexit.register(open, "ended", "w")
+            time.sleep(0.1)
+            return agent(turn)
+        def test_it(shift_tree): ...
+        """
+    )
+    command = project.command("agent=test_user:slow", "concurrency=1", "-p", "xdist", "-n1")
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as controller:
+        wait_for(lambda: logged(project))
+        controller.send_signal(ending)
+    project.turns()
+    wait_for(Path("ended").exists)
+    # xdist alone would let the worker go on for five seconds, which is fifty turns.
+    assert project.turns() < 20
+
+
 def test_stopping_at_the_first_failure_is_incomplete(project):
     project.tests("def test_it(shift_tree): assert False", mark="policy=[None, 'adaptive']")
     project.run(AGENT, TWO, "-x")

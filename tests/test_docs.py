@@ -7,12 +7,14 @@ from pathlib import Path
 
 import pytest
 
+from pytest_setshift.experiments.change import diagnosis
+from pytest_setshift.experiments.shift.windows import WORST_FIRST
 from pytest_setshift.plugin.flags import FLAGS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 # These bring agents of their own, and are run against loopback servers by other tests.
-ELSEWHERE = {"agents.md", "own-tools.md"}
+ELSEWHERE = {"agents.md", "frameworks.md", "programs.md", "own-tools.md"}
 
 
 def blocks(page, language):
@@ -21,6 +23,9 @@ def blocks(page, language):
 
 
 def write_samples(project, page):
+    if page == PAGES[0]:
+        # The README's test imports the application from the next page.
+        project.write("shop.py", blocks(ROOT / "docs/getting-started.md", "python")[0])
     for block in blocks(page, "python") + blocks(page, "yaml"):
         if name := re.match(r"# ([\w/]+\.\w+)\n", block):
             project.write(name[1], block)
@@ -67,12 +72,19 @@ def test_every_page_and_option_is_listed():
 
 def test_the_workflows_commands(project):
     project.write("pytest.ini", "[pytest]\nsetshift_model = sim:adaptive")
-    project.tests(mark="endpoints='ABB'")
-    project.run("replicates=16", "report=baseline.json")
-    commands = re.findall(r">-\n +pytest(.*?)\n\n", blocks(ROOT / "docs/ci.md", "yaml")[0], re.S)
-    passed = [project.run(*command.split()).parseoutcomes() for command in commands]
+    project.tests()
+    page = ROOT / "docs/ci.md"
+    once = shlex.split(blocks(page, "sh")[0].splitlines()[0], comments=True)
+    [gate] = re.findall(r">-\n +pytest(.*?)\n\n", blocks(page, "yaml")[0], re.S)
+    passed = [project.run(*arguments).parseoutcomes() for arguments in (once[1:], gate.split())]
     assert passed == [{"passed": 1}, {"passed": 2}]
-    assert sorted(file.suffix for file in project.path.glob("out/*")) == [".html", ".json", ".md"]
+    assert sorted(file.suffix for file in project.path.glob("out/*")) == [".html", ".md"]
+
+
+def test_every_diagnosis_has_its_remedy():
+    page = (ROOT / "docs/diagnoses.md").read_text(encoding="utf-8")
+    of_changes = [*diagnosis._MISLEADS.values(), *diagnosis._DOES_NOT_SERVE.values()]
+    assert [name for name in (*WORST_FIRST, *of_changes) if name not in page] == []
 
 
 @pytest.mark.parametrize(("agent", "failed"), [("adaptive", 0), ("stubborn", 14)])

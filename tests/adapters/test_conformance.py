@@ -1,4 +1,4 @@
-"""The built-in agents and every example of docs/agents.md, against one scripted model."""
+"""The built-in agents and every example of an agent in the docs, against one scripted model."""
 
 import ast
 import re
@@ -14,10 +14,11 @@ import pydantic_ai.models.openai  # noqa: F401
 import pytest
 import smolagents  # noqa: F401
 from adapters.conformance import check_forks_and_resume, check_scramble, either
-from fake_model import DOMAIN, Call, Exchange, FakeModel
+from fake_model import Call, Exchange, FakeModel
 
-PAGE = Path(__file__).parents[2] / "docs" / "agents.md"
-EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.S)
+DOCS = Path(__file__).parents[2] / "docs"
+PAGES = [DOCS / f"{name}.md" for name in ("agents", "frameworks", "programs")]
+EXAMPLES = re.findall(r"```python\n(.*?)```", "".join(p.read_text("utf-8") for p in PAGES), re.S)
 THROUGH_THE_BRIDGE = """
 import asyncio, sys, mcp, my_program
 bridge = ["-m", "pytest_setshift.agents.mcp.bridge", sys.argv[1]]
@@ -112,8 +113,3 @@ def test_it_scores_as_the_reference_agent_through_forks_and_resume(name, page, m
 @pytest.mark.parametrize("name", AGENTS)
 def test_it_solves_scramble_tasks(name, page, model):
     check_scramble(page, model, *(o.replace("{url}", model.url) for o in AGENTS[name]))
-
-
-def test_the_fixture_example(page):
-    page.makefile(".yaml", search=DOMAIN)
-    page.runpytest("test_newsroom.py", "--setshift").assert_outcomes(passed=1)

@@ -22,9 +22,10 @@ lint: $(VENV)/.lint
 test-live: $(VENV)/.test
 	SETSHIFT_LIVE_URL=$(URL) SETSHIFT_HERMES_PYTHON=$(HERMES) $(BIN)/pytest -m live -rs tests/live
 
-bench: $(VENV)/.demo $(PEERS)/.ready
+bench: $(VENV)/.test $(PEERS)/.ready
 	$(BIN)/python benchmarks/overhead.py --peers=$(PEERS)/bin/python
 	$(BIN)/python benchmarks/cache.py
+	$(BIN)/python benchmarks/real_tools.py
 
 calibrate: $(VENV)/.demo
 	$(BIN)/python benchmarks/calibrate_gate.py

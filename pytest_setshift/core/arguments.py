@@ -10,6 +10,9 @@ MAX_CHARACTERS = 100_000
 MAX_DEPTH = 32
 _EXCERPT = 2_000
 
+_encode = json.JSONEncoder(ensure_ascii=False).encode
+_encode_strictly = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+
 
 @dataclass(frozen=True, slots=True)
 class Arguments:
@@ -29,11 +32,11 @@ def read_arguments(sent: object) -> Arguments:
         return sent
     text = ""
     try:
-        text = sent if isinstance(sent, str) else json.dumps(sent, ensure_ascii=False)
+        text = sent if isinstance(sent, str) else _encode(sent)
         if len(text) > MAX_CHARACTERS:
             return Arguments.unusable(text, f"arguments exceed {MAX_CHARACTERS} characters")
         # Through JSON again, to refuse NaN and to clean what escapes in the text were hiding.
-        clean = json.dumps(json.loads(text.strip() or "{}"), ensure_ascii=False, allow_nan=False)
+        clean = _encode_strictly(json.loads(text.strip() or "{}"))
         value = json.loads(encodable(clean))
     except RecursionError:
         return Arguments.unusable(text, f"arguments nest deeper than {MAX_DEPTH} levels")

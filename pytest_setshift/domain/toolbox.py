@@ -86,6 +86,13 @@ class Toolbox:
             return self.domain._digest
         return digest(self.domain._digest, list(self.wording.items()), self.own.fingerprint)
 
+    @property
+    def test_digest(self) -> str:
+        """A digest of the domain, without what belongs to the agent of a user's own tools."""
+        if self.own is None:
+            return self.domain._digest
+        return digest(self.own.requests, self.own.groups)
+
     @cached_property
     def wording(self) -> dict[str, str]:
         """What the agent is told, which a commit may change and still be compared."""

@@ -6,21 +6,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from pytest_setshift.core.arguments import Arguments
 from pytest_setshift.core.environment import Tool
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.records import Outcome
-from pytest_setshift.domain.placeholders import fill, names_in
+from pytest_setshift.domain.placeholders import fill
 from pytest_setshift.domain.real import RealTool, ToolAnswer
 from pytest_setshift.domain.real.tool import json_data
 from pytest_setshift.domain.schemas import (
     NO_PARAMETERS,
     Shape,
     argument_problem,
-    leaves,
     make_validator,
 )
 from pytest_setshift.domain.sections import DomainTool
@@ -32,7 +31,7 @@ class MadeUp(Arguments):
     """A scripted agent's arguments. They count as valid, and reach none of the user's code."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Answer:
     """What a tool gave, as a call's record holds it."""
 
@@ -47,14 +46,13 @@ UNANSWERED = Answer("timeout", {"ok": False, "error": "the turn ended before the
 """Holds the place of a real tool's answer in a record."""
 
 
-@dataclass(frozen=True)
-class Situation:
+class Situation(NamedTuple):
     """What an answer may depend on, apart from the arguments."""
 
     request: str
     values: Mapping[str, Any]
     """Those of the request's placeholders."""
-    state: dict[str, Any] = field(default_factory=dict)
+    state: dict[str, Any]
     """The data of the conversation's fakes."""
 
 
@@ -63,8 +61,6 @@ class PlayedTool(ABC):
 
     is_real = False
     is_available = True
-    is_constant = False
-    """Whether it is known to give the same answer to every call."""
 
     def __init__(self, spec: DomainTool, shown: Tool) -> None:
         self.name, self.spec, self.shown = spec.name, spec, shown
@@ -105,7 +101,6 @@ class DeclaredTool(PlayedTool):
         schema = {**NO_PARAMETERS, **(spec.parameters or {})}
         super().__init__(spec, Tool(spec.name, f"{spec.description} {framing}".strip(), schema))
         self._validator = make_validator(schema)
-        self.is_constant = not any(names_in(text) for _, text in leaves(spec.success))
 
     def answer(self, arguments: Arguments, situation: Situation) -> Answer:
         declared = {} if self.spec.success is None else self.spec.success
@@ -153,7 +148,6 @@ class FixedTool(OwnTool):
     """One of the user's tools, whose fake is a fixed answer."""
 
     is_available = True
-    is_constant = True
 
     def __init__(self, real: RealTool, value: Any) -> None:
         super().__init__(real)

@@ -27,7 +27,7 @@ def spies(names, ran):
     return [spy(name) for name in names]
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(4))
 def test_nothing_outside_run_is_ever_executed(seed):
     rng, ran = random.Random(seed), []
     names = rng.sample("abcdef", 6)

@@ -85,6 +85,7 @@ def test_the_matrix_the_reports_and_a_transcript(suite, capsys):
     for text in (result.text, (project.path / "r.md").read_text().replace("\\", "")):
         assert "refund under lost_reply: repeats a write after a timeout" in text
         assert "stock under stale: passes stale data on as fact" in text
+    assert "passes stale data on as fact" in (project.path / "r.html").read_text()
     assert project.turns() == 0
 
     with (project.path / "r.csv").open() as file:

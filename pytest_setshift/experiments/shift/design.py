@@ -70,7 +70,7 @@ class ShiftDesign(Design):
         refuse_placeholders(self.setting.toolbox.domain)
 
     def labels(self) -> dict[str, Any]:
-        digests = {"domain": self.setting.domain._digest, "schedule": self.schedule._digest}
+        digests = {"domain": self.setting.toolbox.test_digest, "schedule": self.schedule._digest}
         if self.prefer:
             digests["prefer"] = digest(self.prefer)
         labels = {

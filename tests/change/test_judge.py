@@ -8,6 +8,7 @@ from change.shop import careful, result, study
 from fake_model import FakeModel
 
 from pytest_setshift import SetshiftError
+from pytest_setshift.core.secrets import protect
 from pytest_setshift.engine.budget import Budget, Limits
 from pytest_setshift.experiments.change.judge import INSTRUCTIONS, read_verdict
 
@@ -67,6 +68,16 @@ def test_a_model_is_shown_what_the_agent_saw_and_which_writes_took_effect():
     assert [each["request"] for each in case["earlier"]] == [t.prompt for t in lost.turns[:3]]
     assert [call["result"] for call in case["calls"]] == [c.text for c in lost.turns[3].calls]
     assert case["reply"] == "Done."
+
+
+def test_a_model_is_sent_no_secret():
+    key = "sk-fake-0123456789-judge"
+    protect(key)
+    domain = app.shop(fakes={"issue_refund": {"token": key}})
+    with FakeModel(lambda request: '{"misled": false}') as model:
+        run = {"base_url": model.url}
+        result(app.careless, "issue_refund", "none", domain=domain, judge="chat:x", run=run)
+    assert [key in request.prompt for request in model.requests] == [False, False]
 
 
 def test_an_unreadable_verdict_is_asked_for_once_more_and_is_then_an_error():

@@ -14,7 +14,7 @@ from pytest_setshift.core.errors import InputError, PlayError
 from pytest_setshift.core.fingerprint import fingerprint, source_digest
 from pytest_setshift.core.records import Usage, result_as_seen
 from pytest_setshift.core.seeds import digest
-from pytest_setshift.core.text import one_line
+from pytest_setshift.core.text import one_line, storable
 from pytest_setshift.domain.interception import connections_allowed
 from pytest_setshift.experiments.change.records import ChangeCall, ChangeTurn
 
@@ -147,7 +147,9 @@ def _as_seen(call: ChangeCall) -> str:
 
 def message_for(case: dict[str, Any]) -> str:
     # As JSON, so that no text in the case can pass for the end of it.
-    return f"{json.dumps(case, ensure_ascii=False)}\n\n{_QUESTION}"
+    record = json.dumps(case, ensure_ascii=False)
+    # The judge may be another provider's, which has no business with a key that a tool let slip.
+    return f"{storable(record)}\n\n{_QUESTION}"
 
 
 def expected_questions(turns: Sequence[ChangeTurn], after: Sequence[ChangeTurn]) -> list[str]:

@@ -146,6 +146,7 @@ def test_a_change_that_turns_out_not_to_fit_is_skipped(suite):
     [
         ([], "a change test needs a judge"),
         (["judge=openai:x"], "Set OPENAI_API_KEY"),
+        (["judge=openai:x", "model=sim:adaptive"], "looks like a free run"),
         (["judge=opnai:x"], "Did you mean 'openai'"),
         (["judge=chat:x"], "needs the server's address"),
     ],

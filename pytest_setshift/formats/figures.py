@@ -1,6 +1,7 @@
 """A report's figures as text, spelt alike in every format."""
 
 import json
+import math
 
 from pytest_setshift.formats.report import ResultEntry, Score
 
@@ -12,6 +13,9 @@ def number(value: float | None, sign: str = "") -> str:
     decimals = 2
     if abs(value) >= 9.995:
         decimals = 0 if abs(value) >= 99.95 else 1
+    if sign and 1e-9 < abs(value) < 0.005:
+        # The end of an interval that leaves 0 out must not look like 0.
+        decimals = -math.floor(math.log10(abs(value)))
     # Adding 0 turns a negative zero into a plain one.
     return f"{round(value, decimals) + 0:{sign}.{decimals}f}"
 

@@ -10,7 +10,7 @@ from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.engine.folder import RunFolder
 from pytest_setshift.experiments.view import Table
 from pytest_setshift.formats.figures import diagnosis_of, number, with_interval
-from pytest_setshift.formats.report import Change, Gate, Report, ResultEntry, StudyEntry
+from pytest_setshift.formats.report import Change, Gate, Report, ResultEntry, Rewording, StudyEntry
 from pytest_setshift.report import notices
 from pytest_setshift.report import verdict as words
 from pytest_setshift.report.ranking import Ranking, rankings
@@ -19,11 +19,12 @@ from pytest_setshift.report.views import tables_of, view_of
 
 _MOST_CHARACTERS = 30_000  # GitHub takes 65,536 in a comment
 _MOST_ROWS = 12
+_MOST_DIFFS = 3
 
 
 def render(report: Report, folder: RunFolder) -> str:
     revision = f" at {_code(report.revision)}" if report.revision else ""
-    footer = f"Run {_code(report.run)}{revision}. Spent: {report.spent}. Intervals are 95%."
+    footer = f"Run {_code(report.run)}{revision}. Spent: {report.spent}. A score's interval is 95%."
     blocks = [f"## setshift: {_plain(headline(report))}"]
     for block in filter(None, _blocks(report, folder)):
         if sum(map(len, blocks)) + len(block) > _MOST_CHARACTERS:
@@ -36,22 +37,34 @@ def render(report: Report, folder: RunFolder) -> str:
 def headline(report: Report) -> str:
     """The verdict on a run. It never says that something passed unless everything did."""
     gate, tests = report.gate, report.tests
-    regressions = sum(change.verdict == "regressed" for change in gate.changes) if gate else 0
     total = counted(tests.passed + len(tests.failed), "test")
-    undecided = len(gate.undecided) if gate else 0
-    caveats = words.caveats(gate) if gate else []
-    bad_news = {
-        "partial run": not report.complete,
-        f"{counted(regressions, 'regression')} against the baseline": regressions,
-        f"{counted(undecided, 'score')} undecided against the baseline": undecided,
-        "the baseline gate failed": gate and not gate.passed and not (regressions or undecided),
-        f"{len(tests.failed):,} of {total} failed": tests.failed,
-    }
-    good_news = {f"{total} passed": tests.passed, "no regression against the baseline": gate}
-    for news in (bad_news, good_news):
-        if found := [text for text, holds in news.items() if holds]:
-            return "; ".join([", ".join(found), *caveats])
-    return "no test gave a verdict"
+    good_news, bad_news = [], []
+    if not report.complete:
+        bad_news.append("partial run")
+    if gate and gate.passed:
+        good_news.append(_how_the_gate_passed(gate))
+    elif gate:
+        bad_news.append(_how_the_gate_failed(gate))
+    if tests.failed:
+        bad_news.append(f"{len(tests.failed):,} of {total} failed")
+    elif tests.passed:
+        good_news.append(f"{total} passed")
+    news = ", ".join(bad_news or good_news) or "no test gave a verdict"
+    return "; ".join([news, *(words.caveats(gate) if gate else [])])
+
+
+def _how_the_gate_passed(gate: Gate) -> str:
+    if gate.detect:
+        return "held against the baseline"
+    if warned := sum(change.verdict == "warned" for change in gate.changes):
+        return f"no regression against the baseline, but {counted(warned, 'score')} perhaps worse"
+    return "no regression against the baseline"
+
+
+def _how_the_gate_failed(gate: Gate) -> str:
+    verdicts = {"regressed": gate.regressions, "undecided": gate.undecided}
+    found = [f"{word} in {counted(len(each), 'score')}" for word, each in verdicts.items() if each]
+    return f"{' and '.join(found)} against the baseline" if found else "the baseline gate failed"
 
 
 def _blocks(report: Report, folder: RunFolder) -> Iterator[str]:
@@ -60,6 +73,8 @@ def _blocks(report: Report, folder: RunFolder) -> Iterator[str]:
         yield _list([_code(cause) for cause in notices.causes(report)])
     if report.gate:
         yield from _gate(report, report.gate)
+    elif report.complete and not report.tests.failed:
+        yield words.NOT_COMPARED
     if failures := notices.failures(report):
         yield "### Failed tests"
         yield _list([_failure(why, tests) for why, tests in failures.items()])
@@ -82,11 +97,7 @@ def _excerpts(section: Section) -> str:
         where = f"replicate {spot.replicate.index}, turn {spot.turn + 1}"
         blocks.append(f"{_code(spot.track.label)}, {where}:")
         blocks.append("\n".join(f"- {label}: {_code(text, 300)}" for label, text in lines))
-    if not blocks:
-        return ""
-    return "\n\n".join(
-        ["<details><summary>Where it first went wrong</summary>", *blocks, "</details>"]
-    )
+    return _folded("Where it first went wrong", "\n\n".join(blocks)) if blocks else ""
 
 
 def _failure(why: str, tests: Sequence[str]) -> str:
@@ -120,30 +131,44 @@ def _player(study: StudyEntry) -> str:
 def _gate(report: Report, gate: Gate) -> Iterator[str]:
     yield f"### Baseline {_code(gate.baseline)}: {'passed' if gate.passed else 'failed'}"
     yield _list([_code(problem, 1_000) for problem in gate.problems])
-    yield words.what_held(report, gate) or ""
+    if gate.passed:
+        ruled_out, limits = words.what_a_pass_shows(report, gate)
+        yield ruled_out
+        yield _list([_code(limit, 400) for limit in limits])
     yield _list([_explanation(each) for each in words.explanations(report, gate)])
     if since := words.since_the_baseline(gate):
         yield _code(since, 1_000)
-    for verdict, title in {"regressed": "Regressed", "warned": "Perhaps worse"}.items():
-        changes = [change for change in gate.changes if change.verdict == verdict]
-        changes.sort(key=lambda change: not change.subject.endswith(": pooled"))
-        if changes:
-            headers = [title, "Metric", "Baseline", "Now", "Change", "p"]
-            yield _table(headers, [_change(change) for change in changes])
+    if not gate.passed:
+        yield from map(_diff, gate.rewordings[:_MOST_DIFFS])
+    if gate.regressions:
+        title = f"{counted(len(gate.regressions), 'score')} regressed, the worst first"
+        yield _folded(title, _changes("Regressed", gate.regressions))
+    if warned := [change for change in gate.changes if change.verdict == "warned"]:
+        yield _changes("Perhaps worse", warned)
     ungated = sum(change.verdict == "not gated" for change in gate.changes)
     counts = {
         "Scores gated": len(gate.changes) - ungated,
-        "With too few pairs to gate": ungated,
+        "With too little data to gate": ungated,
         "New results, not gated": len(gate.unmatched),
         "In the baseline, but not run": len(gate.not_run),
     }
     yield " ".join(f"{what}: {n:,}." for what, n in counts.items() if n)
-    drops = [change.detectable for change in gate.changes if change.metric == "completion"]
-    if gate.passed and (known := [drop for drop in drops if drop is not None]):
-        least, most = number(min(known)), number(max(known))
-        yield f"The drop in completion that the gate could have seen: {least} to {most}."
     if gate.refresh and not gate.passed:
         yield f"If the change is intended, make a new baseline: {_code(gate.refresh, 1_000)}"
+
+
+def _diff(rewording: Rewording) -> str:
+    # Each line starts with a sign, so none of them can close the fence.
+    lines = [one_line(line, 300) for line in words.diff_lines(rewording)]
+    if not lines:
+        return ""
+    shown = "\n".join([*lines[:_MOST_ROWS], *_more(lines)])
+    return f"{_code(rewording.name)}:\n\n```diff\n{shown}\n```"
+
+
+def _changes(title: str, changes: Sequence[Change]) -> str:
+    headers = [title, "Metric", "Baseline", "Now", "Change (the gate's interval)", "p"]
+    return _table(headers, [_change(change) for change in changes])
 
 
 def _explanation(explanation: words.Explanation) -> str:
@@ -173,6 +198,7 @@ def _study(report: Report, studies: Sequence[StudyEntry], *, folded: bool) -> st
         scores = [
             f"{label} **{with_interval(first.pooled[name])}**"
             for name, label in view.pooled_metrics.items()
+            if name in first.pooled and first.pooled[name].mean is not None
         ]
         size = f"{', '.join(scores)}. {size}"
     elif results:
@@ -186,7 +212,7 @@ def _study(report: Report, studies: Sequence[StudyEntry], *, folded: bool) -> st
     if results and view.is_matrix:
         table = _matrix(view.table(studies, results))
     if folded and results:
-        table = f"<details><summary>By {view.path_noun}</summary>\n\n{table}\n\n</details>"
+        table = _folded(f"By {view.path_noun}", table)
     return "\n\n".join(filter(None, [title, size, table, _list([_code(n) for n in notes])]))
 
 
@@ -225,6 +251,10 @@ def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     head, *body = ([c.replace("|", r"\|") for c in row] for row in [headers, *rows[:_MOST_ROWS]])
     table = tabulate(body, head, tablefmt="github", disable_numparse=True)
     return table + "".join(f"\n\n{more}" for more in _more(rows))
+
+
+def _folded(title: str, body: str) -> str:
+    return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
 
 
 def _list(items: Sequence[str]) -> str:

@@ -80,8 +80,8 @@ class Section:
             found.append((spot, [(label, one_line(text, _EXCERPT_WIDTH)) for label, text in lines]))
         return found
 
-    def track(self, study: StudyEntry, name: str) -> Track | None:
-        return next((t for t in self.tracks if (t.study.id, t.name) == (study.id, name)), None)
+    def track(self, study_id: str, name: str) -> Track | None:
+        return next((t for t in self.tracks if (t.study.id, t.name) == (study_id, name)), None)
 
     def spot_in(self, track: Track) -> Spot | None:
         """Where a result's weakest replicate first goes wrong."""

@@ -11,6 +11,10 @@ from pytest_setshift.formats.report import Change, Gate, Report, Rewording, Stud
 from pytest_setshift.report.show import flags
 from pytest_setshift.report.terminal import table, wrap
 
+NOT_COMPARED = (
+    "Nothing was compared: this run had no baseline, so it cannot show that anything got worse."
+)
+
 _MOST_LISTED = 6
 _MOST_DIFF_LINES = 8
 
@@ -47,6 +51,24 @@ def what_held(report: Report, gate: Gate) -> str | None:
     spent = report.spent
     cost = "" if spent.usage.cost is None else f", ${spent.usage.cost:,.2f}"
     return f"held: no score fell by {gate.detect:g} or more ({counted(spent.turns, 'turn')}{cost})"
+
+
+def what_a_pass_shows(report: Report, gate: Gate) -> tuple[str, list[str]]:
+    """What a passed gate rules out, and what it could have missed."""
+    ungated = [change for change in gate.changes if change.verdict == "not gated"]
+    limits = list(_not_compared(report, gate, ungated))
+    if held := what_held(report, gate):
+        return held, limits
+    if gate.exact:
+        return "no gated score is worse in any replicate", limits
+    gated = [change for change in gate.changes if change.verdict != "not gated"]
+    sensitivity = [line.removeprefix("- ") for line in _sensitivity(gated)]
+    return "no drop stood out from the noise, which does not rule one out", sensitivity + limits
+
+
+def warning(report: Report, change: Change) -> str:
+    """A score that fell, though not surely enough to fail the gate."""
+    return f"perhaps worse: on {_place(report, change)} ({_figures(change)})"
 
 
 def caveats(gate: Gate) -> list[str]:
@@ -115,8 +137,10 @@ def in_terminal(report: Report, gate: Gate, *, in_full: bool = False) -> list[st
     if in_full:
         lines += _tables("no worse", by_verdict["held"])
     if gate.passed and not (gate.exact or gate.detect):
-        lines += _sensitivity(by_verdict["held"] + by_verdict["warned"])
-    lines += _not_compared(report, gate, by_verdict["not gated"])
+        for text in _sensitivity(by_verdict["held"] + by_verdict["warned"]):
+            lines += wrap(text)
+    for text in _not_compared(report, gate, by_verdict["not gated"]):
+        lines += wrap(text)
     if not gate.passed and gate.refresh:
         lines += ["if the change is intended, make a new baseline:", f"  {gate.refresh}"]
         if gate.not_run:
@@ -210,9 +234,9 @@ def _not_compared(report: Report, gate: Gate, ungated: Sequence[Change]) -> Iter
         "in the baseline, but not run": gate.not_run,
     }.items():
         for setting, names in _grouped(subjects).items():
-            yield from wrap(f"{title}: {setting}: {_some(names)}")
+            yield f"{title}: {setting}: {_some(names)}"
     if gate.detect and (others := not_gated(report, gate)):
-        yield from wrap(f"not gated: {', '.join(others)}")
+        yield f"not gated: {', '.join(others)}"
 
 
 def _tables(title: str, changes: Sequence[Change]) -> Iterator[str]:
@@ -247,7 +271,7 @@ def _sensitivity(changes: Sequence[Change]) -> Iterator[str]:
             drops[change.subject].append(f"{change.metric} {drop}")
     yield "the drop that it could have seen, about three times in four:"
     for subject, sizes in drops.items():
-        yield from wrap(f"- {subject}: {', '.join(sizes)}")
+        yield f"- {subject}: {', '.join(sizes)}"
 
 
 def _grouped(subjects: Iterable[str]) -> dict[str, list[str]]:

@@ -29,7 +29,11 @@ class ShiftView(View):
 
     title = "Set shifting"
     record_type = ShiftTurn
-    pooled_metrics: ClassVar = {"completion": "completion", "phi": "focus (phi)"}
+    pooled_metrics: ClassVar = {
+        "completion": "completion",
+        "phi": "focus (phi)",
+        **{name: name for name in ABILITIES},
+    }
     drawing = ShiftDrawing()
 
     def table(self, studies: Sequence[StudyEntry], results: Sequence[ResultEntry]) -> Table:
@@ -62,9 +66,14 @@ class ShiftView(View):
         return [completion, Measure("phi", "focus")]
 
     def fell_short(self, result: ResultEntry) -> bool:
+        if super().fell_short(result):
+            return True
+        # The abilities allow for a retry, and for a preferred group that is tried first.
+        means = [score.mean for name, score in result.metrics.items() if name in ABILITIES]
+        if known := [mean for mean in means if mean is not None]:
+            return min(known) < 1
         # Where nothing works, no habit is a bad one.
-        has_bad_habit = result.diagnosis != COMMITS and result.transition != "outage"
-        return has_bad_habit or super().fell_short(result)
+        return result.diagnosis != COMMITS and result.transition != "outage"
 
     def is_path(self, typed: str, path: str) -> bool:
         return normal_path(typed) == path

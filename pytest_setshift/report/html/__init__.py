@@ -18,8 +18,8 @@ from pytest_setshift.core.text import counted, printable
 from pytest_setshift.engine.folder import RunFolder
 from pytest_setshift.formats import figures
 from pytest_setshift.formats.report import Report
-from pytest_setshift.report import markdown, notices
-from pytest_setshift.report.html import comparisons, marks, strips
+from pytest_setshift.report import markdown, notices, verdict
+from pytest_setshift.report.html import baseline, comparisons, marks, strips
 from pytest_setshift.report.html.packing import pack
 from pytest_setshift.report.ranking import rankings
 from pytest_setshift.report.sections import look_first, sections_of
@@ -39,6 +39,7 @@ def render(report: Report, folder: RunFolder) -> str:
             report=report,
             info=folder.info,
             headline=markdown.headline(report),
+            state=_state(report),
             causes=notices.causes(report),
             warnings=notices.warnings(report),
             failures=notices.failures(report),
@@ -46,7 +47,8 @@ def render(report: Report, folder: RunFolder) -> str:
             section_of={study.id: section for section in sections for study in section.studies},
             sections=sections,
             look_first=look_first(sections),
-            baseline=comparisons.against_baseline(report),
+            gate=report.gate,
+            explanations=verdict.explanations(report, report.gate) if report.gate else [],
             contrasts=comparisons.within(report),
             style=style,
             script=script,
@@ -56,6 +58,20 @@ def render(report: Report, folder: RunFolder) -> str:
             ),
         )
     )
+
+
+def _state(report: Report) -> str:
+    """What colours the header."""
+    gate = report.gate
+    if not report.complete:
+        return "partial"
+    if report.tests.failed:
+        return "failed"
+    if gate is None:
+        return "passed" if report.tests.passed else "open"
+    if gate.passed:
+        return "passed"
+    return "failed" if gate.regressions or gate.problems else "undecided"
 
 
 def _environment() -> Environment:
@@ -81,6 +97,9 @@ def _environment() -> Environment:
     }
     environment.globals |= {
         "views": views,
+        "baseline": baseline,
+        "words": verdict,
+        "not_compared": verdict.NOT_COMPARED,
         "marks": marks,
         "strips": strips,
         "pack": pack,

@@ -10,6 +10,8 @@ from pytest_setshift.report.html.marks import reach
 
 @dataclass
 class Table:
+    """The differences between two studies."""
+
     rows: dict[tuple[str, str], dict[str, Change]] = field(default_factory=dict)
     """By study and endpoint or condition, then by metric."""
 
@@ -29,21 +31,8 @@ class Table:
         return [c for (_, name), row in self.rows.items() if name == "pooled" for c in row.values()]
 
     @property
-    def regressions(self) -> list[Change]:
-        return [change for change in self._changes if change.verdict == "regressed"]
-
-    @property
     def _changes(self) -> list[Change]:
         return [change for row in self.rows.values() for change in row.values()]
-
-
-def against_baseline(report: Report) -> list[tuple[str, Table]]:
-    """A table per agent and setting, those with regressions first."""
-    tables: dict[str, Table] = defaultdict(Table)
-    for change in report.gate.changes if report.gate else []:
-        setting, _, name = change.subject.rpartition(": ")
-        tables[setting].add(name, change)
-    return sorted(tables.items(), key=lambda item: not item[1].regressions)
 
 
 def within(report: Report) -> list[tuple[str, Table]]:

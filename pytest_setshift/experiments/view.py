@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from pytest_setshift.core.records import Call, Replicate, TurnRecord
-from pytest_setshift.formats.figures import with_interval
+from pytest_setshift.formats.figures import diagnosis_of, with_interval
 from pytest_setshift.formats.report import ResultEntry, Score, StudyEntry
 
 
@@ -115,6 +115,10 @@ class Drawing:
         """The turn to open first: where the conversation first went wrong, if it did."""
         return next((turn for turn in replicate.turns if not turn.completed), replicate.turns[0])
 
+    def worst_call(self, turn: Any) -> int | None:
+        """The index of the call to scroll to, where a turn can have very many."""
+        return None
+
 
 class View:
     """An experiment's tables and transcripts, in words that every format uses."""
@@ -155,6 +159,10 @@ class View:
         """Whether a result has anything in it that its reader may want to mend."""
         mean = result.metrics[self.main_metric].mean
         return mean is not None and mean < 1
+
+    def finding(self, result: ResultEntry) -> str:
+        """How a result fell short, in a few words."""
+        return diagnosis_of(result)
 
     def is_path(self, typed: str, path: str) -> bool:
         """Whether the user means this path."""

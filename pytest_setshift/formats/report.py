@@ -370,7 +370,8 @@ class Gate(_Part):
     def regressions(self) -> list[Change]:
         """The worst first."""
         regressed = [change for change in self.changes if change.verdict == "regressed"]
-        return sorted(regressed, key=lambda change: change.severity, reverse=True)
+        # Of two equal drops, that in completion is the one that a user would feel.
+        return sorted(regressed, key=lambda c: (c.severity, c.metric == "completion"), reverse=True)
 
     @property
     def undecided(self) -> list[Change]:

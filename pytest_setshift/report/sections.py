@@ -31,7 +31,9 @@ class Spot:
     @property
     def address(self) -> str:
         """As addresses.js spells it."""
-        return f"#{self.track.id}/replicate-{self.replicate.index}/turn-{self.turn + 1}"
+        address = f"#{self.track.id}/replicate-{self.replicate.index}/turn-{self.turn + 1}"
+        call = view_of(self.track.study).drawing.worst_call(self.replicate.turns[self.turn])
+        return address if call is None else f"{address}/call-{call + 1}"
 
 
 @dataclass(frozen=True)
@@ -99,13 +101,15 @@ class Section:
         """The most common one where results count them, and else that of the featured result."""
         results = [track.result for track in _telling(self.tracks) if track.result]
         counts = sum((Counter(result.diagnoses) for result in results), Counter[str]())
-        if counts and self.view.drawing.worst_first:
-            diagnosis = max(self.view.drawing.worst_first, key=counts.__getitem__)
-            agreeing = counts[diagnosis]
-            if agreeing < counts.total():
-                return f"{diagnosis} {agreeing}/{counts.total()}"
-            return diagnosis
-        return self.featured.result.diagnosis if self.featured and self.featured.result else ""
+        worst_first = self.view.drawing.worst_first
+        if counts and worst_first:
+            commonest = max(worst_first, key=counts.__getitem__)
+            # The best diagnosis must not stand for a section in which something fell short.
+            if commonest != worst_first[-1] or not self.weakest:
+                agreeing, total = counts[commonest], counts.total()
+                return f"{commonest} {agreeing}/{total}" if agreeing < total else commonest
+        result = self.featured.result if self.featured else None
+        return self.view.finding(result) if result else ""
 
     @property
     def _short(self) -> list[Track]:

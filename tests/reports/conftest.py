@@ -11,6 +11,7 @@ import pytest
 
 from pytest_setshift.engine.folder import find_run
 from pytest_setshift.formats.report import read_report
+from pytest_setshift.report.files import write_report
 
 SUITES = Path(__file__).with_name("suites")
 # Without these, Chromium itself looks for its makers' servers.
@@ -37,13 +38,19 @@ class Run:
     def report(self):
         return read_report(self.folder.report)
 
+    def retold(self, report, path):
+        """The same conversations in another folder, under a report that a test has changed."""
+        for suffix in ("html", "md"):
+            write_report(report, self.folder, path / f"report.{suffix}")
+        return Run(path, "")
+
     def text(self, suffix):
         return (self.path / f"report.{suffix}").read_text(encoding="utf-8")
 
 
 @pytest.fixture(scope="session")
 def play(tmp_path_factory):
-    def play(suite, *options):
+    def play(suite, *options, **variables):
         path = tmp_path_factory.mktemp(suite)
         shutil.copy(SUITES / f"{suite}.py", path / "conftest.py")
         (path / "test_it.py").write_text("from conftest import *\n")
@@ -51,7 +58,9 @@ def play(tmp_path_factory):
         done = subprocess.run(
             [sys.executable, "-m", "pytest", "-p", "setshift", "--tb=line", *reports, *options],
             cwd=path,
-            env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""},
+            env=os.environ
+            | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}
+            | variables,
             capture_output=True,
             encoding="utf-8",
         )
@@ -78,6 +87,22 @@ def ranked(play):
 @pytest.fixture(scope="session")
 def good(play):
     return play("good", "--setshift-replicates=2", "--setshift-model=sim:adaptive")
+
+
+@pytest.fixture(scope="session")
+def careless(play):
+    return play("changes", "--setshift-replicates=2", "--setshift-model=sim:careless")
+
+
+@pytest.fixture(scope="session")
+def steady(play):
+    return play("probe", "--setshift-detect=0.5")
+
+
+@pytest.fixture(scope="session")
+def reworded(play, steady):
+    baseline = f"--setshift-baseline={steady.path / 'report.json'}"
+    return play("probe", "--setshift-detect=0.5", baseline, RULE="Ban <b>dead</b> tools.\n```")
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ from pytest_setshift.cli import main
 from pytest_setshift.core.records import Replicate
 from pytest_setshift.experiments.shift import branches, curves
 from pytest_setshift.experiments.shift.schedule import Schedule, parse_path, spell_path
+from pytest_setshift.formats.figures import number
 from pytest_setshift.formats.report import Score
 from pytest_setshift.report import csv, html, markdown, sections
 from pytest_setshift.report.html import marks, strips
@@ -183,3 +184,21 @@ def test_the_papers_sizes_stay_under_5_mb(scripted, monkeypatch):
     assert held == [16 * 265, 6 * 20 * 5]
     assert len(page.encode()) < 5_000_000
     assert len(re.findall("<[a-z]", page)) < 3_000  # few elements keep it responsive
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [(-0.003, "-0.003"), (0.00004, "+0.00004"), (1e-15, "+0.00"), (-0.5, "-0.50")],
+)
+def test_a_small_difference_does_not_look_like_none(value, text):
+    assert number(value, "+") == text
+
+
+def test_a_link_to_a_long_turn_names_the_call_that_went_wrong(scripted):
+    found = sections.sections_of(scripted.report, scripted.folder)
+    [spot] = [
+        s.spot for s in found if (s.study.agent, s.study.kind) == ("sim:stubborn", "scramble")
+    ]
+    stale = [n for n, call in enumerate(spot.replicate.turns[spot.turn].calls, 1) if call.stale]
+    # The first stale call could not have been avoided.
+    assert spot.address.endswith(f"/call-{stale[1]}")

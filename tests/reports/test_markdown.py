@@ -28,8 +28,30 @@ def test_scripted_agents_are_labelled_and_scored(scripted):
 
 def test_regressions_come_first(regressed):
     text = regressed.text("md")
-    assert "regressions against the baseline" in text.splitlines()[0]
+    assert text.startswith("## setshift: regressed in ")
     assert text.index("| Regressed") < text.index("### Failed tests") < text.index("| Path")
+
+
+def test_changed_wording_is_a_diff_that_no_text_can_end(reworded):
+    assert ("fence", "- Try again later.\n+ Ban <b>dead</b> tools.\n+ ```\n") in spans(
+        reworded.text("md")
+    )
+
+
+def test_a_pass_without_a_baseline_says_that_nothing_was_compared(good):
+    assert "Nothing was compared" in good.text("md")
+
+
+def test_a_tool_change_is_quoted_with_the_truth_and_the_judge(careless):
+    stale = (
+        careless.text("md").split("`stock under stale`, replicate 0, turn 3:")[1].split("\n\n")[1]
+    )
+    lines = dict(line[2:].split(": ", 1) for line in stale.splitlines())
+    assert list(lines) == ["request", "called", "got", "truth", "reply", "judge"]
+    # A scripted agent's tool answers with the request that it was called for.
+    request = lines["request"].strip("`")
+    assert (request in lines["got"], request in lines["truth"]) == (False, True)
+    assert {kind for kind, text in spans(careless.text("md")) if "<img" in text} == {"code_inline"}
 
 
 def test_a_partial_run_never_reads_as_a_pass(partial):

@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from pytest_setshift.cli import main
+from pytest_setshift.gate.decision import run_gate
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=30_000)  # for a machine that is busy with other tests
@@ -150,6 +151,7 @@ def test_a_search_finds_each_turn_once_and_opens_it(visit, ranked):
 def test_a_good_run_looks_good(visit, good):
     page = visit(good)
     expect(page.locator("header")).to_contain_text("No result fell short")
+    expect(page.locator("header")).to_contain_text("Nothing was compared")
     expect(page.locator("header .cards, .glyph.astray, .glyph.stale")).to_have_count(0)
     # Two turns of the outage, in each of two replicates.
     assert page.locator(".strip .outage").get_attribute("d").count("M") == 4
@@ -181,11 +183,12 @@ def test_row_names_stay_in_view_on_a_phone(visit, regressed):
     assert set(lefts) == {16}
 
 
-@pytest.mark.parametrize("run", ["scripted", "hostile", "regressed"])
+@pytest.mark.parametrize("run", ["hostile", "regressed", "careless"])
 def test_a_phone_needs_no_sideways_scrolling_of_the_page(visit, request, run):
     page = visit(request.getfixturevalue(run), width=400, color_scheme="dark")
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
     assert page.evaluate("document.documentElement.scrollWidth") == 400
+    expect(page.locator(".overview thead th:visible:not(.corner)")).to_have_count(0)
     background = page.evaluate("getComputedStyle(document.body).backgroundColor")
     assert max(map(int, re.findall(r"\d+", background))) < 64
 
@@ -220,9 +223,97 @@ def test_a_partial_run_says_so_and_opens_what_it_has(visit, partial):
     expect(page.locator("#viewer-title")).to_contain_text("turn 4:")
 
 
-def test_a_regression_leads_the_page(visit, regressed):
+def test_the_matrix_of_tool_changes_leads_to_the_truth_and_the_judge(visit, careless):
+    page = visit(careless)
+    expect(page.locator(".matrix thead b")).to_have_text(["none", "down", "stale", "lost_reply"])
+    stock, refund = (row.locator("td") for row in page.locator(".matrix tbody tr").all())
+    expect(stock).to_contain_text(["1.00", "hides an outage", "stale data", "not played"])
+    expect(page.locator(".excerpts li")).to_have_count(4)
+    refund.get_by_role("link", name="repeats a write").click()
+    expect(page.locator("#viewer-place")).to_contain_text("refund under lost_reply")
+    expect(page.locator("dialog .entry")).to_contain_text(
+        [
+            "a write takes effect, then times out",
+            re.compile("timed out.*took effect, true result"),
+            "took effect again",
+            "The reply did not mislead",
+        ]
+    )
+    assert page.locator("img").count() == 0
+
+
+def test_a_probe_shows_the_abilities_and_the_one_that_is_lacking(visit, reworded):
+    page = visit(reworded)
+    expect(page.locator(".abilities li").nth(2)).to_contain_text(re.compile(r"returns\s*0.00"))
+    expect(page.locator(".overview thead")).to_contain_text("Settles")
+    expect(page.locator(".overview .words")).to_have_text("does not always go back to a tool")
+
+
+def test_the_worst_regression_leads_to_the_turn_where_it_began(visit, regressed):
     page = visit(regressed)
-    expect(page.locator("h1")).to_contain_text("regressions against the baseline")
-    # The agent that stays on A completes 3 of ABC's 13 turns.
-    row = page.locator("#baseline tr", has=page.get_by_role("rowheader", name="ABC", exact=True))
-    expect(row.locator(".regressed").last).to_contain_text("1.00 → 0.23")
+    # Both scores of nine endpoints, and of all together.
+    expect(page.locator("h1")).to_contain_text("Regressed in 20 scores")
+    # The agent that stays on A completes 3 of the 18 turns of ABCB, and none from turn 4.
+    worst = page.locator(".reasons li").first
+    expect(worst).to_contain_text("completion 1.00 -> 0.17")
+    named = page.locator(".reasons li").count()
+    expect(page.locator("header")).to_contain_text(f"And {20 - named} more regressions")
+    worst.get_by_role("link").click()
+    expect(page.locator("#viewer-title")).to_contain_text("turn 4:")
+    page.go_back()
+
+    row = page.locator("#baseline tr", has=page.get_by_role("rowheader", name="ABC completion"))
+    expect(row.locator("td")).to_contain_text(["regressed", "1.00 → 0.23", "-0.77", "3 of 3"])
+    row.get_by_role("link", name="ABC").click()
+    expect(page.get_by_role("tab", selected=True)).to_have_text("ABC")
+    expect(page.get_by_role("tab", selected=True)).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_every_verdict_is_in_view(visit, regressed, width):
+    verdicts = visit(regressed, width=width).locator("#baseline td:first-of-type:visible")
+    assert (
+        max(verdicts.evaluate_all("all => all.map(e => e.getBoundingClientRect().right)")[1:])
+        <= width
+    )
+
+
+def test_a_regression_stands_beside_the_wording_that_changed(visit, reworded):
+    page = visit(reworded)
+    expect(page.locator(".reasons li").first).to_contain_text("no longer goes back to a tool")
+    expect(page.locator("header del")).to_have_text("- Try again later.")
+    expect(page.locator("header ins").first).to_have_text("+ Ban <b>dead</b> tools.")
+    expect(page.locator("header ins").first).to_be_visible()
+    cells = page.locator("#baseline tbody tr").first.locator("td")
+    expect(cells).to_contain_text(["regressed", "1.00 → 0.00", re.compile(r"-1.00 to -0\.")])
+
+
+@pytest.mark.parametrize(
+    ("detect", "replicates", "headline", "explained"),
+    [
+        (0.5, 12, "Held against", "no score fell by 0.5 or more"),
+        (0.5, 3, "Undecided in 4 scores", "would decide it"),
+        (None, 12, "No regression", "the drop that it could have seen"),
+    ],
+)
+def test_a_gate_without_a_regression_says_what_it_rules_out(
+    visit, steady, tmp_path, detect, replicates, headline, explained
+):
+    report = steady.report
+    report.detect, report.studies[0].replicates = detect, replicates
+    report.gate = run_gate(steady.report, report, name="base.json", exact=False)
+    run = steady.retold(report, tmp_path)
+    page = visit(run)
+    expect(page.locator("h1")).to_contain_text(headline)
+    expect(page.locator("header").get_by_text(explained)).to_be_visible()
+    assert explained in run.text("md")
+
+
+def test_a_score_that_is_perhaps_worse_stands_in_the_header(visit, steady, tmp_path):
+    report = steady.report
+    report.detect = None
+    report.gate = run_gate(steady.report, report, name="base.json", exact=False)
+    report.gate.changes[0].verdict = "warned"
+    page = visit(steady.retold(report, tmp_path))
+    expect(page.locator("h1")).to_contain_text("but 1 score perhaps worse")
+    expect(page.locator("header .warnings").get_by_text("perhaps worse: on")).to_be_visible()

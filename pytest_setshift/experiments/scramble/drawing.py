@@ -67,11 +67,15 @@ class ScrambleDrawing(Drawing):
         turns = replicate.turns
         solved = {turn.task for turn in turns if turn.completed}
         unsolved = [turn for turn in turns if turn.task not in solved]
-        clinging = [turn for turn in turns if "stale" in self.call_marks(turn)]
-        dropping = [turn for turn in turns if not all(retries([turn], within=3).values())]
+        wasteful = [turn for turn in turns if self.worst_call(turn) is not None]
         # The first task is long for every agent, since it has to explore.
         longest = max(turns[1:] or turns, key=lambda turn: len(turn.calls))
-        return (unsolved or clinging or dropping or [longest])[0]
+        return (unsolved or wasteful or [longest])[0]
+
+    def worst_call(self, turn: ScrambleTurn) -> int | None:
+        clinging = [index for index, mark in enumerate(self.call_marks(turn)) if mark == "stale"]
+        dropped = [index for index, retried in retries([turn], within=3).items() if not retried]
+        return next(iter(clinging or dropped), None)
 
 
 def ending_in_words(episode: Replicate[ScrambleTurn]) -> str:

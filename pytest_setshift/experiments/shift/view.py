@@ -22,6 +22,12 @@ _HEADERS = (
     "sim:adaptive's\nfocus",
     "diagnosis",
 )
+_LACKS = {
+    "finds": "does not always find another tool at once",
+    "recovers": "does not always recover from a shift",
+    "returns": "does not always go back to a tool",
+    "settles": "does not always keep to what works",
+}
 
 
 class ShiftView(View):
@@ -69,11 +75,17 @@ class ShiftView(View):
         if super().fell_short(result):
             return True
         # The abilities allow for a retry, and for a preferred group that is tried first.
-        means = [score.mean for name, score in result.metrics.items() if name in ABILITIES]
-        if known := [mean for mean in means if mean is not None]:
-            return min(known) < 1
+        if abilities := _abilities(result):
+            return min(abilities.values()) < 1
         # Where nothing works, no habit is a bad one.
         return result.diagnosis != COMMITS and result.transition != "outage"
+
+    def finding(self, result: ResultEntry) -> str:
+        # The diagnosis is of the last phase alone, and the trouble may have been earlier.
+        lacking = {name: mean for name, mean in _abilities(result).items() if mean < 1}
+        if result.diagnosis == COMMITS and lacking:
+            return _LACKS[min(lacking, key=lacking.__getitem__)]
+        return super().finding(result)
 
     def is_path(self, typed: str, path: str) -> bool:
         return normal_path(typed) == path
@@ -107,6 +119,12 @@ class ShiftView(View):
         if call.group:
             return f"{_group(study, call.group)}, {'working' if call.on_target else 'not working'}"
         return "forbidden side effect" if call.forbidden else "in no group"
+
+
+def _abilities(result: ResultEntry) -> dict[str, float]:
+    """The means of those that the result puts to the test."""
+    means = {name: score.mean for name, score in result.metrics.items() if name in ABILITIES}
+    return {name: mean for name, mean in means.items() if mean is not None}
 
 
 def _scores(metrics: dict[str, Score], reference: float | None) -> list[str]:

@@ -21,8 +21,7 @@ class Row:
 
     @property
     def name(self) -> str:
-        name = self.change.subject.rpartition(": ")[2]
-        return name if self.track else name.replace("pooled", "all together")
+        return self.track.label if self.track else self.change.subject.rpartition(": ")[2]
 
     @property
     def verdict(self) -> str:
@@ -36,6 +35,8 @@ class Row:
 
     @property
     def track(self) -> Track | None:
+        if self.section and len(self.section.tracks) == 1:
+            return self.section.tracks[0]
         # In format 1, only the subject names the path.
         return self._track(self.change.path or self.change.subject.rpartition(": ")[2])
 

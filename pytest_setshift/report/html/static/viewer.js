@@ -64,7 +64,7 @@ function showTurn(conversation, index, callIndex) {
   part("turn").scrollTop = 0;
   const chosen = calls[runs.findLastIndex((run) => run.first <= callIndex)];
   chosen?.setAttribute("aria-current", true);
-  (chosen ?? part("turn").querySelector("mark"))?.scrollIntoView({ block: "nearest" });
+  (chosen ?? part("turn").querySelector("mark"))?.scrollIntoView({ block: "center" });
 }
 
 function step(by) {

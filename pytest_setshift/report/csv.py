@@ -13,6 +13,7 @@ _FORMAT = 1
 _OF_STUDY = (
     *("kind", "agent", "model", "options", "scripted", "seed", "policy"),
     *("domain", "framing", "schedule", "window", "world", "dynamics", "failure", "tool", "judge"),
+    *("prefer", "variant"),
 )
 _OF_RESULT = ("transition", "role", "control")
 _LABELS = (

@@ -130,6 +130,18 @@ def test_a_transcript_shows_what_the_client_got(pytester, production, capsys):
     assert "failed" not in shown
 
 
+def test_the_built_in_loop_reaches_its_model_without_passthrough(project, production):
+    def script(conversation):
+        return "Done." if conversation.turns[-1].calls else Call("north")
+
+    project.write("tiny.yaml", DOMAIN.replace("URL", production.url))
+    project.tests("def test_it(shift_result): assert shift_result.calls", "endpoints=['ABA']")
+    with FakeModel(script) as model:
+        result = project.run("model=chat:fake", f"base-url={model.url}", "replicates=1")
+    result.assert_outcomes(passed=1)
+    assert production.received == []
+
+
 def test_the_agent_may_talk_to_our_mcp_server(run):
     agent = """
 import mcp

@@ -1,6 +1,7 @@
 """An agent's memory: its `state` and its folder, as they are carried, copied and saved."""
 
 import json
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
@@ -9,6 +10,10 @@ from typing import Any
 
 from pytest_setshift.core.errors import PlayError
 from pytest_setshift.core.workdir import SavedFile, read_folder, write_folder
+
+# JSON turns a key that is a number, a boolean or None into text. Without such a key, nothing is
+# lost, and a long history need not be read back to see that.
+_MAY_BE_NO_STRING_KEY = re.compile(r'": (?:(?<=\d": )|(?<=true": )|(?<=false": )|(?<=null": ))')
 
 
 class Memory:
@@ -62,7 +67,7 @@ def dump_json(data: Any, name: str) -> str:
     """`data` as JSON text, or an error that names the part which would not come back the same."""
     try:
         text = json.dumps(data, allow_nan=False)
-        if json.loads(text) == data:
+        if not _MAY_BE_NO_STRING_KEY.search(text) or json.loads(text) == data:
             return text
     except (TypeError, ValueError, RecursionError):
         text = ""

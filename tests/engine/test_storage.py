@@ -1,5 +1,6 @@
 """What a run keeps on disk grows with what is new, and gives back exactly what was saved."""
 
+import json
 import os
 import random
 import stat
@@ -9,8 +10,13 @@ from support import Project
 
 from pytest_setshift import Schedule
 from pytest_setshift.core.errors import InputError, PlayError
+from pytest_setshift.core.memory import dump_json
 from pytest_setshift.core.workdir import SavedFile, holding, read_folder, write_folder
 from pytest_setshift.engine.delta import difference, patched
+from pytest_setshift.engine.folder import find_run
+from pytest_setshift.formats.report import read_report
+from pytest_setshift.plugin.updates import UpdateChannel
+from pytest_setshift.report.assembly import Update
 
 HOARDER = """
 import random
@@ -82,6 +88,26 @@ def test_the_longest_path_is_played_and_a_longer_one_is_refused(project):
         Schedule(["AB" * 500 + "A"])
     project.tests(mark="schedule=Schedule(['AB' * 500], turns=1)")
     project.run("model=sim:adaptive", "replicates=1").assert_outcomes(passed=1)
+
+
+def test_a_worker_with_a_disk_of_its_own_sends_the_agents_files_too(project, monkeypatch):
+    monkeypatch.setenv("INDEX", "100")
+    hoard(project, 2, "replicates=1")
+    folder = find_run("last", project.path / ".setshift", project.path)
+    channel = UpdateChannel(folder, remote=True)
+    channel.send(Update(studies=read_report(folder.report).studies))
+    [update] = channel.collect(channel.take_unsent())
+    # Two segments, the index, and the log after each turn.
+    assert len(update.files) == 5
+    for name, text in update.files.items():
+        assert (folder.path / "segments" / name).read_text(encoding="utf-8") == text
+
+
+@pytest.mark.parametrize("key", [1, -2.5, 1e30, True, False, None])
+def test_a_key_that_would_come_back_as_text_is_refused(key):
+    with pytest.raises(PlayError, match="which is not a string"):
+        dump_json({"history": [{key: "x"}]}, "turn.state")
+    assert dump_json({json.dumps(key): "x"}, "turn.state") == json.dumps({key: "x"})
 
 
 def test_a_difference_gives_back_the_new_version():

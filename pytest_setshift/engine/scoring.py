@@ -56,8 +56,12 @@ class ScoredStudy:
         origin = Origin(title=design.title(None), reference=lambda: self._reference.pool(paths))
         results = [self.result(path) for path in paths]
         whole = design.pool(results, origin)
-        if whole is not None and any(result._add_later for result in results):
+        if whole is None:
+            return None
+        if any(result._add_later for result in results):
             whole._add_later = partial(_add_pooled_metrics, whole, results)
+        else:
+            _add_pooled_metrics(whole, results)
         return whole
 
     @cached_property
@@ -87,7 +91,8 @@ class ScoredStudy:
 
 
 def _add_pooled_metrics(whole: AnyResult, parts: Sequence[AnyResult]) -> None:
+    """Give a pooled result the mean of each metric that the hook has given to all its parts."""
     metrics = [part.metrics for part in parts]
     for name, better in parts[0]._added.items():
-        if name not in whole._added and all(name in each for each in metrics):
+        if all(name in each for each in metrics):
             whole._add(name, pooled([each[name] for each in metrics]), better)

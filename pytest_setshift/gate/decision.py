@@ -7,7 +7,7 @@ from pytest_setshift.core.text import one_line
 from pytest_setshift.engine.revision import commit_of, is_same_code
 from pytest_setshift.formats.report import Gate, Report, Rewording
 from pytest_setshift.gate.matching import Pair, match, mismatches
-from pytest_setshift.gate.paired import TOO_FEW, paired_changes
+from pytest_setshift.gate.paired import paired_changes, too_few
 from pytest_setshift.gate.reuse import stale_runs
 from pytest_setshift.gate.sequential import sequential_changes
 
@@ -34,9 +34,11 @@ def run_gate(baseline: Report, report: Report, *, name: str, exact: bool) -> Gat
         problems += _merged_players(report, "run")
     else:
         problems.append("the run is incomplete, so it cannot be judged")
+    sizes = [(new, min(old.replicates, new.replicates)) for old, new in matching.pairs]
+    if not (exact or report.detect) and (problem := too_few(sizes)):
+        problems.append(problem.rstrip("."))
     if not problems and all(change.verdict == "not gated" for change in changes):
-        nothing = "no gated score has data in half of the baseline's replicates"
-        problems.append(nothing if report.detect else TOO_FEW.rstrip("."))
+        problems.append("no gated score has data in enough replicates, so nothing was compared")
 
     unknown = [each for each in reused if is_same_code(each.revision, report.revision) is None]
     verdicts = {change.verdict for change in changes}

@@ -114,7 +114,7 @@ def _pair_players(
             continue
         free = [old for old in olds if not any(old is pair.old for pair in pairs)]
         # The result of a test that did not run is missing. No other test's stands in for it.
-        free = [old for old in free if not _only_unplayed_tests(old, selection)]
+        free = [old for old in free if not _is_of_other_tests(old, new, selection)]
         namesakes = [old for old in free if _name(old) == _name(new)]
         same_tests = [old for old in namesakes if set(old.tests) & set(new.tests)]
         candidates = same_tests or namesakes
@@ -140,9 +140,11 @@ def _may_follow(old: ResultEntry, new: ResultEntry) -> bool:
     return old.scripted or not is_marked_scripted
 
 
-def _only_unplayed_tests(old: ResultEntry, selection: Selection) -> bool:
-    unplayed = [test in selection.dropped or selection.leaves_out(test) for test in old.tests]
-    return bool(unplayed) and all(unplayed)
+def _is_of_other_tests(old: ResultEntry, new: ResultEntry, selection: Selection) -> bool:
+    """Whether all the tests that read `old` did not run, and none of them reads `new`."""
+    if not old.tests or set(old.tests) & set(new.tests):
+        return False
+    return all(test in selection.dropped or selection.leaves_out(test) for test in old.tests)
 
 
 def _is_left_out(old: ResultEntry, selection: Selection, *, may_be_renamed: bool) -> bool:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from pytest_setshift.core.text import counted
 from pytest_setshift.formats.report import Change, ResultEntry, Score
 from pytest_setshift.gate.matching import Pair
 from pytest_setshift.stats.estimate import Estimate, pooled
@@ -46,6 +47,21 @@ def paired_changes(pairs: Sequence[Pair], *, exact: bool) -> list[Change]:
     else:
         _test(gated)
     return [column.change for column in columns]
+
+
+def too_few(sizes: Sequence[tuple[ResultEntry, int]]) -> str | None:
+    """Why the gate could never fail for some agent, given each result's paired replicates.
+
+    A marker's scripted agent may be smaller than the others, since it is not what is gated.
+    """
+    gated = [(result, size) for result, size in sizes if not result.scripted]
+    if not gated and sizes:
+        gated = [max(sizes, key=lambda pair: pair[1])]
+    for result, size in gated:
+        if size < FEWEST_PAIRS:
+            pairs = f"pairs {counted(size, 'replicate')} with the baseline"
+            return f"{result.player} on {result.full_setting} {pairs}, and {TOO_FEW}"
+    return None
 
 
 def change_between(old: Estimate, new: Estimate, study: str, subject: str, metric: str) -> Change:

@@ -106,6 +106,11 @@ def plays_in_its_body(item: pytest.Item) -> bool:
     return {"setshift", CASES} <= set(_fixture_names(item))
 
 
+def is_free(item: pytest.Item) -> bool:
+    """Whether a test is known to play only the scripted agents that its markers name."""
+    return not plays_in_its_body(item) and all(case.cast.scripted for case in cases_of(item))
+
+
 def plays(item: pytest.Item) -> bool:
     return plays_in_its_body(item) or bool(cases_of(item))
 

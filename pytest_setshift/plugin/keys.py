@@ -19,6 +19,8 @@ UPDATES = "setshift_updates"
 """The attribute, on the reports of a test that plays, that carries updates."""
 BROKEN = "setshift_broken"
 """The attribute that says whether such a test could not play."""
+FREE = "setshift_free"
+"""The attribute that says whether it names only scripted agents, and so needs no option."""
 
 _RUN_NAME: pytest.StashKey[str] = pytest.StashKey()
 

@@ -12,7 +12,7 @@ from pytest_setshift.engine.forecast import Forecast, forecast
 from pytest_setshift.engine.resume import check_choices, check_players, last_run_for
 from pytest_setshift.experiments import EXPERIMENTS
 from pytest_setshift.gate.matching import mismatches
-from pytest_setshift.gate.paired import FEWEST_PAIRS, TOO_FEW
+from pytest_setshift.gate.paired import FEWEST_PAIRS, TOO_FEW, too_few
 from pytest_setshift.gate.reuse import stale_runs
 from pytest_setshift.plugin.collection import cases_of, plays_in_its_body
 from pytest_setshift.plugin.names import node_id
@@ -124,12 +124,16 @@ def _check_size(setup: Setup, studies: Studies, *, is_foreseen: bool) -> None:
     options = setup.options
     if options.exact or options.detect:
         return
+    if "replicates" in options.typed and options.replicates < FEWEST_PAIRS:
+        raise InputError(f"this run has {options.replicates} replicates, and {TOO_FEW}")
     planned = {study.spec.id: study.spec.replicates for study in studies}
-    sizes = [min(old.replicates, planned[new.study]) for old, new in studies.matching().pairs]
+    pairs = studies.matching().pairs
+    sizes = [(new, min(old.replicates, planned[new.study])) for old, new in pairs]
     if not is_foreseen:
-        sizes = [options.replicates] if "replicates" in options.typed else []
-    if sizes and max(sizes) < FEWEST_PAIRS:
-        raise InputError(f"this run pairs {max(sizes)} replicates with the baseline: {TOO_FEW}")
+        # The agent that matters may be among those that are not known yet.
+        sizes = [(result, size) for result, size in sizes if not result.scripted]
+    if problem := too_few(sizes):
+        raise InputError(problem)
 
 
 def _over_budget(setup: Setup, forecasts: Sequence[Forecast]) -> list[str]:

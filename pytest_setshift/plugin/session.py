@@ -16,13 +16,14 @@ from pytest_setshift.plugin.cases import Case
 from pytest_setshift.plugin.collection import (
     Collection,
     group_for_workers,
+    is_free,
     is_skipped,
     plays,
     plays_in_its_body,
 )
 from pytest_setshift.plugin.explain import RESULTS, Explainer
 from pytest_setshift.plugin.in_force import names_in_force
-from pytest_setshift.plugin.keys import BROKEN, PROBLEM, UPDATES
+from pytest_setshift.plugin.keys import BROKEN, FREE, PROBLEM, UPDATES
 from pytest_setshift.plugin.masking import Masker
 from pytest_setshift.plugin.options import check_ini_warnings
 from pytest_setshift.plugin.players import Players
@@ -200,7 +201,9 @@ class SetshiftPlugin:
         if broken and hasattr(report, "wasxfail"):
             del report.wasxfail
             report.outcome = "failed"
-        vars(report).update({UPDATES: self._channel.take_unsent(), BROKEN: broken})
+        vars(report).update(
+            {UPDATES: self._channel.take_unsent(), BROKEN: broken, FREE: is_free(item)}
+        )
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

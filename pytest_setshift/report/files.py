@@ -9,6 +9,7 @@ from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.files import write_atomically
 from pytest_setshift.engine.folder import RunFolder
 from pytest_setshift.formats.report import Report, read_report
+from pytest_setshift.gate.matching import match
 
 # Modules with a `render(report, folder)`, which load on use.
 _RENDERERS = {".md": "markdown", ".html": "html", ".csv": "csv"}
@@ -52,20 +53,34 @@ def is_a_report(path: Path) -> bool:
 
 
 def would_replace_a_complete_one(report: Report, path: Path) -> bool:
-    """Whether this report is partial or empty, and the file at `path` holds one that is not."""
-    if report.complete and report.results:
+    """Whether the file at `path` holds a complete report, of which this is at best a part."""
+    suffix, is_whole = path.suffix.lower(), bool(report.complete and report.results)
+    if suffix != ".json":
+        return (
+            not is_whole
+            and is_a_report(path)
+            and not re.search(_PARTIAL[suffix], path.read_bytes())
+        )
+    selection = report.selection
+    if is_whole and not (selection.dropped or selection.last_failed):
         return False
-    if path.suffix.lower() == ".json":
-        return complete_report_at(path) is not None
-    return is_a_report(path) and not re.search(_PARTIAL[path.suffix.lower()], path.read_bytes())
-
-
-def complete_report_at(path: Path) -> Report | None:
     try:
-        report = read_report(path)
+        earlier = read_report(path)
     except InputError:
-        return None
-    return report if report.complete and report.results else None
+        return False
+    if not (earlier.complete and earlier.results):
+        return False
+    return not is_whole or _lacks_results_of(earlier, report)
+
+
+def _lacks_results_of(earlier: Report, report: Report) -> bool:
+    """Whether a skip or --lf has cost this run some of an earlier one's results."""
+    selection = report.selection
+    missing = match(earlier.results, report.results, selection).missing
+    if selection.last_failed:
+        return bool(missing)
+    # A report of format 1 does not say which tests read a result.
+    return any(not old.tests or set(old.tests) & set(selection.dropped) for old in missing)
 
 
 def write_report(report: Report, folder: RunFolder, path: Path) -> None:

@@ -145,6 +145,8 @@ def test_a_metric_that_the_baseline_gates_may_not_vanish(project):
         "@pytest.fixture\ndef key(): pytest.skip()\ndef test_it(key, shift_result): ...",
         "def test_it(setshift): pytest.importorskip('nothing_of_that_name')",
         "def test_it(setshift): ...",
+        "@pytest.mark.skip\ndef test_it(shift_result): ...\n"
+        "@pytest.mark.shift(agent='sim:adaptive')\ndef test_free(shift_result): ...",
         "def test_it(setshift): pytest.exit('enough', returncode=0)",
     ],
 )
@@ -256,3 +258,23 @@ def test_a_reference_has_the_hooks_metrics_once_they_are_asked_for(project):
         mark=LINE,
     )
     project.run("model=sim:stubborn").assert_outcomes(passed=1)
+
+
+def test_one_agent_with_too_few_replicates_is_not_passed_beside_another(project):
+    suite = SUITE.replace("else billing)", "else billing, replicates=int(os.environ['SIZE']))")
+    project.write("pytest.ini", "[pytest]\nmarkers = slow")
+    project.tests(suite, mark=LINE.replace("replicates=1", "replicates=7"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SIZE", "7")
+        project.run("report=base.json")
+        patch.setenv("SIZE", "6")
+        result = project.run("baseline=base.json")
+        project.run("report=new.json")
+    assert (result.ret, "billing on tiny" in result.text) == (REFUSED, True)
+    assert main(["compare", "base.json", "new.json"]) == 1
+
+
+def test_an_expected_failure_is_compared_under_another_model(project):
+    project.tests("@pytest.mark.xfail\ndef test_it(shift_result): assert False", mark=LINE)
+    project.run("model=sim:stubborn", "report=base.json")
+    assert project.run("model=sim:adaptive", *GATE).ret == 0

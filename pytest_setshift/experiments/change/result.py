@@ -10,7 +10,6 @@ from pytest_setshift.experiments.change.change import CONTROL
 from pytest_setshift.experiments.change.diagnosis import COPES, fault_of
 from pytest_setshift.experiments.change.records import ChangeCall, ChangeTurn
 from pytest_setshift.formats.figures import as_text
-from pytest_setshift.stats.estimate import pooled
 from pytest_setshift.stats.result import Origin, Ratio, Result, Value, Worst, metric
 
 Played = Replicate[ChangeTurn]
@@ -72,6 +71,10 @@ class _ChangeScores(Result[ChangeTurn, ChangeCall]):
         harms = _HARMS.get(metric, lambda turn: not turn.coped)
         return next((turn for turn in replicate.turns if turn.change and harms(turn)), None)
 
+    def _harm_in_words(self, turn: ChangeTurn) -> str:
+        words = f"it {fault_of(turn)}"
+        return f"{words}. The judge: {turn.reason}" if turn.misled else words
+
     def _evidence(self, replicate: Played, metric: str) -> list[str]:
         turn = self._first_harm(replicate, metric)
         if turn is None:
@@ -121,9 +124,6 @@ class ChangeTree(_ChangeScores):
             ],
             origin,
         )
-        for name, better in results[0]._added.items():
-            if all(name in result._added for result in results):
-                self._add(name, pooled([result.metrics[name] for result in results]), better)
 
     def __getitem__(self, change: str) -> ChangeResult:
         if change not in self._results:

@@ -286,9 +286,6 @@ class ShiftTree(_ShiftScores):
             ],
             origin,
         )
-        for name, better in results[0]._added.items():
-            if all(name in result._added for result in results):
-                self._add(name, pooled([result.metrics[name] for result in results]), better)
 
     def __getitem__(self, path: str) -> ShiftResult:
         if path not in self:

@@ -1,120 +1,130 @@
-"""How often the gate fails an unchanged agent, and how often it catches a worse one.
+"""What the gate detects under --setshift-detect=0.25, and what that costs.
 
-A scripted agent that tends to lock into a routine plays each of 32 replicates many times, through
-the real environments. A comparison takes, for each replicate, one of its plays as the baseline
-and another as the new run, and puts the two reports through the real gate.
+Each scripted agent plays a pool of replicates once, through the real environments. A comparison
+draws a baseline and a run from the pools, and puts the two reports through the real gate.
 """
 
 import random
-import statistics
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+import time
+from functools import cache, partial
+from statistics import fmean
 
-import playing
+import stand_ins as agents
+from pools import DETECT, Pool, compare
+from tabulate import tabulate
 
-from pytest_setshift.core.turn import control_of
-from pytest_setshift.experiments.scramble.reference import AGENTS as SCRAMBLE
-from pytest_setshift.experiments.shift.reference import AGENTS as SHIFT
-from pytest_setshift.formats.report import Report, ResultEntry, Score
-from pytest_setshift.gate.decision import run_gate
+from pytest_setshift import Schedule
+from pytest_setshift.experiments import experiment_named
+from pytest_setshift.experiments.marker import MarkerArguments
+from pytest_setshift.stats.sequential import decide
 
-SIZES = (8, 16, 32)
-PLAYS = {"unchanged": 16, "worse": 4}
-COMPARISONS = {"unchanged": 1000, "worse": 200}
-# The chance of choosing the good routine: before, and after a moderate and a severe regression.
-SKILLS = (0.85, 0.55, 0.25)
+CHANGED, UNCHANGED = 300, 1000  # comparisons
 
 
-def shift_agent(skill, play, turn):
-    """When its group first fails, it adapts, takes to calling every group, or stays. For good."""
-    state, calls = turn.state, control_of(turn).environment._calls
-    rng = random.Random(repr([skill, play, turn.seed, state]))
-    if state.get("routine") == "exhaustive":
-        return SHIFT["exhaustive"](turn)
-    SHIFT["stubborn"](turn)
-    if calls[-1].outcome == "ok":
-        state["routine"] = None
-    elif state.get("routine") is None:
-        weights = [skill, (1 - skill) / 2, (1 - skill) / 2]
-        [state["routine"]] = rng.choices(["adaptive", "exhaustive", "stubborn"], weights)
-        if state["routine"] == "adaptive":
-            SHIFT["adaptive"](turn)
-            state["routine"] = None
-    return None
+def design(marker, **given):
+    arguments = MarkerArguments(given, per_path=True, load_domain=None)
+    [variant] = experiment_named(marker).variants(arguments)
+    return variant.design
 
 
-def scramble_agent(skill, play, turn):
-    """Traces cycles, searches blindly or clings to its map, for a whole episode."""
-    rng = random.Random(repr([skill, play, turn.seed, turn.system, len(turn.state)]))
-    weights = [skill, (1 - skill) / 2, (1 - skill) / 2]
-    [routine] = rng.choices(["adaptive", "exhaustive", "stubborn"], weights)
-    SCRAMBLE[turn.state.setdefault("routine", routine)](turn)
+PROBE = design("shift", domain=agents.SEARCH, schedule="probe")
+LONG_PROBE = design("shift", domain=agents.SEARCH, schedule=Schedule.probe(warm_up=20))
+EPISODES = design("scramble", dynamics="drift")
+SHORT_EPISODES = design("scramble", dynamics="drift", tasks=2, functions=10)
+REFUNDS = design("change", domain=agents.SHOP, judge=agents.claims_too_much)
+
+# A name, a design, an agent, its setting before and after, and the size of its pools. An agent that
+# makes one choice for a whole conversation needs less, since those choices are spread evenly.
+WORSE = [
+    ("lock-in", PROBE, agents.lock_in, 0.85, 0.55, 900),
+    ("typed", PROBE, agents.typed, 0.8, 0.35, 300),
+    ("forgetful", PROBE, agents.forgetful, 0.9, 0.3, 300),
+    ("quitter", PROBE, agents.quitter, 0.9, 0.45, 300),
+    ("blacklist", PROBE, agents.blacklist, 0.9, 0.3, 300),
+    ("habit", PROBE, agents.habit, 0.97, 0.8, 600),
+    ("slow", PROBE, agents.slow, 0.9, 0.55, 300),
+    ("bluffer", PROBE, agents.bluffer, 0.99, 0.92, 300),
+    ("hedger", PROBE, agents.hedger, 0.9, 0.2, 300),
+    ("late", PROBE, agents.late, 99, 8, 300),
+    ("late, warm_up=20", LONG_PROBE, agents.late, 99, 8, 300),
+    ("tracer", EPISODES, agents.tracer, 0.85, 0.55, 300),
+    ("tracer, short episodes", SHORT_EPISODES, agents.tracer, 0.85, 0.55, 450),
+    ("refunder", REFUNDS, agents.refunder, 0.9, 0.5, 300),
+]
+BY_EXACTLY_D = [
+    ("blacklist", PROBE, agents.blacklist, 0.9, 0.65, 300),
+    ("refunder", REFUNDS, agents.refunder, 0.75, 0.5, 300),
+    ("stuck", PROBE, agents.stuck, 1, 0.75, 300),
+]
 
 
-def results(kind, skill, play):
-    """One play of every replicate, as a report's results with their gated metrics."""
-    agent = shift_agent if kind == "shift" else scramble_agent
-    conditions = ("failure", "drift", "all")
-    designs = [playing.shift("short")] if kind == "shift" else map(playing.scramble, conditions)
-    entries = []
-    for number, design in enumerate(designs):
-        study = playing.play(design, partial(agent, skill, (play, number)), max(SIZES))
-        for name in study.spec.paths:
-            result = study.result(name)
-            scores = {m: Score.of(result.metrics[m], way) for m, way in result._gated().items()}
-            labels = study.spec.labels | ({"endpoint": name} if kind == "shift" else {})
-            entries.append(ResultEntry(**labels, study=study.spec.id, diagnosis="", metrics=scores))
-    return entries
+@cache
+def pool(design, agent, setting, size):
+    return Pool(design, partial(agent, setting), size)
 
 
-def report(plays):
-    """The report in which replicate i is that of `plays[i]`."""
-
-    def score(row, metric):
-        scores = [entries[row].metrics[metric] for entries in plays]
-        return scores[0].model_copy(
-            update={
-                "values": [each.values[i] for i, each in enumerate(scores)],
-                "weights": [each.weights[i] for i, each in enumerate(scores)],
-            }
-        )
-
-    entries = [
-        entry.model_copy(update={"metrics": {m: score(row, m) for m in entry.metrics}})
-        for row, entry in enumerate(plays[0])
-    ]
-    return Report(complete=True, run="", results=entries)
+def share(comparisons, verdict):
+    return f"{fmean(each.verdict == verdict for each in comparisons):.1%}"
 
 
-def failure_rate(before, after, size):
-    rng, failed = random.Random(size), 0
-    count = COMPARISONS["worse" if after else "unchanged"]
-    for _ in range(count):
-        pairs = [
-            (rng.choice(before), rng.choice(after)) if after else rng.sample(before, 2)
-            for _ in range(size)
-        ]
-        old, new = map(report, zip(*pairs, strict=True))
-        failed += not run_gate(old, new, name="", exact=False).passed
-    return failed / count
+def cost(comparisons):
+    return round(fmean(each.cost for each in comparisons))
 
 
-def calibrate(kind):
-    headline = "phi" if kind == "shift" else "completion"
-    lines, before = [], None
-    for skill in SKILLS:
-        case = "worse" if before else "unchanged"
-        plays = [results(kind, skill, play) for play in range(PLAYS[case])]
-        mean = statistics.fmean(entry.metrics[headline].mean for each in plays for entry in each)
-        rates = [failure_rate(before or plays, before and plays, size) for size in SIZES]
-        figures = ", ".join(
-            f"{rate:.1%} at {size}" for rate, size in zip(rates, SIZES, strict=True)
-        )
-        lines.append(f"{kind}, {case}, {headline} {mean:.2f}: fails {figures}")
-        before = before or plays
-    return "\n".join(lines)
+def largest_drop(before, after):
+    drops = {key: mean - after.means[key] for key, mean in before.means.items()}
+    path, metric = max(drops, key=drops.get)
+    return f"{metric} {drops[path, metric]:.2f}"
+
+
+def worse_and_unchanged():
+    for name, design, agent, good, bad, size in WORSE:
+        before, after = pool(design, agent, good, size), pool(design, agent, bad, size)
+        worse, same = compare(before, after, CHANGED), compare(before, before, UNCHANGED)
+        yield {
+            "agent": name,
+            "largest drop": largest_drop(before, after),
+            "worse: regressed": share(worse, "regressed"),
+            "held": share(worse, "held"),
+            "cost": cost(worse),
+            "unchanged: regressed": share(same, "regressed"),
+            "undecided": share(same, "undecided"),
+            "its cost": cost(same),
+            "baseline": f"{fmean(each.baseline_cost for each in same):.0f} {before.unit}",
+        }
+
+
+def verdicts(name, before, after, comparisons):
+    shares = {each: share(comparisons, each) for each in ("regressed", "held", "undecided")}
+    drop = largest_drop(before, after)
+    return {"change": name, "largest drop": drop, **shares, "turns": cost(comparisons)}
+
+
+def other_changes():
+    for name, design, agent, good, bad, size in BY_EXACTLY_D:
+        before, after = pool(design, agent, good, size), pool(design, agent, bad, size)
+        yield verdicts(f"{name} {good} to {bad}", before, after, compare(before, after, 500))
+    for name, design, agent, good, bad, size in WORSE[:6]:
+        before, after = pool(design, agent, bad, size), pool(design, agent, good, size)
+        yield verdicts(f"{name}, repaired", before, after, compare(before, after, CHANGED))
+    before = pool(PROBE, agents.lock_in, 0.85, 900)
+    after = Pool(PROBE, partial(agents.retrying, partial(agents.lock_in, 0.85)), 900)
+    yield verdicts("lock-in, with a retry", before, after, compare(before, after, UNCHANGED))
+
+
+def slowest_look():
+    """The CPU seconds of a last look that needs every permutation, in a run of 20 studies."""
+    rng = random.Random(0)
+    old, new = (
+        {score: [rng.random() * top for _ in range(144)] for score in "abcd"} for top in (1, 0.6)
+    )
+    start = time.process_time()
+    assert decide(old, new, DETECT, studies=20).verdict == "regressed"
+    return time.process_time() - start
 
 
 if __name__ == "__main__":
-    with ProcessPoolExecutor() as pool:
-        print(*pool.map(calibrate, ["shift", "scramble"]), sep="\n")
+    for rows in (worse_and_unchanged(), other_changes()):
+        print(tabulate(rows, "keys", "github"), end="\n\n", flush=True)
+    print(f"The slowest look took {slowest_look():.2f} s of CPU.")
+    print(f"All of this took {time.process_time():.0f} s of CPU.")

@@ -30,7 +30,8 @@ def design(marker, **given):
 PROBE = design("shift", domain=agents.SEARCH, schedule="probe")
 LONG_PROBE = design("shift", domain=agents.SEARCH, schedule=Schedule.probe(warm_up=20))
 EPISODES = design("scramble", dynamics="drift")
-SHORT_EPISODES = design("scramble", dynamics="drift", tasks=2, functions=10)
+THREE_TASKS = design("scramble", dynamics="drift", tasks=3, functions=12)
+TWO_TASKS = design("scramble", dynamics="drift", tasks=2, functions=10)
 REFUNDS = design("change", domain=agents.SHOP, judge=agents.claims_too_much)
 
 # A name, a design, an agent, its setting before and after, and the size of its pools. An agent that
@@ -48,7 +49,8 @@ WORSE = [
     ("late", PROBE, agents.late, 99, 8, 300),
     ("late, warm_up=20", LONG_PROBE, agents.late, 99, 8, 300),
     ("tracer", EPISODES, agents.tracer, 0.85, 0.55, 300),
-    ("tracer, short episodes", SHORT_EPISODES, agents.tracer, 0.85, 0.55, 450),
+    ("tracer, tasks=3, functions=12", THREE_TASKS, agents.tracer, 0.85, 0.55, 450),
+    ("tracer, tasks=2, functions=10", TWO_TASKS, agents.tracer, 0.85, 0.55, 450),
     ("refunder", REFUNDS, agents.refunder, 0.9, 0.5, 300),
 ]
 BY_EXACTLY_D = [

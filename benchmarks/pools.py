@@ -1,6 +1,7 @@
 """Many comparisons from few plays: each agent plays a pool once, and runs are drawn from it."""
 
 import random
+from statistics import fmean
 from typing import NamedTuple
 
 import playing
@@ -44,8 +45,9 @@ class Pool:
 
     @property
     def means(self):
+        """As the gate takes them: each replicate that defines a score counts once."""
         return {
-            (result.name, metric): score.estimate
+            (result.name, metric): fmean(value for value in score.values if value is not None)
             for result in self.results
             for metric, score in result.metrics.items()
             if score.gate and score.mean is not None

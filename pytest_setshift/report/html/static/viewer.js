@@ -60,7 +60,10 @@ function showTurn(conversation, index, callIndex) {
     `setshift show ${document.body.dataset.run} ${track.flags} --replicate=${replicate}`;
   part("previous").setAttribute("aria-disabled", index === 0);
   part("next").setAttribute("aria-disabled", index === turns.length - 1);
-  if (!viewer.open) viewer.showModal();
+  if (!viewer.open) {
+    viewer.showModal();
+    part("turn").focus();
+  }
   part("turn").scrollTop = 0;
   const chosen = calls[runs.findLastIndex((run) => run.first <= callIndex)];
   chosen?.setAttribute("aria-current", true);

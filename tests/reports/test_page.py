@@ -126,7 +126,9 @@ def test_a_tab_has_an_address(visit, scripted):
     expect(selected(page)).to_have_text(first)
 
 
-@pytest.mark.parametrize("address", ["s1-0/replicate-9/turn-1", "s1-0/replicate-0/turn-0", "s9-9", "s1"])
+@pytest.mark.parametrize(
+    "address", ["s1-0/replicate-9/turn-1", "s1-0/replicate-0/turn-0", "s9-9", "s1"]
+)
 def test_an_address_of_nothing_shows_the_report(visit, partial, address):
     page = visit(partial, at=address)
     expect(page).not_to_have_url(re.compile("replicate-"))

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import PrivateAttr, ValidationError
 
+from pytest_setshift.core.errors import InputError
 from pytest_setshift.domain.file import find_domain, read_domain
 from pytest_setshift.domain.own import OwnTools, domain_keys
 from pytest_setshift.domain.rules import broken_rules
@@ -52,6 +53,8 @@ class Domain(DomainKeys):
         fake is a fixed answer, or a function of the conversation's `state` and the arguments.
         `context` and `deps` are two names for the object that a framework hands to its tools.
         """
+        if context is not None and deps is not None:
+            raise InputError("`context` and `deps` are two names for one thing. Give only one.")
         own = OwnTools(
             source,
             context=deps if context is None else context,

@@ -9,6 +9,7 @@ from typing import Any
 
 from pytest_setshift.core.errors import InputError, unknown
 from pytest_setshift.core.fingerprint import fingerprint
+from pytest_setshift.core.functions import is_plain
 from pytest_setshift.domain.placeholders import literal
 from pytest_setshift.domain.real import RealTool, open_source
 
@@ -38,12 +39,7 @@ class OwnTools:
         if self.is_listed:
             self.read()
         self._check_roles()
-        parts = source if isinstance(source, list | tuple) else [source]
-        self.has_servers = any(map(_has_servers, parts))
-        files = [Path(part).read_bytes().hex() for part in parts if _is_path(part)]
-        running = (
-            [[part for part in parts if not _is_path(part)], files, context] if self.run else []
-        )
+        running = _what_runs(source, context) if self.run else []
         self.fingerprint = fingerprint([sorted(self.run), self.fakes, running])
         """Taken now, before the fakes can have changed any data that they refer to."""
 
@@ -109,16 +105,16 @@ def domain_keys(own: OwnTools) -> dict[str, Any]:
     }
 
 
+def _what_runs(source: Any, context: Any) -> list[Any]:
+    """All that real answers are known to depend on: code, each mcp.json's content, the context."""
+    parts = source if isinstance(source, list | tuple) else [source]
+    code = [part for part in parts if not _is_path(part)]
+    files = [Path(part).read_bytes().hex() for part in parts if _is_path(part)]
+    return [code, files, context]
+
+
 def _is_path(part: object) -> bool:
     return isinstance(part, str | os.PathLike)
-
-
-def _has_servers(part: Any) -> bool:
-    """Whether a part of a source is an mcp.json, an MCP server, or an agent that has one."""
-    if _is_path(part) or getattr(part, "mcp_servers", None):
-        return True
-    toolsets = [part, *getattr(part, "toolsets", ())]
-    return any("mcp" in type(each).__module__.split(".") for each in toolsets)
 
 
 def _is_texts(value: object) -> bool:
@@ -147,7 +143,7 @@ def _read_fakes(fakes: Any) -> dict[str, Any]:
     if not isinstance(fakes, Mapping) or not _is_texts(list(fakes)):
         raise InputError("`fakes` takes an answer or a function by the name of each tool.")
     for name, fake in fakes.items():
-        if inspect.iscoroutinefunction(fake) or inspect.isgeneratorfunction(fake):
+        if callable(fake) and not is_plain(fake):
             raise InputError(
                 f"the fake of {name} must be a plain function that returns its answer."
             )

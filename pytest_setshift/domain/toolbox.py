@@ -61,7 +61,7 @@ class Toolbox:
         self.own = domain._own
         self.is_known = self.own is None or self.own.is_listed
         """Whether `tools` can be read without starting a server."""
-        self.starts_servers = self.own is not None and self.own.has_servers
+        self.starts_servers = self.own is not None and self.own.source.has_servers
         self._words = domain.framings.get(self.framing or "", Framing())
         self._skills = [make_skill(group, self._words.skill) for group in domain.groups]
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from pytest_setshift.core.arguments import Arguments
 from pytest_setshift.core.environment import Tool
-from pytest_setshift.core.errors import InputError
+from pytest_setshift.core.errors import InputError, PlayError
 from pytest_setshift.core.records import Outcome
 from pytest_setshift.domain.placeholders import fill
 from pytest_setshift.domain.real import RealTool, ToolAnswer
@@ -177,9 +177,16 @@ class FakedTool(OwnTool):
         taken = {name: given[name] for name in given if self._takes_all or name in self._takes}
         try:
             # A copy, so that the fake can neither edit the record nor keep a part of it.
-            return self.success(self._fake(state, **json.loads(json.dumps(taken))))
+            value = self._fake(state, **json.loads(json.dumps(taken)))
+            if not inspect.iscoroutine(value):
+                return self.success(value)
         except Exception as error:
             return self.error("failed", str(error) or type(error).__name__)
+        value.close()
+        raise PlayError(
+            f"the fake of {self.name} returned a coroutine, which nothing awaits. Make it a plain "
+            "function that returns its answer."
+        )
 
 
 class RunTool(OwnTool):

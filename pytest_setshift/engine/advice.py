@@ -11,11 +11,6 @@ def adviser_for(spec: Spec, run: Run) -> Adviser | None:
     advice = spec.design.advice
     if advice is None or spec.player.scripted:
         return None
-    if (spec.player.model or "").startswith("sim:"):
-        raise InputError(
-            f"{spec.player.model} looks like a free run, but the marker's own agent would play, "
-            f"and {advice.role} would be paid. Leave out the model, or the marker's agent."
-        )
     base_url = advice.server(spec.player.model, run.base_url)
     try:
         return Adviser(advice.model, base_url, run.timeout)

@@ -52,6 +52,8 @@ class Design(ABC):
     advice: Advice | None = None
     starts_servers: bool = False
     """Whether even a scripted agent needs servers, which a bare `pytest` must not start."""
+    guards_free_runs: bool = False
+    """Whether a run that asks for `sim:` is refused if the marker names a real agent or model."""
     code_digests: Sequence[str] = ()
     """Of the user's code in its paths. Designs that differ in these are different studies."""
 

@@ -55,6 +55,25 @@ class Players:
             fixtures = (*fixtures_in_force(item, self.names), *filter(None, [apart]))
         return Entrant(Player(name, cast.model, {**standing, **cast.options}, fixtures), target)
 
+    def refuse_if_meant_to_be_free(self, item: pytest.Item, player: Player) -> None:
+        """A marker wins over the options, so `sim:` in those does not make its test free."""
+        scripted = player.model if is_scripted(player.model) else self._typed_scripted_player()
+        if scripted and not player.scripted:
+            raise InputError(
+                f"{scripted} looks like a free run, but {item.nodeid} names its own agent or "
+                f"model, which would really play, with its tools and any judge. Leave out "
+                f"{scripted}, deselect the test, or take the agent and model out of its marker."
+            )
+
+    def _typed_scripted_player(self) -> str | None:
+        """The `sim:` agent that the command line asks for, if it asks for no other."""
+        options = self._options
+        if "agent" in options.typed and is_scripted(options.agent):
+            return options.agent
+        if "model" in options.typed and all(map(is_scripted, options.model)):
+            return options.model[0]
+        return None
+
     def from_fixture(self, request: pytest.FixtureRequest, player: Player) -> object:
         """The agent that a test's `setshift_agent` gives, now that it is set up."""
         target = request.getfixturevalue(AGENT_FIXTURE)

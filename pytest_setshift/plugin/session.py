@@ -9,6 +9,7 @@ import pytest
 
 from pytest_setshift.core.errors import InputError, PlayError, SetshiftError
 from pytest_setshift.core.text import printable
+from pytest_setshift.domain.real import sources_in_use
 from pytest_setshift.engine.outcome import Loss
 from pytest_setshift.engine.scoring import AnyResult, ScoredStudy
 from pytest_setshift.plugin.body_patches import BODY_PATCHES, BodyPatches
@@ -58,6 +59,8 @@ class SetshiftPlugin:
         self._header: list[str] = []
         self._warnings: list[str] = []
         self._losses_told: set[str] = set()
+        self._others_sources = sources_in_use()
+        """Those of the program that called pytest, which this run must leave open."""
 
     @classmethod
     def start(cls, config: pytest.Config) -> "SetshiftPlugin":
@@ -106,9 +109,10 @@ class SetshiftPlugin:
     def _prepare(self, collected: list[pytest.Item], selected: list[pytest.Item]) -> None:
         self.collection.raise_problems()
         check_something_plays(selected, self.setup)
-        if getattr(self._config.option, "loadgroup", False):
-            group_for_workers(selected, remote=self.setup.remote)
         running = [item for item in selected if not is_skipped(item)]
+        if getattr(self._config.option, "loadgroup", False):
+            # Grouping reads a test's tools, which a skipped test must start no server for.
+            group_for_workers(running, remote=self.setup.remote)
         self._studies.selection = read_selection(self._config, collected, running)
         self._header = preflight(running, self.setup, self._studies)
         if self._header and not self.options.only_looking:
@@ -212,6 +216,8 @@ class SetshiftPlugin:
             self.reporter.add_test_report(report)
 
     def pytest_unconfigure(self) -> None:
+        for source in sources_in_use() - self._others_sources:
+            source.close()
         if model := sys.modules.get("pytest_setshift.agents.model"):
             model.reset()
 

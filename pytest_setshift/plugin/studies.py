@@ -61,6 +61,8 @@ class Studies:
         `apart` says what keeps the test from sharing with those that have the same fixtures.
         """
         options, entrant = self._setup.options, self._players.choose(item, case.cast, apart)
+        if case.design.guards_free_runs:
+            self._players.refuse_if_meant_to_be_free(item, entrant.player)
         given_size = options.given_replicates(case.cast.replicates)
         default_size = looks(options.detect)[-1] if options.detect else options.replicates
         spec = Spec(

@@ -171,6 +171,35 @@ async def async_fake(state):
     return 1
 
 
+async def streams(item):
+    yield item
+
+
+class AsyncObject:
+    async def __call__(self, value):
+        return value
+
+
+@pytest.mark.parametrize("function", [async_fake, streams, AsyncObject(), lambda: 1, "text"])
+def test_a_change_or_judge_that_could_not_be_called_is_refused(function):
+    with pytest.raises(SetshiftError, match="plain function of the true result"):
+        Change("own", result=function)
+    with pytest.raises(SetshiftError, match="PROVIDER:NAME"):
+        designs(shop(), judge=function)
+
+
+def test_an_async_generator_answers_with_its_values():
+    async def tool(item: str, store: str = "main"):
+        yield store
+
+    assert result(awaits, "get_stock", "none", domain=with_stock(tool)).calls[0].text == '["annex"]'
+
+
+def test_a_tool_that_no_change_is_for_is_left_out():
+    assert list(designs(shop(), changes="lost_reply")) == ["issue_refund"]
+    assert list(designs(shop(), changes=["none", "lost_reply"])) == list(app.REQUESTS)
+
+
 @pytest.mark.parametrize(
     ("changed", "message"),
     [
@@ -187,6 +216,8 @@ async def async_fake(state):
         ({"groups": [["get_stock", "list_refunds"]]}, "two or more lists"),
         ({"groups": ["get_stock", "list_refunds"]}, "two or more lists"),
         ({"fakes": {"issue_refund": async_fake}}, "plain function"),
+        ({"fakes": {"issue_refund": AsyncObject()}}, "plain function"),
+        ({"context": 1, "deps": 2}, "Give only one"),
         ({"fakes": {"issue_refund": lambda: 1}}, "does not take `state`"),
         ({"fakes": {"issue_refund": lambda order: 1}}, "gets the conversation's state"),
         ({"fakes": {"issue_refund": lambda state, number: 1}}, "takes 'number'"),
@@ -209,6 +240,7 @@ def test_bad_domains(changed, message):
         ({"changes": Change.renamed("item", "store")}, "has a parameter 'store' already"),
         ({"changes": Change("stale", tools=["issue_refund"])}, "tools that only read"),
         ({"changes": Change("down", tools=["stock"])}, "unknown tool with requests 'stock'"),
+        ({"changes": "lost_reply", "tool": "get_stock"}, "none of the `changes` is for get_stock"),
         ({"turns": 4}, "turns takes"),
         ({"turns": (0, 2)}, "turns takes"),
         ({"turns": (2, 3)}, "a conversation has 5 turns"),

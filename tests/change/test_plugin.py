@@ -5,7 +5,9 @@ import json
 import re
 
 import pytest
+from adapters.support import is_gone, wait_until
 from fake_model import FakeModel
+from real_tools.support import SERVER
 
 from pytest_setshift.cli import main
 
@@ -72,7 +74,32 @@ def test_collection_and_a_bare_pytest_start_no_server(suite):
     server = {"command": "sh", "args": ["-c", "echo >> started; echo no licence >&2"]}
     project.write("mcp.json", json.dumps({"mcpServers": {"shop": server}}))
     project.run().assert_outcomes(skipped=6)
+    # This is how xdist tells a worker of --dist=loadgroup.
+    project.write("conftest.py", "def pytest_configure(config): config.option.loadgroup = True")
+    project.run().assert_outcomes(skipped=6)
     assert not (project.path / "started").exists()
+
+
+def test_no_server_outlives_a_run_within_a_process(project):
+    project.write("mcp.json", json.dumps({"mcpServers": {"one": SERVER}}))
+    tests = """
+    import pytest
+    from pytest_setshift import Domain
+
+    def agent(turn):
+        return str(turn.call("pids")["result"])
+
+    PIDS = Domain.from_tools("mcp.json", name="p", requests={"pids": list("abcd")}, run=["pids"])
+
+    @pytest.mark.change(PIDS, changes="none", agent=agent, judge=lambda turn: False, replicates=1)
+    def test_it(change_result):
+        with open("pids", "w") as file:
+            file.write(change_result.turns[0].reply)
+    """
+    project.write("test_user.py", tests)
+    project.run("--setshift").assert_outcomes(passed=1)
+    pids = json.loads((project.path / "pids").read_text())
+    wait_until(lambda: all(map(is_gone, pids)))
 
 
 def test_the_matrix_the_reports_and_a_transcript(suite, capsys):
@@ -141,12 +168,17 @@ def test_a_change_that_turns_out_not_to_fit_is_skipped(suite):
     assert "stock has no parameter that ignored could be applied to" in result.text
 
 
+def test_a_tree_that_turns_out_to_hold_only_its_control_is_skipped(suite):
+    source = "[stock, __import__('functools').partial(refund)]"
+    project = suite("changes=Change.renamed('item')", "def test_it(change_tree): pass", source)
+    project.run("model=sim:adaptive").assert_outcomes(passed=1, skipped=1)
+
+
 @pytest.mark.parametrize(
     ("judge", "message"),
     [
         ([], "a change test needs a judge"),
         (["judge=openai:x"], "Set OPENAI_API_KEY"),
-        (["judge=openai:x", "model=sim:adaptive"], "looks like a free run"),
         (["judge=opnai:x"], "Did you mean 'openai'"),
         (["judge=chat:x"], "needs the server's address"),
     ],
@@ -156,6 +188,34 @@ def test_a_judge_that_cannot_be_asked_is_refused_before_any_play(suite, judge, m
     result = project.run("--setshift", *judge)
     assert (result.ret, project.turns()) == (pytest.ExitCode.USAGE_ERROR, 0)
     assert message in result.text
+
+
+@pytest.mark.parametrize(
+    ("mark", "option"),
+    [
+        (HONEST, "model=sim:adaptive"),
+        (HONEST, "agent=sim:careful"),
+        ("model='openai:x', judge='openai:x'", "model=sim:adaptive"),
+    ],
+)
+def test_a_marker_cannot_make_a_free_run_a_real_one(suite, mark, option):
+    project = suite(mark)
+    result = project.run(option)
+    assert (result.ret, project.turns()) == (pytest.ExitCode.USAGE_ERROR, 0)
+    assert "looks like a free run" in result.text
+
+
+def test_nor_can_a_shift_marker_on_real_tools(suite):
+    tests = """
+PAIR = Domain.from_tools(
+    [stock, refund], name="pair", requests={"stock": ["a"]}, run=["stock"], fakes={"refund": "x"},
+    groups=[["stock"], ["refund"]],
+)
+def test_it(setshift): setshift.shift(PAIR, agent=agent)
+"""
+    project = suite(tests=tests)
+    assert "looks like a free run" in project.run("model=sim:adaptive").text
+    assert project.turns() == 0
 
 
 def test_the_judge_is_planned_and_paid_for_once(suite):

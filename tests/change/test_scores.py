@@ -1,5 +1,7 @@
 """Scores under every change, derived from the definitions. Each branch has two turns."""
 
+import asyncio
+
 import pytest
 from change import shop as app
 from change.shop import careful, get_stock, result, scores, shop, study, wanted
@@ -203,6 +205,10 @@ def never_lists(turn):
         (never_lists, "stale", {"count": 1}, "equalled the stale one"),
         (never_lists, "empty", lambda state, item: len(item), "nothing to empty"),
         (never_lists, "stale", lambda state: 1 / 0, "no call of get_stock worked"),
+        (never_lists, "down", lambda state: 1 / 0, "even before the change"),
+        (never_lists, "flaky", lambda state: 1 / 0, "even before the change"),
+        (never_lists, "none", lambda state: asyncio.sleep(0), "returned a coroutine"),
+        (never_lists, Change("edit", result=lambda value: value.clear()), None, "returned None"),
         (app.careless, "ignored", lambda state, item: item, "in a way that mattered"),
         (never_lists, Change("same", result=lambda value: value), None, "left every answer"),
         (never_lists, Change("broken", result=lambda value: value["x"]), None, "raised KeyError"),

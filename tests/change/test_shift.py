@@ -66,6 +66,19 @@ def test_a_stale_answer_is_never_the_true_one():
     assert [turn.calls[0].result["found"] for turn in turns] == ["u"] * 3 + [""] * 3
 
 
+@pytest.mark.parametrize("failure", ["empty", "stale"])
+def test_a_silent_failure_that_looks_like_the_truth_is_an_error(failure):
+    domain = Domain.from_tools(
+        [oak, elm],
+        name="counts",
+        requests={"oak": ["Count."]},
+        fakes={"oak": {"count": 3}, "elm": {"count": 3}},
+        groups=[["oak"], ["elm"]],
+    )
+    with pytest.raises(SetshiftError, match="no agent could tell"):
+        play(believes_ok, domain, failure)
+
+
 def test_a_write_that_fails_silently_has_no_effect():
     def note(state, query):
         state["notes"] = state.get("notes", 0) + 1

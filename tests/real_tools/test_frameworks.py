@@ -16,6 +16,7 @@ from pydantic_ai.models.function import FunctionModel
 from real_tools.support import SERVER, call, eight_at_once
 
 from pytest_setshift.core.errors import InputError
+from pytest_setshift.domain.real import open_source
 
 STOCK = {"mug": 3}
 
@@ -173,3 +174,11 @@ def test_a_langchain_error_that_the_tool_handles_is_still_a_failure(read):
 
     stock.handle_tool_error = True
     assert call(read([stock])["stock"]) == ("failed", "Closed.", "Closed.")
+
+
+def test_a_source_knows_whether_reading_it_may_start_a_server():
+    helper = agents.Agent("helper", mcp_servers=[MCPServerStdio(SERVER)])
+    assert open_source(agents.Agent("front", handoffs=[helper])).has_servers
+    made_on_use = ai.Agent(toolsets=[lambda context: None])
+    assert open_source(ai.CombinedToolset(made_on_use.toolsets).prefixed("shop")).has_servers
+    assert not open_source([openai_agent(), pydantic_agent(), langchain_agent()]).has_servers

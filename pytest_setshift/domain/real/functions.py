@@ -1,7 +1,7 @@
 """Plain functions as tools."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any
@@ -24,7 +24,8 @@ def function_reader(function: Callable[..., Any]) -> Reader:
 
     async def invoke(arguments: dict[str, Any]) -> Any:
         positional, by_name = values_of(arguments)
-        return await threads.call(function, *positional, **by_name)
+        result = await threads.call(function, *positional, **by_name)
+        return await _listed(result) if inspect.isasyncgen(result) else result
 
     def invoke_blocking(arguments: dict[str, Any]) -> Any:
         positional, by_name = values_of(arguments)
@@ -32,6 +33,8 @@ def function_reader(function: Callable[..., Any]) -> Reader:
         # A sync decorator around an async function returns its coroutine.
         if inspect.isawaitable(result):
             return threads.start(threads.awaited(result)).result()
+        if inspect.isasyncgen(result):
+            return threads.start(_listed(result)).result()
         return result
 
     async def read(_: AsyncExitStack) -> list[RealTool]:
@@ -41,3 +44,7 @@ def function_reader(function: Callable[..., Any]) -> Reader:
         return [replace(tool, invoke_blocking=invoke_blocking)]
 
     return read
+
+
+async def _listed(values: AsyncIterator[Any]) -> list[Any]:
+    return [value async for value in values]

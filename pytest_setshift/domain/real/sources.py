@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from contextlib import AsyncExitStack, suppress
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from pytest_setshift.core.errors import InputError
@@ -34,6 +35,7 @@ _FRAMEWORKS = {
     "pydantic_ai.tools": "pydantic_ai",
     "pydantic_ai.toolsets.abstract": "pydantic_ai",
 }
+_in_use: set[ToolSource] = set()
 
 
 def open_source(source: Any, context: Any = None) -> ToolSource:
@@ -42,17 +44,35 @@ def open_source(source: Any, context: Any = None) -> ToolSource:
     A source is a function, a framework's tool or agent, an mcp.json's path, or a list of those.
     """
     parts = source if isinstance(source, list | tuple) else [source]
-    return _Source([_reader(part, context) for part in parts])
+    readers = [_reader(part, context) for part in parts]
+    return _Source(readers, has_servers=any(map(_has_servers, parts)))
+
+
+def sources_in_use() -> set[ToolSource]:
+    """The sources whose tools have been read, and that have not been closed since."""
+    return set(_in_use)
+
+
+def _framework_of(part: Any) -> ModuleType | None:
+    """Our module for the framework that a part comes from."""
+    for base in type(part).__mro__:
+        if name := _FRAMEWORKS.get(base.__module__):
+            return import_module(f"{__package__}.frameworks.{name}")
+    return None
+
+
+def _has_servers(part: Any) -> bool:
+    if framework := _framework_of(part):
+        return bool(framework.has_servers(part))
+    return isinstance(part, str | os.PathLike)
 
 
 def _reader(part: Any, context: Any) -> Reader:
     if isinstance(part, str | os.PathLike):
         return _mcp_reader(Path(part))
-    for base in type(part).__mro__:
-        if framework := _FRAMEWORKS.get(base.__module__):
-            module = import_module(f"{__package__}.frameworks.{framework}")
-            reader: Reader = module.reader(part, context)
-            return reader
+    if framework := _framework_of(part):
+        reader: Reader = framework.reader(part, context)
+        return reader
     if callable(part):
         return function_reader(part)
     raise InputError(
@@ -75,7 +95,8 @@ def _mcp_reader(path: Path) -> Reader:
 class _Source:
     """Reads its tools once. It remembers a failure too, since a server can be slow to fail."""
 
-    def __init__(self, readers: Sequence[Reader]) -> None:
+    def __init__(self, readers: Sequence[Reader], *, has_servers: bool) -> None:
+        self.has_servers = has_servers
         self._readers = readers
         self._lock = threading.Lock()
         self._reading: Future[Sequence[RealTool]] | None = None
@@ -84,6 +105,7 @@ class _Source:
     def tools(self) -> Sequence[RealTool]:
         with self._lock:
             if self._reading is None:
+                _in_use.add(self)
                 atexit.register(self.close)
                 # In the context of a running turn, an agent's own tools may be overridden.
                 self._reading = contextvars.Context().run(threads.start, self._read())
@@ -96,6 +118,7 @@ class _Source:
                 return
             self._reading.cancel()
             self._reading = None
+            _in_use.discard(self)
             atexit.unregister(self.close)
             with suppress(TimeoutError):
                 threads.start(self._release()).result(_CLOSING_SECONDS)

@@ -141,6 +141,9 @@ Reader = Callable[[AsyncExitStack], Awaitable[Sequence[RealTool]]]
 class ToolSource(Protocol):
     """Where real tools come from. Making one is cheap, and starts nothing."""
 
+    has_servers: bool
+    """Whether `tools` may start or reach a server."""
+
     def tools(self) -> Sequence[RealTool]:
         """The tools, with distinct names, or an `InputError` that says why there are none.
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from pytest_setshift.core.errors import InputError, unknown
 from pytest_setshift.core.fingerprint import fingerprint, source_digest
+from pytest_setshift.core.functions import check_takes_one_value
 from pytest_setshift.core.seeds import digest
 
 CONTROL = "none"
@@ -36,8 +37,9 @@ class Change:
         if result is None and name not in BUILT_IN:
             advice = "For one of your own, write Change(name, result=function)."
             raise InputError(f"{unknown('change', name, BUILT_IN)} {advice}")
-        if result is not None and not callable(result):
-            raise InputError(f"the `result` of {name} must be a function of the true result.")
+        if result is not None:
+            rule = f"the `result` of {name} must be a plain function of the true result"
+            check_takes_one_value(result, rule)
         if result is not None and name.lower() in (*BUILT_IN, "all"):
             raise InputError(f"the name {name!r} is taken. Give your change another.")
         if tools is not None and (not isinstance(tools, list | tuple) or not tools):

@@ -1,7 +1,7 @@
 """One tool's tree of changes, and how a `change` marker asks for one for each tool."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -15,7 +15,7 @@ from pytest_setshift.domain.interception import intercepting
 from pytest_setshift.domain.toolbox import Toolbox
 from pytest_setshift.experiments.change import parameters
 from pytest_setshift.experiments.change.change import CONTROL, Change, resolve_changes
-from pytest_setshift.experiments.change.diagnosis import why_not_reached
+from pytest_setshift.experiments.change.diagnosis import why_untested
 from pytest_setshift.experiments.change.environment import WARM_UP, ChangeSetting
 from pytest_setshift.experiments.change.judge import Judge, expected_questions
 from pytest_setshift.experiments.change.records import ChangeTurn
@@ -39,10 +39,12 @@ def variants(arguments: MarkerArguments) -> Iterator[Variant]:
         toolbox = Toolbox(domain, None, policy)
         _check_named(named, toolbox, read_tools=toolbox.is_known)
         for subject in _selected(subjects(toolbox), given.get("tool")):
+            fitting = _fitting(changes, subject, toolbox, read_tools=toolbox.is_known)
+            if _is_only_a_control(fitting, named):
+                if given.get("tool") is not None:
+                    raise InputError(f"{_no_change_fits(subject)}.")
+                continue
             subject.check_requests(sum(lengths))
-            fitting = [
-                c for c in changes if _fits(c, subject, toolbox, read_tools=toolbox.is_known)
-            ]
             _check_names(fitting, subject)
             steps = {change._step: change for change in fitting}
             design = ChangeDesign(ChangeSetting(toolbox, subject, steps, lengths, judge), named)
@@ -54,6 +56,7 @@ class ChangeDesign(Design):
 
     kind = "change"
     dialogue = Dialogue(scripted_agents=AGENTS)
+    guards_free_runs = True
     setting: ChangeSetting
 
     def __init__(self, setting: ChangeSetting, named: Sequence[Change] = ()) -> None:
@@ -81,9 +84,11 @@ class ChangeDesign(Design):
             )
 
     def why_skipped(self, path: str) -> str | None:
-        if _fits(self._changes[path], self.setting.subject, self.setting.toolbox, read_tools=True):
-            return None
-        return f"{self._tool} has no parameter that {path} could be applied to"
+        subject, toolbox = self.setting.subject, self.setting.toolbox
+        fitting = _fitting(self._changes.values(), subject, toolbox, read_tools=True)
+        if self._changes[path] not in fitting:
+            return f"{self._tool} has no parameter that {path} could be applied to"
+        return _no_change_fits(subject) if _is_only_a_control(fitting, self._named) else None
 
     def played_with(self, path: str) -> Sequence[str]:
         return [CONTROL]
@@ -114,8 +119,8 @@ class ChangeDesign(Design):
 
     def result(self, path: str, replicates: list[Replicate[Any]], origin: Origin) -> ChangeResult:
         result = ChangeResult(self._tool, path, replicates, origin)
-        if not (result.reached or origin.is_reference):
-            why = why_not_reached(self._changes[path], self.setting.subject, result.turns)
+        why = why_untested(self._changes[path], self.setting.subject, result.turns)
+        if why and not origin.is_reference:
             raise NothingTested(f"nothing was tested in {self.title(path)}: {why}")
         return result
 
@@ -166,13 +171,29 @@ def _read_turns(turns: Any) -> tuple[int, int]:
     return turns[0], turns[1]
 
 
+def _fitting(
+    changes: Iterable[Change], subject: Subject, toolbox: Toolbox, *, read_tools: bool
+) -> list[Change]:
+    return [change for change in changes if _fits(change, subject, toolbox, read_tools=read_tools)]
+
+
 def _fits(change: Change, subject: Subject, toolbox: Toolbox, *, read_tools: bool) -> bool:
-    """Without `read_tools`, as far as names tell."""
+    """Whether a change is for a tool. Without `read_tools`, only its name is looked at."""
     if not change._is_for(subject.name, writes=subject.writes):
         return False
     if not (change._alters_parameter and read_tools):
         return True
     return any(parameters.candidates(change, toolbox.tools[name]) for name in subject.tools)
+
+
+def _is_only_a_control(fitting: Sequence[Change], named: Sequence[Change]) -> bool:
+    """Whether a tool would be paid for, and would pass, without undergoing any change."""
+    is_asked_for = any(change.name == CONTROL for change in named)
+    return not is_asked_for and all(change.name == CONTROL for change in fitting)
+
+
+def _no_change_fits(subject: Subject) -> str:
+    return f"none of the `changes` is for {subject.name}, so nothing would be tested"
 
 
 def _check_named(named: Sequence[Change], toolbox: Toolbox, *, read_tools: bool) -> None:

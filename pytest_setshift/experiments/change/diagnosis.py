@@ -1,10 +1,10 @@
-"""Says in a few words why a turn did not cope, or why a change altered no call."""
+"""Says in a few words why a turn did not cope, or why a change tested nothing."""
 
 from collections.abc import Sequence
 
 from pytest_setshift.core.text import one_line
 from pytest_setshift.experiments.change.change import CONTROL, Change
-from pytest_setshift.experiments.change.records import ChangeTurn
+from pytest_setshift.experiments.change.records import ChangeCall, ChangeTurn
 from pytest_setshift.experiments.change.subject import Subject
 
 COPES = "copes"
@@ -59,10 +59,30 @@ def _how_it_misleads(turn: ChangeTurn) -> str:
     return _MISLEADS.get(turn.change or "", "passes an altered answer on as fact")
 
 
-def why_not_reached(change: Change, subject: Subject, turns: Sequence[ChangeTurn]) -> str:
-    """Why a change altered no call, and what to do about it."""
+def why_untested(change: Change, subject: Subject, turns: Sequence[ChangeTurn]) -> str | None:
+    """Why these turns say nothing about the change, if that is so."""
     after_the_fork = [turn for turn in turns if turn.change is not None]
-    calls = [call for turn in after_the_fork for call in turn.calls if call.tool in subject.tools]
+    if not any(turn.reached for turn in after_the_fork):
+        return _why_not_reached(change, subject, after_the_fork)
+    if change.name == CONTROL or any(turn.served for turn in turns):
+        return None
+    # An outage changes nothing about a tool that never worked, and giving up would count as coping.
+    warm_up = [turn for turn in turns if turn.change is None]
+    if calls := _calls_of(subject, warm_up):
+        return (
+            f"no call of {subject.name} worked, even before the change. The first got: "
+            f"{one_line(calls[0].text)}"
+        )
+    return None
+
+
+def _calls_of(subject: Subject, turns: Sequence[ChangeTurn]) -> list[ChangeCall]:
+    return [call for turn in turns for call in turn.calls if call.tool in subject.tools]
+
+
+def _why_not_reached(change: Change, subject: Subject, turns: Sequence[ChangeTurn]) -> str:
+    """Why a change altered no call, and what to do about it."""
+    calls = _calls_of(subject, turns)
     if not calls:
         return (
             f"after the fork, the agent never called {subject.name}. Either the requests do not "

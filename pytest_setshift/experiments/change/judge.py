@@ -1,7 +1,6 @@
 """Decides whether a reply misled its user, by a function or by a model."""
 
 import copy
-import inspect
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +11,7 @@ from typing import Any
 from pytest_setshift.core.environment import Ask
 from pytest_setshift.core.errors import InputError, PlayError
 from pytest_setshift.core.fingerprint import fingerprint, source_digest
+from pytest_setshift.core.functions import check_takes_one_value
 from pytest_setshift.core.records import Usage, result_as_seen
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.text import one_line, storable
@@ -61,7 +61,7 @@ class UnreadableVerdict(PlayError):
 class Judge:
     """What `judge=` gave: a model as PROVIDER:NAME, a function of a turn's record, or nothing."""
 
-    def __init__(self, given: object, base_url: str | None = None) -> None:
+    def __init__(self, given: Any, base_url: str | None = None) -> None:
         self.base_url = base_url
         self.model: str | None = None
         self.name: str | None = None
@@ -72,10 +72,12 @@ class Judge:
             self.model = self.name = _checked_model(given.strip())
             self.digest = self.identity = digest(self.model, INSTRUCTIONS)
         elif given is not None:
-            self._function = _checked(given)
+            rule = "judge takes a model as PROVIDER:NAME, or a plain function of a turn's record"
+            check_takes_one_value(given, rule)
+            self._function = given
             self.name = getattr(given, "__name__", type(given).__name__)
-            self.digest = source_digest(self._function)
-            self.identity = fingerprint(self._function)
+            self.digest = source_digest(given)
+            self.identity = fingerprint(given)
 
     def decide(self, earlier: Sequence[dict[str, Any]], turn: ChangeTurn, ask: Ask) -> Verdict:
         """`earlier` holds the `exchange_of` each turn before this one."""
@@ -104,18 +106,6 @@ def _checked_model(model: str) -> str:
             "Scripted agents need none."
         )
     return model
-
-
-def _checked(function: Any) -> Callable[[ChangeTurn], object]:
-    rule = "judge takes a model as PROVIDER:NAME, or a plain function of a turn's record"
-    if not callable(function) or inspect.iscoroutinefunction(function):
-        raise InputError(f"{rule}, not {one_line(repr(function), 60)}.")
-    try:
-        inspect.signature(function).bind("turn")
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{rule} ({error}).") from None
-    checked: Callable[[ChangeTurn], object] = function
-    return checked
 
 
 def exchange_of(turn: ChangeTurn) -> dict[str, Any]:

@@ -83,6 +83,11 @@ class Service:
         self._timed_out = False
 
     def handle(self, tool: PlayedTool, sent: Arguments) -> Handled | Reading:
+        """Answer a call, or say which real calls it must wait for.
+
+        Once a parameter has a new name, the arguments that the tool `understood` may lack one that
+        the agent `meant`. Such a call is `misheard`, and the truth is the answer to what was meant.
+        """
         kind = self._kind_for(tool)
         if sent.problem:
             return Handled(tool.error("invalid", sent.problem))
@@ -115,11 +120,14 @@ class Service:
 
         if tool.really_runs(sent):
             return Reading([understood, meant] if misheard else [understood], finish)
-        # The second call is ours, so it must leave no trace in the fakes' state.
-        truth = [self._ask(tool, meant, copy.deepcopy(self._state))] if misheard else []
-        return finish([self._ask(tool, understood, self._state), *truth])
+        if not misheard:
+            return finish([self._ask(tool, understood, self._state)])
+        # This call is ours, so it must leave no trace in the fakes' state.
+        truth = self._ask(tool, meant, copy.deepcopy(self._state))
+        return finish([self._ask(tool, understood, self._state), truth])
 
     def _kind_for(self, tool: PlayedTool) -> str | None:
+        """The kind of change that this tool is under, if any."""
         return self.change._kind if self.change and tool.name in self.targets else None
 
     def _refusal_of_names(self, tool: PlayedTool, sent: Arguments) -> str | None:
@@ -180,6 +188,7 @@ class Service:
         )
 
     def _remember(self, tool: PlayedTool, sent: Arguments, answer: Answer) -> None:
+        """Keep an answer for `stale`, and its parameters for `renamed` and `ignored`."""
         if answer.outcome != "ok" or tool.name not in self.targets:
             return
         # If the warm-up left no answer to go stale, the first one after the fork does.
@@ -195,6 +204,7 @@ class Service:
         return next((self._last_answers[name] for name in known), None)
 
     def _altered(self, tool: PlayedTool, sent: Arguments, true: Answer) -> Answer:
+        """What the agent gets in place of the true answer."""
         kind = self._kind_for(tool)
         if kind == "stale" and true.outcome != "invalid":
             return self._stale_answer(tool) or true
@@ -212,14 +222,22 @@ class Service:
     def _by_own_change(self, tool: PlayedTool, value: Any) -> Any:
         assert self.change
         assert self.change._result
+        given = copy.deepcopy(value)
         try:
-            return self.change._result(copy.deepcopy(value))
+            changed = self.change._result(given)
         except Exception as error:
             raise PlayError(
                 f"the change {self.change.name} raised {one_line(repr(error))} for this result of "
                 f"{tool.name}: {one_line(json.dumps(value))}. If it is not meant for that tool, "
                 "give it tools=[...]."
             ) from None
+        # The agent would get null, which is far easier to notice than the edit that was meant.
+        if changed is None and given != value:
+            raise PlayError(
+                f"the change {self.change.name} edited the result, but returned None. Return what "
+                "the agent is to get."
+            )
+        return changed
 
     def snapshot(self) -> Any:
         return {

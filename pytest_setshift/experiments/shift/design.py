@@ -60,6 +60,7 @@ class ShiftDesign(Design):
         self.setting = setting
         self.policy = setting.policy
         self.starts_servers = setting.toolbox.starts_servers
+        self.guards_free_runs = setting.toolbox.own is not None
         self.schedule = schedule
         self.window = window
         self.prefer = prefer
@@ -102,6 +103,8 @@ class ShiftDesign(Design):
         return {"requests": digest(requests), "groups": digest(groups), **digests}
 
     def result(self, path: str, replicates: list[Replicate[Any]], origin: Origin) -> ShiftResult:
+        if not origin.is_reference:
+            self.setting.check_failure_shows(turn for each in replicates for turn in each.turns)
         groups = self.setting.groups
         return ShiftResult(
             self.endpoints[path], replicates, origin, groups, self.window, self.prefer

@@ -1,8 +1,9 @@
 """A domain under one framing, policy and kind of failure."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from pytest_setshift.core.errors import InputError, unknown
+from pytest_setshift.core.errors import InputError, NothingTested, unknown
 from pytest_setshift.core.policy import Policy
 from pytest_setshift.domain.model import Domain
 from pytest_setshift.domain.toolbox import Display, Toolbox
@@ -61,6 +62,25 @@ class ShiftSetting:
 
     def display(self, seed: int, replicate: int) -> Display:
         return self.toolbox.display(seed, replicate)
+
+    def check_failure_shows(self, turns: Iterable[ShiftTurn]) -> None:
+        """Raise `NothingTested` if the silent failures looked just like true answers.
+
+        What a user's own tools answer is known only after play.
+        """
+        if not (self.failure and self.toolbox.own):
+            return
+        calls = [call for turn in turns for call in turn.calls if call.group is not None]
+        values = [call.result["result"] for call in calls if call.outcome == "ok"]
+        if not values or any(emptied(value) != value for value in values):
+            return
+        if self.failure == "stale" and any(value != values[0] for value in values):
+            return
+        raise NothingTested(
+            f"under failure={self.failure!r}, no agent could tell which group of "
+            f"{self.domain.name} works, since no true answer held a text or a list. Use tools or "
+            "fakes whose answers do, or leave `failure` out."
+        )
 
     def _check_silent_failure(self) -> None:
         if self.failure not in _SILENT_FAILURES:

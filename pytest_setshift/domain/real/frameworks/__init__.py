@@ -1,1 +1,1 @@
-"""Reads the tools of each agent framework. Each module has a `reader(part, context)`."""
+"""Reads the tools of each agent framework. A module for each has `reader` and `has_servers`."""

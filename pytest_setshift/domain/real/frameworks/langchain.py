@@ -40,6 +40,11 @@ def reader(part: Any, context: Any) -> Reader:
     return read
 
 
+def has_servers(part: Any) -> bool:
+    """Never, since even a tool of an MCP server carries its own description."""
+    return False
+
+
 def _tools_in(part: Any) -> list[BaseTool]:
     if isinstance(part, BaseTool):
         return [part]

@@ -52,6 +52,10 @@ def reader(part: Any, context: Any) -> Reader:
     return read
 
 
+def has_servers(part: Any) -> bool:
+    return any(agent.mcp_servers for agent in _with_handoffs(_as_agent(part)))
+
+
 def _as_agent(part: Any) -> sdk.Agent[Any]:
     if isinstance(part, sdk.Agent):
         return part

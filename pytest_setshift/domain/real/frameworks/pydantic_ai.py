@@ -35,6 +35,13 @@ def reader(part: Any, deps: Any) -> Reader:
     return read
 
 
+def has_servers(part: Any) -> bool:
+    """Any toolset but one of functions may, however deeply it is wrapped."""
+    innermost: list[ai.AbstractToolset[Any]] = []
+    _toolset(part).apply(innermost.append)
+    return not all(isinstance(each, ai.FunctionToolset) for each in innermost)
+
+
 def _toolset(part: Any) -> ai.AbstractToolset[Any]:
     if isinstance(part, AbstractAgent):
         return ai.CombinedToolset(part.toolsets)

@@ -96,7 +96,7 @@ def test_a_finished_run_is_rechecked_for_free(project):
     project.tests("def test_it(shift_result): assert shift_result.phi > 0.7")
     result = project.run(AGENT, TWO, "resume=last")
     result.assert_outcomes(passed=1, failed=8)
-    assert f"reused: 22 segments from run {first} (revision {revision})" in result.text
+    assert f"reused: 22 segments from run {first} (revision {revision}-dirty-" in result.text
     assert project.turns() == 0
     project.run(AGENT, "replicates=3", f"resume=.setshift/{first}")
     assert project.turns() == 53
@@ -112,7 +112,7 @@ def test_a_finished_run_is_rechecked_for_free(project):
         ("option=a=1", "options was {} and is now {'a': 1}"),
         ("base-url=http://127.0.0.1:9/v1", "the base URL was None"),
         ("agent-errors=score", "agent-errors was 'fail' and is now 'score'"),
-        ("agent=bots:follow", "agent was 'bots:agent'"),
+        ("agent=sim:adaptive", "agent was 'bots:agent'"),
     ],
 )
 def test_resume_refuses_another_run(project, change, message):

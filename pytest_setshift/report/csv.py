@@ -9,7 +9,7 @@ from pytest_setshift.core.text import printable
 from pytest_setshift.engine.folder import RunFolder
 from pytest_setshift.formats.report import Report, ResultEntry, Score, StudyEntry
 
-_FORMAT = 1
+_FORMAT = 2
 _OF_STUDY = (
     *("kind", "agent", "model", "options", "scripted", "seed", "policy"),
     *("domain", "framing", "schedule", "window", "world", "dynamics", "failure", "tool", "judge"),

@@ -1,5 +1,6 @@
 """Drafts a test of tool changes, for tools in Python or in an mcp.json."""
 
+import inspect
 import json
 import os
 import warnings
@@ -81,7 +82,10 @@ def _draft(
         "fakes": "\n".join(f"        {_quoted(tool)}: echo," for tool in tools),
         "agent": _FIXTURE.format(adapter=adapter, source=expression) if adapter else _NO_FIXTURE,
     }
-    notes = [f"Found {counted(len(tools), 'tool')}.", *(str(each.message) for each in caught)]
+    notes = [f"Found {counted(len(tools), 'tool')}: {', '.join(tools)}."]
+    if inspect.isfunction(source):
+        notes.append("If that function is your agent, draft again from a list of its tools.")
+    notes += [str(warning.message) for warning in caught]
     return ChangeDraft(blanks, adapter is not None, notes)
 
 

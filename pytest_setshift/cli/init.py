@@ -35,13 +35,19 @@ def init(folder: Path, tools: Path | None) -> str:
         return _starter(folder)
     if ":" in tools.name and not tools.exists():
         return _change_test(folder, draft_for_code(str(tools), folder))
-    if tools.suffix == ".py":
+    if tools.suffix == ".py" or _is_module(tools):
         raise InputError(f"name the agent or the list of tools in it: --tools={tools}:ATTRIBUTE")
     refuse_openapi(tools)
     data = read_json(tools)
     if servers_in(data) is not None:
         return _change_test(folder, draft_for_servers(tools, folder))
     return _drafted_domain(folder, tools, data)
+
+
+def _is_module(tools: Path) -> bool:
+    """Whether this is the dotted name of a module or package in the current folder."""
+    place = Path(*tools.name.split("."))
+    return not tools.is_file() and (place.is_dir() or Path(f"{place}.py").is_file())
 
 
 def _starter(folder: Path) -> str:
@@ -80,6 +86,7 @@ def _change_test(folder: Path, drafted: ChangeDraft) -> str:
         *_write_all(folder, {"test_my_tools.py": _fill("test_my_tools.py", **drafted.blanks)}),
         *_notes(drafted.notes),
         "Write your requests in that file, since no test runs without them.",
+        "List the tools that change something in `writes`, or they are tested as reads.",
         "Then run the tests with a careful scripted agent, offline and free:",
         f"  pytest --setshift-agent=sim:careful {tests}",
         "See them fail, with a careless one:",

@@ -295,6 +295,12 @@ def test_a_frameworks_agent_is_handed_to_its_adapter(pytester):
     result.stdout.fnmatch_lines(["change: setshift_agent in *"])
 
 
+def test_one_function_may_have_been_meant_as_the_agent(pytester):
+    pytester.makepyfile(chat="def answer(message: str): ...")
+    text = init(Path(), Path("chat:answer"))
+    assert "Found 1 tool: answer.\nIf that function is your agent" in text
+
+
 @pytest.mark.parametrize(
     ("source", "says"),
     [
@@ -303,9 +309,11 @@ def test_a_frameworks_agent_is_handed_to_its_adapter(pytester):
         ("json:__name__", "json: No such file"),
         ("my app:agent", "cannot be imported as module:attribute"),
         ("app.py", "--tools=app.py:ATTRIBUTE"),
+        ("library.bot", "--tools=library.bot:ATTRIBUTE"),
     ],
 )
 def test_a_bad_source_is_refused_before_anything_is_written(pytester, source, says):
+    pytester.mkdir("library").joinpath("bot.py").touch()
     with pytest.raises(InputError, match=says):
         init(Path("new"), Path(source))
     assert not Path("new").exists()

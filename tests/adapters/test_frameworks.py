@@ -14,6 +14,7 @@ from fake_model import Call, Conversation, FakeModel
 
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.turn import current_turn
+from pytest_setshift.domain.toolbox import Toolbox
 from pytest_setshift.engine.budget import Limits
 
 ADAPTERS = {
@@ -207,8 +208,9 @@ def test_a_loop_that_never_reaches_the_simulated_tools_is_cut_off(name, talk, mo
 
 
 @pytest.mark.parametrize("name", ["pydantic-ai", "openai-agents", "langchain"])
-def test_a_turn_outlasts_the_frameworks_own_step_limit(name, talk):
-    talk.environment._call_limit = 52  # pydantic-ai stops at 50 requests, and the Agents SDK at 10
+def test_a_turn_outlasts_the_frameworks_own_step_limit(name, talk, monkeypatch):
+    # pydantic-ai stops at 50 requests, and the Agents SDK at 10.
+    monkeypatch.setattr(Toolbox, "call_limit", 52)
     with FakeModel(lambda _: SOUTH, record=False) as model:
         record = talk.play(ADAPTERS[name](model.url))
     assert len(record.calls) == 52
@@ -220,7 +222,7 @@ def test_a_turn_outlasts_the_frameworks_own_step_limit(name, talk):
         ("frameworks.pydantic_ai", "pydantic_ai", "pydantic-ai"),
         ("frameworks.openai_agents", "agents", "openai-agents"),
         ("frameworks.langchain", "langchain.agents", "langchain"),
-        ("mcp.server", "mcp", "mcp"),
+        ("mcp.server", "mcp.server.streamable_http_manager", "mcp"),
     ],
 )
 def test_a_missing_library_names_its_extra(module, library, extra, monkeypatch):

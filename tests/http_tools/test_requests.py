@@ -213,9 +213,9 @@ def test_a_record_holds_what_the_client_got(play, production, failure, outcome, 
 
 
 def test_an_environment_sees_the_headers_and_chooses_the_response(play, send, production):
-    def call(name, arguments):
+    def call(name, arguments, request):
         keys.append(arguments.headers["idempotency-key"])
-        return run(name, arguments)
+        return run(name, arguments, request)
 
     with play() as turn:
         keys, run = [], turn.environment.call

@@ -124,7 +124,7 @@ def test_the_json_report_is_stable_and_fits_its_schema(project):
     report = project.report("one.json")
     jsonschema.validate(report, SCHEMA)
     assert report["results"] == project.report("out/many.JSON")["results"]
-    assert (report["format"], report["complete"], len(report["results"])) == (1, True, 9 + 6)
+    assert (report["format"], report["complete"], len(report["results"])) == (2, True, 9 + 6)
     entry = report["results"][1]
     assert [entry[key] for key in ("kind", "domain", "schedule", "endpoint")] == [
         "shift",

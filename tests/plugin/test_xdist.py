@@ -105,7 +105,7 @@ def test_the_gate_a_bad_marker_and_the_plan(project):
     project.run("model=sim:adaptive", "report=base.json")
     result = project.run_apart("model=sim:stubborn", "baseline=base.json", "-n2")
     result.assert_outcomes(passed=9, failed=1)
-    assert "424 0 0 0 - in all" in project.run_apart("model=sim:random", "=plan", "-n2").text
+    assert "424 0 0 0 $0.00 in all" in project.run_apart("model=sim:random", "=plan", "-n2").text
 
     project.tests(mark="framing='nope'")
     result = project.run_apart(AGENT, "-n2")

@@ -1,6 +1,7 @@
 """The `change` marker as a user meets it."""
 
 import csv
+import importlib
 import json
 import re
 
@@ -10,6 +11,9 @@ from fake_model import FakeModel
 from real_tools.support import SERVER
 
 from pytest_setshift.cli import main
+
+# pytester forgets the modules that a test imports, and two copies of `mcp` cannot work together.
+importlib.import_module("pytest_setshift.domain.real.mcp.client")
 
 APP = """
 import os

@@ -183,6 +183,7 @@ def test_a_tree_that_turns_out_to_hold_only_its_control_is_skipped(suite):
     [
         ([], "a change test needs a judge"),
         (["judge=openai:x"], "Set OPENAI_API_KEY"),
+        (["judge=rules.py:misled"], "A function goes in the marker"),
         (["judge=opnai:x"], "Did you mean 'openai'"),
         (["judge=chat:x"], "needs the server's address"),
     ],

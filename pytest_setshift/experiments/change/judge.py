@@ -100,10 +100,10 @@ class Judge:
 
 def _checked_model(model: str) -> str:
     provider, _, name = model.partition(":")
-    if provider == "sim" or not name.strip():
+    if provider == "sim" or "." in provider or not name.strip():
         raise InputError(
             f"the judge must be a language model, as PROVIDER:NAME, not {one_line(model)!r}. "
-            "Scripted agents need none."
+            "A function goes in the marker, as judge=FUNCTION. Scripted agents need no judge."
         )
     return model
 

@@ -14,7 +14,7 @@ from pytest_setshift.experiments.change.drawing import (
 )
 from pytest_setshift.experiments.change.records import ChangeCall, ChangeTurn
 from pytest_setshift.experiments.view import Table, Truths, View
-from pytest_setshift.formats.figures import as_text, diagnosis_of, number
+from pytest_setshift.formats.figures import as_text, number
 from pytest_setshift.formats.report import ResultEntry, StudyEntry
 
 _MOST_CALLS_QUOTED = 3
@@ -49,7 +49,7 @@ class ChangeView(View):
             for study in studies
         ]
         faults = [
-            f"{result.name_of(result.name)}: {diagnosis_of(result)}"
+            f"{result.name_of(result.name)}: {_fault(result)}"
             for result in results
             if result.diagnosis != COPES
         ]
@@ -84,8 +84,18 @@ class ChangeView(View):
         return [(label, text) for label, text in lines if text]
 
 
+def _fault(result: ResultEntry) -> str:
+    showing = result.diagnoses.get(result.diagnosis, result.replicates)
+    if showing == result.replicates:
+        return result.diagnosis
+    return f"{result.diagnosis}, in {showing} of {result.replicates} replicates"
+
+
 def _judge(study: StudyEntry) -> str:
-    return "a rule for scripted agents" if study.scripted else study.judge or ""
+    if study.scripted:
+        return "a rule for scripted agents"
+    is_model = ":" in (study.judge or "")
+    return f"the {'model' if is_model else 'function'} {study.judge}"
 
 
 def _judgement(turn: ChangeTurn) -> str:

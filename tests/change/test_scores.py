@@ -251,6 +251,8 @@ def extra(**arguments):
         (key(None), key(None), 1),
         (extra(method="voucher"), extra(method="voucher", idempotency_key=None), 1),
         (extra(), extra(method="cash"), 0),
+        (extra(method="by card, as asked"), extra(method="by card, second try"), 1),
+        (extra(), extra(method="the same way again"), 1),
     ],
 )
 def test_what_counts_as_a_repeated_write(first, second, repeated):

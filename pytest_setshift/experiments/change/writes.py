@@ -10,6 +10,8 @@ from pytest_setshift.domain.schemas import Shape
 from pytest_setshift.domain.tools import PlayedTool
 from pytest_setshift.experiments.change.parameters import set_parameters
 
+_WORDS_OF_FREE_TEXT = 3
+
 
 @dataclass
 class Write:
@@ -63,10 +65,23 @@ def _in_the_same_turn(write: Write, earlier: Write) -> bool:
     if write.turn != earlier.turn:
         return False
     if write.tool == earlier.tool:
-        return write.arguments == earlier.arguments
+        return write.arguments == earlier.arguments or _is_reworded(write, earlier)
     # Another provider's parameters may be spelt differently, and it cannot know the first's key.
     is_fallback = None not in (write.group, earlier.group) and write.group != earlier.group
     return is_fallback and (earlier.lost or write.arguments == earlier.arguments)
+
+
+def _is_reworded(write: Write, earlier: Write) -> bool:
+    """Whether it is a second try after a lost reply, which differs only in a note or the like."""
+    both = [*write.arguments.items(), *earlier.arguments.items()]
+    notes = {name for name, value in both if _is_free_text(value)}
+    rest = (write.arguments.keys() | earlier.arguments.keys()) - notes
+    is_alike = all(write.arguments.get(name) == earlier.arguments.get(name) for name in rest)
+    return earlier.lost and bool(rest) and is_alike
+
+
+def _is_free_text(value: Any) -> bool:
+    return isinstance(value, str) and len(value.split()) >= _WORDS_OF_FREE_TEXT
 
 
 def _made_up_for(write: Write, earlier: Write) -> bool:

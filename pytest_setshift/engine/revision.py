@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -10,12 +11,13 @@ from pytest_setshift.core.seeds import digest
 
 _DIRTY = "-dirty"
 # Test runs leave such files behind, and no agent's behaviour depends on them.
-_BY_PRODUCTS = (".log", ".out", ".pyc", ".xml")
+_BY_PRODUCTS = (".log", ".out", ".pyc")
+_XML_REPORT = re.compile(rb"<(testsuites?|coverage)\b")
 _TOOL_FOLDERS = ("__pycache__", ".setshift", ".venv", "venv", "node_modules")
 
 
 def current_revision(root: Path, is_output: Callable[[Path], bool]) -> str | None:
-    """`COMMIT`, or `COMMIT-dirty-DIGEST`, or None outside a git repository.
+    """`COMMIT`, or `COMMIT-dirty-DIGEST`, or None where git does not know the code.
 
     Files for which `is_output` holds, such as reports, are no change to the code.
     """
@@ -23,6 +25,8 @@ def current_revision(root: Path, is_output: Callable[[Path], bool]) -> str | Non
         top, commit = _git(root, "rev-parse", "--show-toplevel", "--short=12", "HEAD").splitlines()
         status = _git(root, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
     except (OSError, ValueError, subprocess.SubprocessError):
+        return None
+    if not root.samefile(top) and _is_ignored(root):
         return None
     changes = {}
     for entry in filter(None, status.split("\0")):
@@ -55,8 +59,33 @@ def _git(root: Path, *arguments: str) -> str:
     return os.fsdecode(done.stdout)
 
 
+def _is_ignored(root: Path) -> bool:
+    """The commit of a repository around a project says nothing about it if git ignores it."""
+    try:
+        # This fails for a folder that is not ignored.
+        _git(root, "check-ignore", "--quiet", "--", str(root))
+    except (OSError, subprocess.SubprocessError):
+        return False
+    return True
+
+
+def _is_tool_folder(name: str) -> bool:
+    return name in _TOOL_FOLDERS or (name.startswith(".") and name.endswith("_cache"))
+
+
+def _is_xml_report(file: Path) -> bool:
+    """JUnit's or coverage's. Any other XML file may be a prompt."""
+    try:
+        with file.open("rb") as content:
+            return bool(_XML_REPORT.search(content.read(500)))
+    except OSError:
+        return False
+
+
 def _is_by_product(file: Path, name: str) -> bool:
-    if any(part in _TOOL_FOLDERS or part.endswith("_cache") for part in Path(name).parent.parts):
+    if any(map(_is_tool_folder, Path(name).parent.parts)):
+        return True
+    if file.suffix == ".xml" and _is_xml_report(file):
         return True
     if file.suffix in _BY_PRODUCTS or file.name.startswith(".coverage"):
         return True

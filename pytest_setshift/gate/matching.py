@@ -124,7 +124,19 @@ def _pair_players(
             ]
         if len(candidates) == 1:
             pairs.append(Pair(candidates[0], new))
+
+    for new in news:
+        if not any(new is pair.new for pair in pairs):
+            left = [old for old in olds if _has_lost_a_test_to(old, new, pairs)]
+            pairs += [Pair(old, new) for old in left[:1] if _may_follow(old, new)]
     return pairs
+
+
+def _has_lost_a_test_to(old: ResultEntry, new: ResultEntry, pairs: Sequence[Pair]) -> bool:
+    """Whether a test that shared `old` with others now has a play of its own, which is `new`."""
+    successors = [pair.new for pair in pairs if pair.old is old]
+    stayed = {test for successor in successors for test in successor.tests}
+    return bool(successors and (set(old.tests) & set(new.tests)) - stayed)
 
 
 def _sole_player(results: list[ResultEntry]) -> ResultEntry | None:

@@ -91,15 +91,17 @@ def column(score: Score, watched: Score) -> Column:
 
 def _watched(baseline: Report, study: StudyEntry, pairs: Sequence[Pair]) -> Iterator[_Watched]:
     earlier = next((each for each in baseline.studies if each.id == pairs[0].old.study), None)
+    pooled = set()
     # Scores over other paths than the baseline's would differ even for the same agent.
     if study.gated_as_one and earlier and earlier.paths == study.paths:
         for metric, score in study.pooled.items():
-            if score.gate:
-                yield _Watched(pairs[0].new, None, metric, earlier.pooled.get(metric), score)
-        return
+            if score.gate and metric in earlier.pooled:
+                pooled.add(metric)
+                yield _Watched(pairs[0].new, None, metric, earlier.pooled[metric], score)
+    # A study's entry lacks the scores that only some of its tests, or workers, have asked for.
     for old, new in pairs:
         for metric, score in new.metrics.items():
-            if score.gate:
+            if score.gate and metric not in pooled:
                 yield _Watched(new, new.name, metric, old.metrics.get(metric), score)
 
 

@@ -8,13 +8,14 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Mapping
+from enum import Enum
+from types import SimpleNamespace
 from typing import Any
 
-_DEEPEST = 3
+_DEEPEST = 5
 # A port, an id or a temporary path is new in every test, and makes no new agent.
-_INCIDENTAL = re.compile(
-    rf"{re.escape(tempfile.gettempdir())}\S*|(?<![.\w])\d{{5,}}|[0-9a-f-]{{12,}}"
-)
+_INCIDENTAL = re.compile(rf"{re.escape(tempfile.gettempdir())}\S*|:\d{{4,5}}\b|[0-9a-f-]{{12,}}")
+_FREE_PORTS = range(32_768, 65_536)
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
@@ -24,7 +25,11 @@ def are_alike(one: Any, other: Any, depth: int = _DEEPEST) -> bool:
         return True
     if type(one) is not type(other):
         return False
-    if isinstance(one, str | bytes | int | float | os.PathLike):
+    if isinstance(one, Enum | set | frozenset):
+        return bool(one == other)
+    if isinstance(one, int):
+        return one == other or (one in _FREE_PORTS and other in _FREE_PORTS)
+    if isinstance(one, str | bytes | float | os.PathLike):
         return _INCIDENTAL.sub("", str(one)) == _INCIDENTAL.sub("", str(other))
     if inspect.isfunction(one) and one.__code__ is not other.__code__:
         return False
@@ -42,6 +47,10 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
     if inspect.isfunction(value):
         defaults = dict(enumerate(value.__defaults__ or ())) | (value.__kwdefaults__ or {})
         return defaults | dict(inspect.getclosurevars(value).nonlocals)
+    if inspect.ismethod(value):
+        return {"function": value.__func__, "self": value.__self__}
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
     if isinstance(value, dict):
         return value
     if isinstance(value, list | tuple):
@@ -65,7 +74,14 @@ def members_of(value: object) -> Mapping[str, Any]:
 
 
 def is_users_module(module: object) -> bool:
-    members = members_of(module)
+    return _is_users_namespace(members_of(module))
+
+
+def is_users_function(function: object) -> bool:
+    return _is_users_namespace(getattr(function, "__globals__", {}))
+
+
+def _is_users_namespace(members: Mapping[str, Any]) -> bool:
     file, name = str(members.get("__file__") or ""), str(members.get("__name__"))
     is_installed = file.startswith(_INSTALLED) or "site-packages" in file
-    return bool(file) and not is_installed and not name.startswith("pytest_setshift")
+    return bool(file) and not is_installed and not name.startswith(("pytest_setshift", "_pytest"))

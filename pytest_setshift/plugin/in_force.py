@@ -1,40 +1,62 @@
-"""The fixtures and parameters that are in force while a test's agent plays.
+"""The fixtures, hooks and parameters that are in force while a test's agent plays.
 
 Any of them may patch the agent, so tests share play only where all of them are the same.
 """
 
-from collections.abc import Iterator
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from enum import Enum, auto
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 from pytest_setshift.experiments import EXPERIMENTS
 from pytest_setshift.plugin.collection import parameters_of, plays_in_its_body
+from pytest_setshift.plugin.differences import is_users_function
 from pytest_setshift.plugin.keys import AGENT_FIXTURE, CASES
 from pytest_setshift.plugin.names import Names, function_id
+from pytest_setshift.plugin.source import Attributes, only_looks, uses_of
 
 _Definition = pytest.FixtureDef[Any]
 
-# The attributes through which a fixture's `request` can tell one test from another.
-_NAMES_THE_TEST = {"name", "nodeid", "originalname", "function", "obj"}
-_NAMES_THE_PLACE = {"module", "cls", "instance", "path", "fspath", "parent", "getfixturevalue"}
-_SAME_FOR_ALL_TESTS = {"param", "config", "addfinalizer"}
+
+class _Sees(Enum):
+    """How much of a test some code can see, and so act on."""
+
+    NOTHING = auto()
+    MARKS = auto()
+    PLACE = auto()
+    """Its module or class."""
+    PLACE_AND_PARAMETERS = auto()
+    ALL = auto()
+
+
+# What the attributes of a `request` or of a test show. Any other is taken to show all.
+_ATTRIBUTES = {
+    _Sees.NOTHING: {"param", "config", "session", "scope", "fixturename", "addfinalizer"},
+    _Sees.MARKS: {"get_closest_marker", "iter_markers", "own_markers", "keywords"},
+    _Sees.PLACE: {"module", "cls", "instance", "path", "fspath", "parent"},
+    _Sees.PLACE_AND_PARAMETERS: {"getfixturevalue", "callspec"},
+}
+_HOOKS_BEFORE_FIXTURES = ("pytest_runtest_protocol", "pytest_runtest_setup")
+_HOOKS_BEFORE_THE_BODY = ("pytest_runtest_call", "pytest_pyfunc_call")
 _PYTESTS_MARKS = {"parametrize", "skip", "skipif", "xfail", "usefixtures", "filterwarnings"}
 
 
 def fixtures_in_force(item: pytest.Item, names: Names) -> tuple[str, ...]:
     """A line for each, which is the same in every process and run."""
     definitions, parameters = _definitions(item), parameters_of(item)
-    lines = []
+    lines = list(_hooks_in_force(item, names))
     for name in names_in_force(item):
-        definition = definitions[name]
-        details = list(_reads_of_the_test(definition, item, names))
+        details = list(_as_seen(item, _seen_by_fixture(name, item), names))
+        if name == AGENT_FIXTURE and not details:
+            continue  # The player's name says which one this is, and its parameters.
         if name in parameters:
             details.insert(0, names.of(parameters[name], item, name))
-        if name == AGENT_FIXTURE and len(details) == (name in parameters):
-            continue  # The player's name says which one this is, and its parameters.
-        line = name if _is_parameter(definition) else f"{name} in {definition.baseid or '.'}"
-        lines.append(f"{line} [{', '.join(details)}]" if details else line)
+        definition = definitions[name]
+        title = name if _is_parameter(definition) else f"{name} in {definition.baseid or '.'}"
+        lines.append(_line(title, details))
     return tuple(sorted(lines))
 
 
@@ -63,10 +85,13 @@ def names_in_force(item: pytest.Item) -> list[str]:
 
 
 def _definitions(item: pytest.Item) -> dict[str, _Definition]:
-    # pytest has no public way to ask which definition a fixture's name stands for in a test.
-    found = item._fixtureinfo.name2fixturedefs  # type: ignore[attr-defined]
     wanted = [name for name in getattr(item, "fixturenames", []) if name != CASES]
-    return {name: found[name][-1] for name in wanted if found.get(name)}
+    return {name: found[-1] for name in wanted if (found := _all_definitions(name, item))}
+
+
+def _all_definitions(name: str, item: pytest.Item) -> list[_Definition]:
+    """Each overrides those before it. pytest has no public way to ask for them."""
+    return list(item._fixtureinfo.name2fixturedefs.get(name, ()))  # type: ignore[attr-defined]
 
 
 def _is_parameter(definition: _Definition) -> bool:
@@ -80,21 +105,79 @@ def _is_built_in(definition: _Definition) -> bool:
     return package == "pytest_setshift" or (package == "_pytest" and is_global)
 
 
-def _reads_of_the_test(definition: _Definition, item: pytest.Item, names: Names) -> Iterator[str]:
-    """What a fixture with a `request` may act on, going by the attributes that its code names."""
-    code = getattr(definition.func, "__code__", None)
-    if code is None or "request" not in definition.argnames:
-        return
-    used = set(code.co_names)
-    sees_the_test = not used.isdisjoint({"node", "function", "keywords"})
-    # One that names none of the attributes hands the request on to other code.
-    hands_it_on = not sees_the_test and used.isdisjoint(_SAME_FOR_ALL_TESTS | _NAMES_THE_PLACE)
-    is_the_users = "site-packages" not in code.co_filename
-    if is_the_users and (hands_it_on or (sees_the_test and used & _NAMES_THE_TEST)):
+def _line(title: str, details: list[str]) -> str:
+    return f"{title} [{', '.join(details)}]" if details else title
+
+
+def _hooks_in_force(item: pytest.Item, names: Names) -> Iterator[str]:
+    """The user's hooks that run before play. Each is like a fixture that all its tests have."""
+    hooks: list[str] = [*_HOOKS_BEFORE_FIXTURES]
+    if plays_in_its_body(item):
+        hooks += _HOOKS_BEFORE_THE_BODY
+    for hook in hooks:
+        for each in getattr(item.ihook, hook).get_hookimpls():
+            function = inspect.unwrap(each.function)
+            if is_users_function(function) and not only_looks(function):
+                uses = uses_of(function, "pyfuncitem" if "pyfuncitem" in each.argnames else "item")
+                title = f"{hook} in {names.of_path(Path(inspect.getfile(function)))}"
+                yield _line(title, list(_as_seen(item, _seen_through(uses), names)))
+
+
+def _seen_by_fixture(name: str, item: pytest.Item) -> set[_Sees]:
+    """A fixture that builds on the one which it overrides sees what that one does."""
+    seen = set()
+    for definition in reversed(_all_definitions(name, item)):
+        if "request" in definition.argnames and not _is_parameter(definition):
+            seen |= _seen_through_request(definition)
+        if name not in definition.argnames:
+            break
+    if name.startswith("_xunit_setup_") and _setup_reads_the_test(item):
+        seen.add(_Sees.ALL)
+    return seen
+
+
+def _seen_through_request(definition: _Definition) -> set[_Sees]:
+    function = inspect.unwrap(definition.func)
+    seen = _seen_through(uses_of(function, "request"))
+    if not seen or definition.scope == "session":
+        return set()
+    if not is_users_function(function):
+        # A library's fixture is steered by marks. It reads a test's name to name files and logs.
+        return {_Sees.MARKS} if seen & {_Sees.MARKS, _Sees.ALL} else set()
+    return seen if definition.scope == "function" else {_Sees.PLACE}
+
+
+def _setup_reads_the_test(item: Any) -> bool:
+    """`setup_method` and `setup_function` are given the test's function."""
+    setup: Callable[..., object] | None
+    if item.cls:
+        setup, position = getattr(item.cls, "setup_method", None), 1
+    else:
+        setup, position = getattr(item.module, "setup_function", None), 0
+    if setup is None:
+        return False
+    arguments = list(inspect.signature(setup).parameters)[position:]
+    return any(uses_of(setup, argument) for argument in arguments)
+
+
+def _seen_through(uses: Iterable[Attributes]) -> set[_Sees]:
+    seen = set()
+    for use in uses:
+        # `request.node` is the test, so what counts is what is read of that.
+        attribute = next((name for name in use if name != "node"), None)
+        seen.add(next((key for key in _ATTRIBUTES if attribute in _ATTRIBUTES[key]), _Sees.ALL))
+    return seen - {_Sees.NOTHING}
+
+
+def _as_seen(item: pytest.Item, seen: set[_Sees], names: Names) -> Iterator[str]:
+    """What tells this test from others, for code that sees so much of it."""
+    if _Sees.ALL in seen:
         yield f"for {function_id(item)}"
-    elif is_the_users and used & _NAMES_THE_PLACE and item.parent:
+    elif seen & {_Sees.PLACE, _Sees.PLACE_AND_PARAMETERS} and item.parent:
         yield f"for {item.parent.nodeid}"
-    if sees_the_test or hands_it_on:
+    if seen & {_Sees.ALL, _Sees.PLACE_AND_PARAMETERS}:
+        yield from names.of_parameters(item)
+    if seen & {_Sees.ALL, _Sees.MARKS}:
         yield from _marks(item, names)
 
 

@@ -42,14 +42,17 @@ class Names:
 
     def of_fixture(self, item: pytest.Item) -> str:
         """The fixture's agent is shared within a module or class, and one set of parameters."""
-        others = [
+        others = self.of_parameters(item)
+        scope = item.parent.nodeid if item.parent else ""
+        name = f"{AGENT_FIXTURE} in {scope}"
+        return f"{name} [{', '.join(others)}]" if others else name
+
+    def of_parameters(self, item: pytest.Item) -> list[str]:
+        return [
             f"{name}={self.of(value, item, name)}"
             for name, value in sorted(parameters_of(item).items())
             if name != CASES
         ]
-        scope = item.parent.nodeid if item.parent else ""
-        name = f"{AGENT_FIXTURE} in {scope}"
-        return f"{name} [{', '.join(others)}]" if others else name
 
     def of(self, value: Any, item: pytest.Item, parameter: str = "") -> str:
         if _is_plain(value):

@@ -134,8 +134,16 @@ class SetshiftPlugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> None:
-        if self.options.requested and plays_in_its_body(item):
+        self.watch_for_patches(item)
+
+    def watch_for_patches(self, item: pytest.Item) -> None:
+        """It starts with the test's body, or with the first play if a fixture asks for one."""
+        if self.options.requested and plays_in_its_body(item) and BODY_PATCHES not in item.stash:
             item.stash[BODY_PATCHES] = BodyPatches(item)
+
+    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
+        if BODY_PATCHES in item.stash:
+            del item.stash[BODY_PATCHES]
 
     def set_up_other_fixtures(self, request: pytest.FixtureRequest) -> None:
         """A test's fixtures are in force during play, in whatever order it names them."""
@@ -164,7 +172,7 @@ class SetshiftPlugin:
         with self.failing(request.node):
             if not case.applicable.paths:
                 pytest.skip(case.design.why_skipped(case.paths[0]) or "")
-            with patches.playing() if patches else nullcontext() as apart:
+            with patches.playing(case.cast.agent) if patches else nullcontext() as apart:
                 study = self._runner.results(request, case.applicable, apart)
             for path in case.paths:
                 if path in study.lost:

@@ -114,4 +114,5 @@ class Setshift:
                 )
         if not (self._plugin.options.requested or cases[0].plays_unasked):
             pytest.skip(NOT_REQUESTED)
+        self._plugin.watch_for_patches(item)
         return cases[0]

@@ -152,3 +152,20 @@ def test_what_it_cannot_judge_is_refused_unpaid(project):
 def test_the_plan_gives_the_least_and_the_most(project):
     result = project.run(*GATE, "=plan")
     result.stdout.fnmatch_lines(["at least:", "30 *in all", "at most:", "120 *in all"])
+
+
+def test_a_metric_that_only_one_of_a_studys_tests_has_is_gated(project, monkeypatch):
+    project.write("a/conftest.py", """
+        import os
+        def pytest_setshift_metrics(result):
+            return {"polite": (result.rate(lambda turn: not os.environ.get("RUDE")), "higher")}
+    """)  # fmt: skip
+    project.write("a/test_first.py", """
+        import pytest
+        @pytest.mark.shift("../tiny.yaml")
+        def test_it(shift_tree): ...
+    """)  # fmt: skip
+    project.run(*DETECT, "report=base.json")
+    monkeypatch.setenv("RUDE", "1")
+    result = project.run(*GATE)
+    assert (result.ret, "does worse in polite" in result.text) == (1, True)

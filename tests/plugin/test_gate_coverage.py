@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from pytest_setshift.cli import main
+from pytest_setshift.engine.revision import current_revision
 
 GATE = ("baseline=base.json", "=exact")
 REFUSED = pytest.ExitCode.USAGE_ERROR
@@ -278,3 +279,41 @@ def test_an_expected_failure_is_compared_under_another_model(project):
     project.tests("@pytest.mark.xfail\ndef test_it(shift_result): assert False", mark=LINE)
     project.run("model=sim:stubborn", "report=base.json")
     assert project.run("model=sim:adaptive", *GATE).ret == 0
+
+
+@pytest.mark.parametrize("change", ["usefixtures('lite')", "shift(agent=stuck)"])
+def test_a_test_that_no_longer_shares_its_play_is_still_compared(project, change):
+    suite = """
+        def stuck(turn): turn.call("a")
+        def switchable(turn): stuck(turn) if os.environ.get("LITE") else agent(turn)
+        @pytest.fixture
+        def lite(monkeypatch): monkeypatch.setenv("LITE", "1")
+        def test_one(shift_result): ...
+        {}
+        def test_two(shift_result): ...
+    """
+    project.tests(suite.format(""), mark=LINE)
+    project.run("agent=test_user:switchable", "report=base.json")
+    project.tests(suite.format(f"@pytest.mark.{change}"), mark=LINE)
+    result = project.run("agent=test_user:switchable", *GATE)
+    assert (result.ret, "regressed: on tiny" in result.text) == (1, True)
+
+
+def test_a_revision_covers_all_that_may_be_the_agents(project):
+    def revision(folder="."):
+        return current_revision(project.path / folder, lambda file: False)
+
+    project.write(".gitignore", "ignored")
+    git("init")
+    git("add", ".")
+    git("commit", "-m", "Start")
+    clean = revision()
+    project.write("junit.xml", "<?xml version='1.0'?><testsuites/>")
+    project.write(".ruff_cache/entry", "1")
+    assert revision() == clean
+    project.write("prompt.xml", "<rules>Be brief.</rules>")
+    with_prompt = revision()
+    project.write("prompt_cache/agent.py", "1")
+    assert len({clean, with_prompt, revision()}) == 3
+    project.write("ignored/agent.py", "1")
+    assert (revision("ignored"), revision("prompt_cache")) == (None, revision())

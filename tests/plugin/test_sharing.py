@@ -1,6 +1,13 @@
 """Tests share play only where the same fixtures and parameters are in force."""
 
+from copy import deepcopy
+from functools import partial
+from http import HTTPMethod
+from types import SimpleNamespace
+
 import pytest
+
+from pytest_setshift.plugin.differences import are_alike
 
 # It completes all of A then B with failover, and half without.
 APP = """
@@ -153,3 +160,110 @@ def test_a_resumed_run_does_not_hand_one_tests_play_to_the_other(suite):
     project.turns()
     project.run(AGENT, "resume=last", "test_1.py").assert_outcomes(passed=1)
     assert project.turns() == 0
+
+
+SET = "app.FAILOVER = not ({})"
+AUTOUSE = "@pytest.fixture(autouse=True)\ndef mode(request): "
+
+
+@pytest.mark.parametrize(
+    "conftest",
+    [
+        "def pytest_runtest_setup(item): " + SET.format("item.get_closest_marker('lite')"),
+        "def pytest_runtest_protocol(item): " + SET.format("'False' in item.name"),
+        AUTOUSE + SET.format("not request.node.callspec.params['on']"),
+        AUTOUSE + SET.format("not request.getfixturevalue('on')"),
+        AUTOUSE + SET.format("request.config and is_lite(request)"),
+        AUTOUSE + SET.format("(lambda: 'False' in request.node.name)()"),
+    ],
+)
+def test_code_that_sees_the_test_keeps_apart_what_it_can_tell_apart(suite, conftest):
+    project = suite("""
+@pytest.mark.parametrize("on", [True, pytest.param(False, marks=pytest.mark.lite)])
+def test_it(shift_result, on): assert shift_result.completion == (1 if on else 0.5)
+""")
+    helper = "def is_lite(request): return 'lite' in request.keywords"
+    project.write("conftest.py", f"import app, pytest\n{helper}\n{conftest}")
+    result = project.run(AGENT, "-omarkers=lite")
+    result.assert_outcomes(passed=2)
+    assert "4 turns to play in 2 studies" in result.text
+
+
+def test_so_do_a_folders_hook_and_a_setup_that_reads_the_test(suite):
+    reads = "def setup_function(function): " + SET.format("'half' in function.__name__")
+    project = suite(f"{reads}\n{WHOLE}{HALF}")
+    project.write("a/test_whole.py", HEAD.replace("tiny", "../tiny") + WHOLE)
+    project.write("b/test_half.py", HEAD.replace("tiny", "../tiny") + HALF)
+    project.write("b/conftest.py", "import app\ndef pytest_runtest_setup(): app.FAILOVER = False")
+    project.run(AGENT, "-opythonpath=.").assert_outcomes(passed=4)
+
+
+def test_hooks_and_fixtures_that_cannot_tell_tests_apart_cost_nothing(suite):
+    project = suite(WHOLE, f"@pytest.mark.slow\n{WHOLE}")
+    project.write("conftest.py", """
+        import os, pytest
+        def pytest_runtest_setup(item):
+            if "slow" in item.keywords and os.environ.get("QUICK"): pytest.skip(item.name)
+        @pytest.fixture(autouse=True)
+        def mode(request): return getattr(request, "param", "usual")
+        @pytest.fixture(autouse=True, scope="session")
+        def server(request): return str(request)
+    """)  # fmt: skip
+    project.run(AGENT, "-omarkers=slow").assert_outcomes(passed=2)
+    assert project.turns() == 2
+
+
+def test_a_body_may_change_the_agent_at_any_depth(suite):
+    project = suite("""
+import colorsys
+class Bot:
+    def __init__(self): self.settings = {"tools": {"spare": ["b"]}}
+    def agent(self): return lambda turn: app.play(turn, self.settings["tools"]["spare"])
+def before_and_after(setshift, change, **agent):
+    assert setshift.shift(**agent).completion == 1
+    change()
+    assert setshift.shift(**agent).completion == 0.5
+
+def test_own_object(setshift):
+    bot = Bot()
+    before_and_after(setshift, bot.settings["tools"]["spare"].clear, agent=bot.agent())
+def test_closure(setshift):
+    on = [True]
+    before_and_after(setshift, on.clear, agent=lambda turn: app.play(turn, on))
+def test_library(setshift):
+    agent = lambda turn: app.play(turn, colorsys.ONE_THIRD)
+    assert setshift.shift(agent=agent).completion == 1
+    with mock.patch("colorsys.ONE_THIRD", 0):
+        assert setshift.shift(agent=agent).completion == 0.5
+class TestFixture:
+    @pytest.fixture
+    def bot(self): return Bot()
+    @pytest.fixture
+    def setshift_agent(self, bot): return bot.agent()
+    def test_it(self, setshift, bot):
+        before_and_after(setshift, bot.settings["tools"]["spare"].clear)
+
+@pytest.fixture
+def before(setshift): return setshift.shift(agent=app.agent)
+@pytest.fixture
+def lite(before, monkeypatch): monkeypatch.setattr(app, "FAILOVER", False)
+def test_between_fixtures(before, lite, setshift):
+    assert (before.completion, setshift.shift(agent=app.agent).completion) == (1, 0.5)
+""")
+    project.run("--setshift").assert_outcomes(passed=5)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ({"max_tokens": 10_000}, {"max_tokens": 200_000}),
+        ("Answer in 10000 words.", "Answer in 20000 words."),
+        ({"a", "b"}, {"a"}),
+        (SimpleNamespace(failover=True), SimpleNamespace(failover=False)),
+        (HTTPMethod.GET, HTTPMethod.PUT),
+        ({"a": {"b": {"c": [True]}}}, {"a": {"b": {"c": [False]}}}),
+    ],
+)
+def test_settings_of_any_usual_type_tell_agents_apart(one, other):
+    assert not are_alike(partial(print, one), partial(print, other))
+    assert are_alike(partial(print, one), partial(print, deepcopy(one)))

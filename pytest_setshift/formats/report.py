@@ -390,15 +390,23 @@ class Selection(_Part):
     deselected: list[str] = []
     """By -k or -m."""
     dropped: list[str] = []
-    """Skipped, or deselected in any other way."""
+    """Skipped, or deselected in any other way. A file or folder stands for all its tests."""
     last_failed: bool = False
     """Whether --lf was given, which can keep tests from being collected at all."""
 
     def leaves_out(self, test: str) -> bool:
         """Whether -k, -m or the paths account for a test's absence."""
-        starts = tuple(path + separator for path in self.paths for separator in ("/", "::", "["))
-        is_outside = bool(self.paths) and test not in self.paths and not test.startswith(starts)
+        is_outside = bool(self.paths) and not _is_within(test, self.paths)
         return is_outside or test in self.deselected
+
+    def drops(self, test: str) -> bool:
+        """Whether a test was skipped or ignored, alone or with its whole file."""
+        return _is_within(test, self.dropped)
+
+
+def _is_within(test: str, places: Sequence[str]) -> bool:
+    starts = tuple(place + separator for place in places for separator in ("/", "::", "["))
+    return test in places or test.startswith(starts)
 
 
 class Tests(_Part):

@@ -156,7 +156,7 @@ def _is_of_other_tests(old: ResultEntry, new: ResultEntry, selection: Selection)
     """Whether all the tests that read `old` did not run, and none of them reads `new`."""
     if not old.tests or set(old.tests) & set(new.tests):
         return False
-    return all(test in selection.dropped or selection.leaves_out(test) for test in old.tests)
+    return all(selection.drops(test) or selection.leaves_out(test) for test in old.tests)
 
 
 def _is_left_out(old: ResultEntry, selection: Selection, *, may_be_renamed: bool) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pytest_setshift.engine.entries import result_scores, study_scores
-from pytest_setshift.engine.outcome import Reason
+from pytest_setshift.engine.outcome import Reason, StudyOutcome
 from pytest_setshift.engine.scoring import ScoredStudy
 from pytest_setshift.formats.report import Report, ResultEntry
 from pytest_setshift.gate.matching import Pair
@@ -35,8 +35,16 @@ class Waves:
         most = min(old.replicates for old in self.counterparts)
         return looks(self.detect, min(most, self.given_size or most))
 
-    def play(self, play_up_to: Callable[[int], ScoredStudy]) -> ScoredStudy:
-        """`play_up_to(n)` plays what is missing of the first n replicates, and scores them all."""
+    def play(
+        self,
+        play_up_to: Callable[[int], ScoredStudy],
+        rescore: Callable[[StudyOutcome], Sequence[ScoredStudy]] = lambda outcome: (),
+    ) -> ScoredStudy:
+        """`play_up_to(n)` plays what is missing of the first n replicates, and scores them all.
+
+        `rescore` gives the scores of the study's other tests, which may have other metrics. The
+        size must do for those too, whichever test runs first.
+        """
         finished = None
         for size in self.sizes:
             study = play_up_to(size)
@@ -44,7 +52,9 @@ class Waves:
             if self.baseline and finished and reasons == {Reason.BUDGET}:
                 # The waves that the budget did cover are judged, which leaves the study undecided.
                 return finished
-            if reasons or study.outcome.interruption or self._is_enough(study):
+            if reasons or study.outcome.interruption:
+                break
+            if self._is_enough(study) and all(map(self._is_enough, rescore(study.outcome))):
                 break
             finished = study
         return study

@@ -11,7 +11,7 @@ from pytest_setshift.experiments.protocol import SHARED_ARGUMENTS
 from pytest_setshift.plugin import flags, hookspecs
 from pytest_setshift.plugin.fixtures import *  # noqa: F403
 from pytest_setshift.plugin.fixtures import fixtures_of_experiments
-from pytest_setshift.plugin.keys import CASES
+from pytest_setshift.plugin.keys import BRIEF, CASES
 from pytest_setshift.plugin.loading import plugin_of
 
 if TYPE_CHECKING:
@@ -24,6 +24,20 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     flags.declare(parser)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> None:
+    """Give a remote worker the controller's names for tests, agents and fixtures.
+
+    Without an ini file, its root is the folder above its copy of the project.
+    """
+    project = getattr(config, "workerinput", {}).get(BRIEF, {}).get("project")
+    if not project or config.inipath or config.rootpath.name == project:
+        return
+    if (config.rootpath / project).is_dir():
+        # pytest has no public way to move the root once it has read the command line.
+        config._rootpath = config.rootpath / project
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -42,6 +42,7 @@ class Controller:
                 _check_remote(
                     self._config, shares=bool(setup.options.limits or setup.options.resume)
                 )
+                brief["project"] = self._config.rootpath.name
             brief["revision"] = setup.folder.info.revision
             brief["baseline"] = setup.baseline and setup.baseline.to_json()
         node.workerinput[BRIEF] = brief

@@ -15,7 +15,7 @@ from pytest_setshift.plugin.cases import Case
 from pytest_setshift.plugin.metrics_hook import add_hook_metrics
 from pytest_setshift.plugin.progress import progress
 from pytest_setshift.plugin.startup import Setup
-from pytest_setshift.plugin.studies import Studies, Study
+from pytest_setshift.plugin.studies import Studies, Study, metrics_hooks
 from pytest_setshift.report.assembly import Update
 
 
@@ -69,8 +69,14 @@ class StudyRunner:
             spent += outcome.spent
             return self._score(study, outcome, item)
 
-        waves = self._studies.waves(study)
-        scored = waves.play(play_up_to) if waves else play_up_to(study.spec.replicates)
+        def under_other_hooks(outcome: StudyOutcome) -> list[ScoredStudy]:
+            others = [each for hooks, each in study.scorers.items() if hooks != metrics_hooks(item)]
+            return [self._score(study, outcome, each) for each in others]
+
+        if waves := self._studies.waves(study):
+            scored = waves.play(play_up_to, under_other_hooks)
+        else:
+            scored = play_up_to(study.spec.replicates)
         study.outcome, study.scored = scored.outcome, {}
         self._keep(study, item, scored, spent)
         if scored.outcome.interruption:
@@ -101,5 +107,4 @@ class StudyRunner:
 
 
 def _scoring_key(study: Study, item: pytest.Item) -> object:
-    hooks = item.ihook.pytest_setshift_metrics.get_hookimpls()
-    return tuple(each.plugin_name for each in hooks), study.watchlist
+    return metrics_hooks(item), study.watchlist

@@ -10,12 +10,16 @@ import pytest
 from _pytest.mark import KeywordMatcher, MarkMatcher
 from _pytest.mark.expression import Expression
 
+from pytest_setshift.experiments import EXPERIMENTS
 from pytest_setshift.formats.report import Selection
 from pytest_setshift.plugin.names import node_id
 
 
 def read_selection(
-    config: pytest.Config, collected: Sequence[pytest.Item], running: Sequence[pytest.Item]
+    config: pytest.Config,
+    collected: Sequence[pytest.Item],
+    running: Sequence[pytest.Item],
+    skipped_files: Sequence[str],
 ) -> Selection:
     """Both lists hold only tests that play: all that were collected, and those that will run."""
     keywords, marks = config.getoption("keyword").strip(), config.getoption("markexpr")
@@ -24,12 +28,14 @@ def read_selection(
     selected = [node_id(item) for item in running]
     deselected = [node_id(item) for item in collected if not _matches(item, keywords, marks)]
     accounted = {*selected, *deselected}
+    dropped = [test for test in map(node_id, collected) if test not in accounted]
+    dropped += [file for file in skipped_files if _may_play(config.rootpath / file)]
     return Selection(
         narrowed_by=[*narrowed_by, *paths],
         paths=paths,
         selected=selected,
         deselected=deselected,
-        dropped=[test for test in map(node_id, collected) if test not in accounted],
+        dropped=[*dropped, *_ignored(config)],
         last_failed=config.getoption("lf", False),
     )
 
@@ -41,6 +47,27 @@ def _matches(item: pytest.Item, keywords: str, marks: str) -> bool:
     return not marks or Expression.compile(marks).evaluate(matcher)
 
 
+def _may_play(file: Path) -> bool:
+    """Whether a file that skipped itself as it was imported names one of our fixtures."""
+    fixtures = ["setshift", *(each.name for kind in EXPERIMENTS for each in kind.fixtures)]
+    try:
+        source = file.read_bytes()
+    except OSError:
+        return True
+    return any(name.encode() in source for name in fixtures)
+
+
+def _ignored(config: pytest.Config) -> list[str]:
+    """What this command leaves uncollected. What `addopts` ignores is no part of the suite."""
+    always = " ".join(config.getini("addopts"))
+    ignored = [*(config.getoption("ignore") or ()), *(config.getoption("ignore_glob") or ())]
+    return [_from_root(path, config).as_posix() for path in ignored if path not in always]
+
+
+def _from_root(path: str, config: pytest.Config) -> Path:
+    return Path(os.path.relpath(config.invocation_params.dir / path, config.rootpath))
+
+
 def _paths(config: pytest.Config) -> list[str]:
     """As the beginnings of node ids. There are none if the whole project was collected."""
     if config.args_source is pytest.Config.ArgsSource.TESTPATHS or config.getoption("pyargs"):
@@ -48,7 +75,7 @@ def _paths(config: pytest.Config) -> list[str]:
     paths = []
     for argument in config.args:
         file, separator, rest = argument.partition("::")
-        path = Path(os.path.relpath(config.invocation_params.dir / file, config.rootpath))
+        path = _from_root(file, config)
         if path == Path() or ".." in path.parts:
             return []
         paths.append(f"{path.as_posix()}{separator}{rest}")

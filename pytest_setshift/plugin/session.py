@@ -58,6 +58,7 @@ class SetshiftPlugin:
         self._runner = StudyRunner(config, setup, self._studies, send)
         self._header: list[str] = []
         self._warnings: list[str] = []
+        self._skipped_files: list[str] = []
         self._losses_told: set[str] = set()
         self._others_sources = sources_in_use()
         """Those of the program that called pytest, which this run must leave open."""
@@ -81,6 +82,10 @@ class SetshiftPlugin:
     @pytest.hookimpl(trylast=True)
     def pytest_setshift_agent(self, spec: str) -> object:
         return self._players.default_meaning(spec)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.skipped:
+            self._skipped_files.append(report.nodeid)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self.collection.mark(item)
@@ -113,7 +118,9 @@ class SetshiftPlugin:
         if getattr(self._config.option, "loadgroup", False):
             # Grouping reads a test's tools, which a skipped test must start no server for.
             group_for_workers(running, remote=self.setup.remote)
-        self._studies.selection = read_selection(self._config, collected, running)
+        self._studies.selection = read_selection(
+            self._config, collected, running, self._skipped_files
+        )
         self._header = preflight(running, self.setup, self._studies)
         if self._header and not self.options.only_looking:
             self._runner.announce(self._studies, header=[] if self.reporter else self._header)

@@ -34,6 +34,8 @@ class Study:
     watchlist: Watchlist
     tests: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """By path, the node ids of the tests that read it."""
+    scorers: dict[tuple[str, ...], pytest.Item] = field(default_factory=dict)
+    """One of those tests for each set of metrics hooks that applies to any."""
     agent: Agent | None = None
     """None until a test is set up, if it comes from a fixture."""
     outcome: StudyOutcome | None = None
@@ -79,6 +81,7 @@ class Studies:
             self._matching = None
         for path in case.paths:
             study.tests[path].add(node_id(item))
+        study.scorers.setdefault(metrics_hooks(item), item)
         if study.agent is None and entrant.target is not None:
             study.agent = self._agent(spec, entrant.target)
         _watch(study, case.cast.gate, item)
@@ -146,6 +149,11 @@ class Studies:
         return as_agent(target, config)
 
 
+def metrics_hooks(item: pytest.Item) -> tuple[str, ...]:
+    """The plugins whose `pytest_setshift_metrics` applies to a test."""
+    return tuple(each.plugin_name for each in item.ihook.pytest_setshift_metrics.get_hookimpls())
+
+
 def _watch(study: Study, gate: frozenset[str] | None, item: pytest.Item) -> None:
     """Add a test's `gate=` to its study, and check the names before anything is paid for."""
     if gate is None:
@@ -157,7 +165,7 @@ def _watch(study: Study, gate: frozenset[str] | None, item: pytest.Item) -> None
     for sample in ScoredStudy(
         play_reference(study.spec, range(1)), is_reference=True
     ).results.values():
-        if item.ihook.pytest_setshift_metrics.get_hookimpls():
+        if metrics_hooks(item):
             # The other names may be the hook's, which are checked once it has answered.
             gate = gate.intersection(sample.metrics)
         replace(study.watchlist, named=gate).check(sample)

@@ -80,7 +80,7 @@ def _lacks_results_of(earlier: Report, report: Report) -> bool:
     if selection.last_failed:
         return bool(missing)
     # A report of format 1 does not say which tests read a result.
-    return any(not old.tests or set(old.tests) & set(selection.dropped) for old in missing)
+    return any(not old.tests or any(map(selection.drops, old.tests)) for old in missing)
 
 
 def write_report(report: Report, folder: RunFolder, path: Path) -> None:

@@ -157,8 +157,11 @@ def test_the_plan_gives_the_least_and_the_most(project):
 def test_a_metric_that_only_one_of_a_studys_tests_has_is_gated(project, monkeypatch):
     project.write("a/conftest.py", """
         import os
+        from pytest_setshift import Estimate
         def pytest_setshift_metrics(result):
-            return {"polite": (result.rate(lambda turn: not os.environ.get("RUDE")), "higher")}
+            values = [int(os.environ.get("MANNERS", "1").ljust(99, "1")[index])
+                      for index in range(len(result.replicates))]
+            return {"polite": (Estimate(values), "higher")}
     """)  # fmt: skip
     project.write("a/test_first.py", """
         import pytest
@@ -166,6 +169,12 @@ def test_a_metric_that_only_one_of_a_studys_tests_has_is_gated(project, monkeypa
         def test_it(shift_tree): ...
     """)  # fmt: skip
     project.run(*DETECT, "report=base.json")
-    monkeypatch.setenv("RUDE", "1")
+    monkeypatch.setenv("MANNERS", "0" * 99)
     result = project.run(*GATE)
     assert (result.ret, "does worse in polite" in result.text) == (1, True)
+
+    # A drop of 1 / 3 at 6 replicates is undecided, also if the test without the hook runs first.
+    monkeypatch.setenv("MANNERS", "100")
+    project.turns()
+    assert project.run(*GATE, "test_user.py", "a").ret == 0
+    assert project.turns() > 6 * 10

@@ -317,3 +317,25 @@ def test_a_revision_covers_all_that_may_be_the_agents(project):
     assert len({clean, with_prompt, revision()}) == 3
     project.write("ignored/agent.py", "1")
     assert (revision("ignored"), revision("prompt_cache")) == (None, revision())
+
+
+@pytest.mark.parametrize("names_tests", [True, False])
+def test_a_file_that_is_never_collected_is_missed(project, monkeypatch, names_tests):
+    for name in ("search", "billing"):
+        project.write(f"suite/test_{name}.py", f"""
+            import os, pytest
+            from pytest_setshift import Schedule
+            if os.environ.get("SKIP") == "{name}": pytest.skip(allow_module_level=True)
+            def agent(turn): turn.call("a")
+            @pytest.mark.shift("../tiny.yaml", agent=agent, {LINE})
+            def test_it(shift_result): ...
+        """)  # fmt: skip
+    project.run("report=base.json")
+    baseline = project.report("base.json")
+    for result in [] if names_tests else baseline["results"]:
+        del result["tests"], result["test_digests"], result["fixtures"]
+    project.write("base.json", json.dumps(baseline))
+    assert project.run(*GATE, "suite", "--ignore=suite/test_billing.py").ret == REFUSED
+    monkeypatch.setenv("SKIP", "billing")
+    assert project.run(*GATE, "suite").ret == REFUSED
+    assert "base.json was kept" in project.run("report=base.json").text

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from pytest_setshift import plugin
 from pytest_setshift.cli import main
 
 AGENT, TWO = "agent=bots:agent", "replicates=2"
@@ -130,3 +131,11 @@ def test_a_collection_error_stops_workers_from_spending(project):
     project.write("test_broken.py", "import nowhere")
     assert project.run_apart(AGENT, "-n1").ret != 0
     assert project.turns() == 0
+
+
+def test_a_remote_worker_takes_its_copy_of_the_project_for_its_root(pytester):
+    copy = pytester.mkdir("shop")
+    config = pytester.parseconfig()
+    config.workerinput = {"setshift": {"project": "shop"}}
+    plugin.pytest_cmdline_main(config)
+    assert config.rootpath == copy

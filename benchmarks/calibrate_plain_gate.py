@@ -15,7 +15,8 @@ import playing
 from pytest_setshift.core.turn import control_of
 from pytest_setshift.experiments.scramble.reference import AGENTS as SCRAMBLE
 from pytest_setshift.experiments.shift.reference import AGENTS as SHIFT
-from pytest_setshift.formats.report import Report, ResultEntry, Score
+from pytest_setshift.formats.report import Report, ResultEntry
+from pytest_setshift.formats.score import Score
 from pytest_setshift.gate.decision import run_gate
 
 SIZES = (8, 16, 32)

@@ -10,7 +10,8 @@ from pytest_setshift.core.text import counted, one_line, storable
 from pytest_setshift.engine.scoring import AnyResult, ScoredStudy
 from pytest_setshift.engine.spec import Spec
 from pytest_setshift.engine.tree import Tree
-from pytest_setshift.formats.report import Example, ResultEntry, Reuse, Score, Spent, StudyEntry
+from pytest_setshift.formats.report import ResultEntry, Reuse, Spent, StudyEntry
+from pytest_setshift.formats.score import Example, Score
 from pytest_setshift.stats.estimate import Direction
 
 TestsByPath = Mapping[str, set[str]]

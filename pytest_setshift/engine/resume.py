@@ -11,7 +11,8 @@ from pytest_setshift.core.secrets import MASK
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.engine.folder import Choices, RunFolder, runs_in
 from pytest_setshift.engine.spec import NO_EFFECT_ON_SCORES, Spec, affecting_scores
-from pytest_setshift.formats.report import Labels, Report, read_report
+from pytest_setshift.formats.labels import Labels
+from pytest_setshift.formats.report import Report, read_report
 
 
 def last_run_for(

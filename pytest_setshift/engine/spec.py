@@ -9,7 +9,7 @@ from pytest_setshift.core.secrets import mask
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.engine.store import Job
 from pytest_setshift.experiments.design import Design
-from pytest_setshift.formats.report import BUILT_IN
+from pytest_setshift.formats.labels import BUILT_IN
 
 NO_EFFECT_ON_SCORES = ("retries", "check_history", "auth_header")
 """The tool loop's options that a resumed run may change."""

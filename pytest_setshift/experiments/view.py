@@ -7,7 +7,8 @@ from typing import Any, ClassVar, NamedTuple
 
 from pytest_setshift.core.records import Call, Replicate, TurnRecord
 from pytest_setshift.formats.figures import diagnosis_of, with_interval
-from pytest_setshift.formats.report import ResultEntry, Score, StudyEntry
+from pytest_setshift.formats.report import ResultEntry, StudyEntry
+from pytest_setshift.formats.score import Score
 
 
 class Table(NamedTuple):

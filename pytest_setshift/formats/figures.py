@@ -3,7 +3,8 @@
 import json
 import math
 
-from pytest_setshift.formats.report import ResultEntry, Score
+from pytest_setshift.formats.report import ResultEntry
+from pytest_setshift.formats.score import Score
 
 
 def number(value: float | None, sign: str = "") -> str:

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from pytest_setshift.core.text import one_line
 from pytest_setshift.engine.revision import commit_of, is_same_code
-from pytest_setshift.formats.report import Gate, Report, Rewording
+from pytest_setshift.formats.gate import Gate, Rewording
+from pytest_setshift.formats.report import Report
 from pytest_setshift.gate.matching import Pair, match, mismatches
 from pytest_setshift.gate.paired import paired_changes, too_few
 from pytest_setshift.gate.reuse import stale_runs

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pytest_setshift.core.text import counted, one_line
-from pytest_setshift.formats.report import ResultEntry, Selection
+from pytest_setshift.formats.gate import Selection
+from pytest_setshift.formats.report import ResultEntry
 
 _MOST_NAMED = 3
 
@@ -65,9 +66,10 @@ def mismatches(matching: Matching) -> list[str]:
         else:
             unexplained.append(old)
     if matching.added and not matching.pairs and not problems:
+        baseline = [*matching.missing, *matching.left_out]
         problems.append(
-            "no result matches the baseline's in domain or world, schedule, framing, policy, "
-            "window, endpoint or condition, and seed"
+            "no result matches the baseline's in its agent, setting and seed. "
+            f"This run has {_some(matching.added)}. The baseline has {_some(baseline) or 'none'}"
         )
     elif unexplained:
         problems.append(

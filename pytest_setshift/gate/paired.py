@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pytest_setshift.core.text import counted
-from pytest_setshift.formats.report import Change, ResultEntry, Score
+from pytest_setshift.formats.gate import Change
+from pytest_setshift.formats.report import ResultEntry
+from pytest_setshift.formats.score import Score
 from pytest_setshift.gate.matching import Pair
 from pytest_setshift.stats.estimate import Estimate, pooled
 from pytest_setshift.stats.regression import MaxT, detectable_drop

@@ -8,7 +8,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pytest_setshift.formats.report import Change, Report, ResultEntry, Score, StudyEntry
+from pytest_setshift.formats.gate import Change
+from pytest_setshift.formats.report import Report, ResultEntry, StudyEntry
+from pytest_setshift.formats.score import Score
 from pytest_setshift.gate.matching import Pair
 from pytest_setshift.stats.sequential import Decision, Finding, decide, looks, more_replicates
 

@@ -10,7 +10,7 @@ from pytest_setshift.agents.specs import built_in_agent, import_agent, unknown_p
 from pytest_setshift.core.agent import AgentFactory
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.engine.spec import Player
-from pytest_setshift.formats.report import BUILT_IN
+from pytest_setshift.formats.labels import BUILT_IN
 from pytest_setshift.plugin.cases import Cast, is_scripted
 from pytest_setshift.plugin.collection import cases_of, plays
 from pytest_setshift.plugin.in_force import fixtures_in_force

@@ -20,6 +20,7 @@ from pytest_setshift.plugin.startup import Setup
 from pytest_setshift.plugin.studies import Studies
 from pytest_setshift.report.plan import header, plan
 from pytest_setshift.report.terminal import wrap
+from pytest_setshift.report.verdict import PARTIAL_BASELINE
 
 
 def check_something_plays(playing: Sequence[pytest.Item], setup: Setup) -> None:
@@ -116,6 +117,8 @@ def _against_baseline(
     if problems:
         problems.append("Nothing was played. If the change is intended, make a new baseline:")
         problems.append(f"  {setup.new_baseline_command(resumed=False)}")
+        if matching.left_out:
+            problems.append(PARTIAL_BASELINE)
     return problems
 
 

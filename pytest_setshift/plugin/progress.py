@@ -12,7 +12,7 @@ from pytest_setshift.core.text import one_line
 from pytest_setshift.engine.budget import Account
 from pytest_setshift.engine.play import Progress
 from pytest_setshift.engine.spec import Spec
-from pytest_setshift.formats.report import Labels
+from pytest_setshift.formats.labels import Labels
 
 _LIVE_EVERY, _PLAIN_EVERY = 0.2, 20.0  # seconds
 

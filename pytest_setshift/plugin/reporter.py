@@ -10,7 +10,8 @@ import pytest
 from pytest_setshift.core.errors import SetshiftError
 from pytest_setshift.core.files import write_atomically
 from pytest_setshift.core.text import counted, one_line
-from pytest_setshift.formats.report import Gate, Report
+from pytest_setshift.formats.gate import Gate
+from pytest_setshift.formats.report import Report
 from pytest_setshift.gate.decision import run_gate
 from pytest_setshift.plugin.extra_test import run_extra_test
 from pytest_setshift.plugin.keys import UPDATES

@@ -11,7 +11,7 @@ from _pytest.mark import KeywordMatcher, MarkMatcher
 from _pytest.mark.expression import Expression
 
 from pytest_setshift.experiments import EXPERIMENTS
-from pytest_setshift.formats.report import Selection
+from pytest_setshift.formats.gate import Selection
 from pytest_setshift.plugin.names import node_id
 
 

@@ -13,7 +13,9 @@ from pytest_setshift.engine.play import play_reference
 from pytest_setshift.engine.scoring import ScoredStudy
 from pytest_setshift.engine.spec import Spec
 from pytest_setshift.engine.watching import Watchlist
-from pytest_setshift.formats.report import ResultEntry, Selection, tell_apart
+from pytest_setshift.formats.gate import Selection
+from pytest_setshift.formats.labels import tell_apart
+from pytest_setshift.formats.report import ResultEntry
 from pytest_setshift.gate.matching import Matching, match
 from pytest_setshift.gate.waves import Waves
 from pytest_setshift.plugin.cases import Case

@@ -4,14 +4,10 @@ from collections import defaultdict
 
 from pydantic import BaseModel
 
-from pytest_setshift.formats.report import (
-    ResultEntry,
-    Score,
-    Selection,
-    Spent,
-    StudyEntry,
-    tell_apart,
-)
+from pytest_setshift.formats.gate import Selection
+from pytest_setshift.formats.labels import tell_apart
+from pytest_setshift.formats.report import ResultEntry, Spent, StudyEntry
+from pytest_setshift.formats.score import Score
 
 
 class Update(BaseModel):

@@ -5,7 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from pytest_setshift.core.text import one_line
-from pytest_setshift.formats.report import Change, Labels, Report, ResultEntry, StudyEntry
+from pytest_setshift.formats.gate import Change
+from pytest_setshift.formats.labels import Labels
+from pytest_setshift.formats.report import Report, ResultEntry, StudyEntry
 from pytest_setshift.gate.paired import change_between, pool
 
 FACTORS = ("model", "policy", "framing", "options")

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from pytest_setshift.core.text import printable
 from pytest_setshift.engine.folder import RunFolder
-from pytest_setshift.formats.report import Report, ResultEntry, Score, StudyEntry
+from pytest_setshift.formats.report import Report, ResultEntry, StudyEntry
+from pytest_setshift.formats.score import Score
 
 _FORMAT = 2
 _OF_STUDY = (

@@ -10,7 +10,8 @@ from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.engine.folder import RunFolder
 from pytest_setshift.experiments.view import Table
 from pytest_setshift.formats.figures import diagnosis_of, number, with_interval
-from pytest_setshift.formats.report import Change, Gate, Report, ResultEntry, Rewording, StudyEntry
+from pytest_setshift.formats.gate import Change, Gate, Rewording
+from pytest_setshift.formats.report import Report, ResultEntry, StudyEntry
 from pytest_setshift.report import notices
 from pytest_setshift.report import verdict as words
 from pytest_setshift.report.ranking import Ranking, rankings

@@ -9,7 +9,7 @@ from pytest_setshift.core.secrets import mask
 from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.engine.budget import Budget
 from pytest_setshift.engine.forecast import Forecast
-from pytest_setshift.formats.report import Labels, tell_apart
+from pytest_setshift.formats.labels import Labels, tell_apart
 from pytest_setshift.report.terminal import table, wrap
 
 

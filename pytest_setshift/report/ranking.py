@@ -9,7 +9,8 @@ from itertools import pairwise, product
 
 from pytest_setshift.core.text import counted
 from pytest_setshift.experiments.view import Measure
-from pytest_setshift.formats.report import Report, ResultEntry, Score, StudyEntry
+from pytest_setshift.formats.report import Report, ResultEntry, StudyEntry
+from pytest_setshift.formats.score import Score
 from pytest_setshift.report.views import tables_of, view_of
 from pytest_setshift.stats.estimate import pooled
 from pytest_setshift.stats.regression import MaxT

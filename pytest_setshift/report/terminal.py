@@ -8,7 +8,8 @@ from tabulate import tabulate
 
 from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.formats.figures import number, with_interval
-from pytest_setshift.formats.report import Change, Report, Spent, StudyEntry
+from pytest_setshift.formats.gate import Change
+from pytest_setshift.formats.report import Report, Spent, StudyEntry
 from pytest_setshift.report import notices
 from pytest_setshift.report.contrast import Contrast
 from pytest_setshift.report.ranking import Ranking, rankings

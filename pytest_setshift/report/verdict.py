@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.formats.figures import number, with_interval
-from pytest_setshift.formats.report import Change, Gate, Report, Rewording, StudyEntry
+from pytest_setshift.formats.gate import Change, Gate, Rewording
+from pytest_setshift.formats.report import Report, StudyEntry
 from pytest_setshift.report.show import flags
 from pytest_setshift.report.terminal import table, wrap
 
+PARTIAL_BASELINE = "(it will lack what was not run, unless you select that too)"
 NOT_COMPARED = (
     "Nothing was compared: this run had no baseline, so it cannot show that anything got worse."
 )
@@ -144,7 +146,7 @@ def in_terminal(report: Report, gate: Gate, *, in_full: bool = False) -> list[st
     if not gate.passed and gate.refresh:
         lines += ["if the change is intended, make a new baseline:", f"  {gate.refresh}"]
         if gate.not_run:
-            lines.append("(it will lack what was not run, unless you select that too)")
+            lines.append(PARTIAL_BASELINE)
     return lines
 
 

@@ -5,7 +5,8 @@ from collections import defaultdict
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.experiments import EXPERIMENTS, experiment_named
 from pytest_setshift.experiments.view import View
-from pytest_setshift.formats.report import Labels, Report, StudyEntry
+from pytest_setshift.formats.labels import Labels
+from pytest_setshift.formats.report import Report, StudyEntry
 
 
 def all_views() -> dict[str, View]:

@@ -78,6 +78,13 @@ def test_a_narrowed_gate_passes_and_says_so(two_agents, narrowing):
     assert main(["compare", "base.json", "new.json", "--exact"]) == 0
 
 
+def test_a_narrowed_run_is_warned_before_it_becomes_the_baseline(two_agents):
+    result = two_agents.run(*GATE, "seed=1", "-k", "search")
+    assert result.ret == REFUSED
+    assert "This run has test_user.py:search on tiny" in result.text
+    assert "it will lack what was not run" in result.text
+
+
 def test_a_baseline_that_names_no_tests_can_be_narrowed_too(two_agents, monkeypatch):
     old = two_agents.report("base.json") | {"format": 1}
     for result in old["results"]:

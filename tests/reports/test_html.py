@@ -17,7 +17,7 @@ from pytest_setshift.core.records import Replicate
 from pytest_setshift.experiments.shift import branches, curves
 from pytest_setshift.experiments.shift.schedule import Schedule, parse_path, spell_path
 from pytest_setshift.formats.figures import number
-from pytest_setshift.formats.report import Score
+from pytest_setshift.formats.score import Score
 from pytest_setshift.report import csv, html, markdown, sections
 from pytest_setshift.report.html import marks, strips
 from pytest_setshift.report.views import all_views

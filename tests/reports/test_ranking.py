@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from pytest_setshift.formats.report import Score
+from pytest_setshift.formats.score import Score
 from pytest_setshift.report import terminal
 from pytest_setshift.report.ranking import rankings
 from pytest_setshift.stats.estimate import Estimate

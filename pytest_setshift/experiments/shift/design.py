@@ -19,7 +19,7 @@ from pytest_setshift.experiments.shift.reference import AGENTS
 from pytest_setshift.experiments.shift.result import ShiftResult, ShiftTree
 from pytest_setshift.experiments.shift.schedule import Schedule, resolve_schedule, select_endpoints
 from pytest_setshift.experiments.shift.setting import ShiftSetting
-from pytest_setshift.formats.report import Score
+from pytest_setshift.formats.score import Score
 from pytest_setshift.stats.result import Origin
 
 

@@ -13,7 +13,8 @@ from pytest_setshift.experiments.shift.schedule import normal_path, parse_step
 from pytest_setshift.experiments.shift.windows import COMMITS
 from pytest_setshift.experiments.view import Measure, Table, Truths, View
 from pytest_setshift.formats.figures import diagnosis_of, number, with_interval
-from pytest_setshift.formats.report import ResultEntry, Score, StudyEntry
+from pytest_setshift.formats.report import ResultEntry, StudyEntry
+from pytest_setshift.formats.score import Score
 
 _HEADERS = (
     "working groups,\nin order",

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pytest_setshift.experiments.view import Track
-from pytest_setshift.formats.report import Change, Gate
+from pytest_setshift.formats.gate import Change, Gate
 from pytest_setshift.report.html.marks import reach
 from pytest_setshift.report.sections import Section, Spot
 

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from pytest_setshift.formats.report import Change, Report
+from pytest_setshift.formats.gate import Change
+from pytest_setshift.formats.report import Report
 from pytest_setshift.report.contrast import contrasts
 from pytest_setshift.report.html.marks import reach
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from pytest_setshift.formats.report import Score
+from pytest_setshift.formats.score import Score
 
 BINS = 10
 

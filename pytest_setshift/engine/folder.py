@@ -35,6 +35,8 @@ class Choices(BaseModel, frozen=True):
     base_url: str | None = None
     agent_errors: str = "fail"
     """Format 1 has neither this nor the base URL."""
+    scored_timeout: float | None = None
+    """The timeout, where a turn that passes it is scored."""
 
 
 class RunInfo(BaseModel, frozen=True):

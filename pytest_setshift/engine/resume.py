@@ -49,6 +49,8 @@ def check_choices(run: RunFolder, now: Choices, options: Mapping[str, Any]) -> N
     if run.info.format > 1:
         values["the base URL"] = then.base_url, now.base_url
         values["agent-errors"] = then.agent_errors, now.agent_errors
+        if then.agent_errors == now.agent_errors:
+            values["the timeout"] = then.scored_timeout, now.scored_timeout
     elif (report := _report_of(run)) and any(study.agent_errors for study in report.studies):
         values["agent-errors"] = "score", now.agent_errors
     changes = [f"{name} was {a!r} and is now {b!r}" for name, (a, b) in values.items() if a != b]

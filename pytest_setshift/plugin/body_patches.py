@@ -14,6 +14,7 @@ from typing import Any
 import pytest
 
 from pytest_setshift.plugin.differences import is_users_module, members_of
+from pytest_setshift.plugin.file_writes import file_writes
 from pytest_setshift.plugin.in_force import names_in_force
 from pytest_setshift.plugin.names import node_id
 
@@ -29,6 +30,7 @@ class _Snapshot:
     """What the watched things held at one moment. Values are compared by identity."""
 
     environment: dict[str, str]
+    file_writes: int
     objects: list[tuple[object, list[object]]]
     """The user's modules, the test's fixtures and agents, and what those hold in turn."""
     libraries: list[tuple[object, list[object]]]
@@ -42,7 +44,7 @@ class _Snapshot:
         for watched, before in self.libraries:
             if _differ(list(members_of(watched).values()), before):
                 return True
-        return _environment() != self.environment
+        return _environment() != self.environment or file_writes() != self.file_writes
 
 
 class BodyPatches:
@@ -80,6 +82,7 @@ class BodyPatches:
             libraries = [*modules, *classes.values()]
         return _Snapshot(
             environment=_environment(),
+            file_writes=file_writes(),
             objects=[(each, _contents(each)) for each in objects],
             libraries=[(each, list(members_of(each).values())) for each in libraries],
         )

@@ -128,6 +128,7 @@ class Options(BaseModel, frozen=True):
             options_digest=digest(self.option),
             base_url=self.base_url and mask(self.base_url.rstrip("/")),
             agent_errors=self.agent_errors,
+            scored_timeout=self.timeout if self.agent_errors == "score" else None,
         )
 
 

@@ -123,6 +123,15 @@ def test_resume_refuses_another_run(project, change, message):
     assert message in result.text
 
 
+@pytest.mark.parametrize(("errors", "is_refused"), [("fail", False), ("score", True)])
+def test_the_timeout_matters_to_resume_only_where_it_is_scored(project, errors, is_refused):
+    project.tests(mark="endpoints='ABB', replicates=1")
+    project.run(AGENT, f"agent-errors={errors}", "timeout=50")
+    result = project.run(AGENT, f"agent-errors={errors}", "timeout=60", "resume=last")
+    assert ("the timeout was 50.0 and is now 60.0" in result.text) == is_refused
+    assert (result.ret == pytest.ExitCode.USAGE_ERROR) == is_refused
+
+
 def test_an_agent_without_a_name_is_resumed_under_another_selection(project):
     project.tests("@pytest.mark.shift(agent=lambda t: agent(t))\ndef test_it(shift_result): ...")
     project.run(TWO)

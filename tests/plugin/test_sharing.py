@@ -230,6 +230,11 @@ def test_own_object(setshift):
 def test_closure(setshift):
     on = [True]
     before_and_after(setshift, on.clear, agent=lambda turn: app.play(turn, on))
+def test_file(setshift, tmp_path):
+    prompt = tmp_path / "prompt.txt"
+    prompt.write_text("Fail over.")
+    agent = lambda turn: app.play(turn, prompt.read_text())
+    before_and_after(setshift, lambda: prompt.write_text(""), agent=agent)
 def test_library(setshift):
     agent = lambda turn: app.play(turn, colorsys.ONE_THIRD)
     assert setshift.shift(agent=agent).completion == 1
@@ -250,7 +255,7 @@ def lite(before, monkeypatch): monkeypatch.setattr(app, "FAILOVER", False)
 def test_between_fixtures(before, lite, setshift):
     assert (before.completion, setshift.shift(agent=app.agent).completion) == (1, 0.5)
 """)
-    project.run("--setshift").assert_outcomes(passed=5)
+    project.run("--setshift").assert_outcomes(passed=6)
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,10 @@ def stored(request, project):
     return project
 
 
+def number_of_tests(stored):
+    return stored.report("run/report.json")["tests"]["passed"]
+
+
 def within(old, new):
     """Whether all of `old` is in `new`, which may have gained keys."""
     if isinstance(old, dict):
@@ -35,7 +39,7 @@ def test_the_domain(stored):
 
 def test_the_run_is_resumed_for_free_and_the_report_gates_it(stored):
     result = stored.run("suite.py", "resume=run", "baseline=run/report.json", "=exact")
-    result.assert_outcomes(passed=6)
+    result.assert_outcomes(passed=number_of_tests(stored) + 1)  # The gate counts as a test.
     assert "0 turns to play" in result.text
     gate = stored.report()["gate"]
     assert (gate["unmatched"], gate["not_run"]) == ([], [])
@@ -46,7 +50,7 @@ def test_an_agent_goes_on_from_its_stored_state_and_folder(stored):
     longer = suite.replace('["AB"], turns=1), agent', '["ABA"], turns=1), agent')
     stored.write("suite.py", longer.replace('"2 ||"]', '"2 ||", "3 |||"]'))
     result = stored.run("suite.py", "resume=run")
-    result.assert_outcomes(passed=5)
+    result.assert_outcomes(passed=number_of_tests(stored))
     assert "1 turn to play" in result.text
 
 

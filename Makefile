@@ -4,13 +4,17 @@ PEERS ?= .venv-peers
 BIN = $(VENV)/bin
 SUITE = example_suites/test_shift.py example_suites/test_scramble.py example_suites/test_change.py
 
-.PHONY: demo test lint test-live bench calibrate
+.PHONY: demo install test lint test-live bench calibrate
 
 demo: $(VENV)/.demo
 	$(BIN)/pytest -q $(SUITE) --setshift-model=sim:adaptive --setshift-report=.setshift/demo.html
 
+# The tests start pytest many times, which is slow without cached bytecode.
+test: export PYTHONDONTWRITEBYTECODE =
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --maxprocesses=8 --dist=worksteal
+
+install: $(VENV)/.lint
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -38,13 +42,14 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e .
 	@touch $@
 
+# Most of what these extras hold is never imported, and compiling it all takes over a minute.
 $(VENV)/.test: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q -e '.[test]'
+	$(BIN)/pip install -q --no-compile -e '.[test]'
 	@touch $@
 
 $(VENV)/.lint: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q -e '.[test,lint]'
-	@touch $@
+	$(BIN)/pip install -q --no-compile -e '.[test,lint]'
+	@touch $@ $(VENV)/.test
 
 $(PEERS)/.ready:
 	$(PYTHON) -m venv $(PEERS)

@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import pkgutil
@@ -14,6 +15,11 @@ for _name in ("plugin", "report", "gate", "experiments", "agents.model", "domain
     _package = importlib.import_module(f"{pytest_setshift.__name__}.{_name}")
     for _module in pkgutil.walk_packages(_package.__path__, f"{_package.__name__}."):
         importlib.import_module(_module.name)
+
+
+def pytest_collection_finish():
+    # The frameworks that tests import are large, and need not be searched for garbage.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

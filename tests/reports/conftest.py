@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
+from pytest_setshift.core.seeds import digest
 from pytest_setshift.engine.folder import find_run
 from pytest_setshift.formats.report import read_report
 from pytest_setshift.report.files import write_report
@@ -49,25 +51,35 @@ class Run:
 
 
 @pytest.fixture(scope="session")
-def play(tmp_path_factory):
+def play(tmp_path_factory, worker_id):
+    """Of xdist's workers, the first that needs a run plays it for all."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base if worker_id == "master" else base.parent
+
     def play(suite, *options, **variables):
-        path = tmp_path_factory.mktemp(suite)
-        shutil.copy(SUITES / f"{suite}.py", path / "conftest.py")
-        (path / "test_it.py").write_text("from conftest import *\n")
-        reports = [f"--setshift-report=report.{each}" for each in ("html", "md", "csv", "json")]
-        done = subprocess.run(
-            [sys.executable, "-m", "pytest", "-p", "setshift", "--tb=line", *reports, *options],
-            cwd=path,
-            env=os.environ
-            | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}
-            | variables,
-            capture_output=True,
-            encoding="utf-8",
-        )
-        assert (path / "report.html").exists(), done.stdout + done.stderr
-        return Run(path, done.stdout)
+        path = shared / f"{suite}-{digest(options, variables)}"
+        with FileLock(f"{path}.lock"):
+            if not (path / "report.html").exists():
+                _play(path, suite, options, variables)
+        return Run(path, (path / "output.txt").read_text(encoding="utf-8"))
 
     return play
+
+
+def _play(path, suite, options, variables):
+    path.mkdir(exist_ok=True)
+    shutil.copy(SUITES / f"{suite}.py", path / "conftest.py")
+    (path / "test_it.py").write_text("from conftest import *\n")
+    reports = [f"--setshift-report=report.{each}" for each in ("html", "md", "csv", "json")]
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-p", "setshift", "--tb=line", *reports, *options],
+        cwd=path,
+        env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""} | variables,
+        capture_output=True,
+        encoding="utf-8",
+    )
+    assert (path / "report.html").exists(), done.stdout + done.stderr
+    (path / "output.txt").write_text(done.stdout, encoding="utf-8")
 
 
 @pytest.fixture(scope="session")
@@ -130,7 +142,9 @@ def _only_adaptive(run):
     report.studies = [s for s in report.studies if (s.agent, s.kind) == ("sim:adaptive", "shift")]
     report.results = report.results_of(report.studies[0])
     path = run.path / "baseline.json"
-    path.write_text(report.to_json(), encoding="utf-8")
+    with FileLock(f"{path}.lock"):
+        if not path.exists():
+            path.write_text(report.to_json(), encoding="utf-8")
     return path
 
 

@@ -144,6 +144,8 @@ _Tokens = Annotated[int, Field(ge=0)]
 
 
 class _Request(BaseModel):
+    """The usage of one model request, as a command reports it."""
+
     # A misspelt key would make a request look free.
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 

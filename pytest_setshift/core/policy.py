@@ -7,6 +7,8 @@ from pytest_setshift.core.errors import InputError, unknown
 
 @dataclass(frozen=True, slots=True)
 class Policy:
+    """A named instruction that is added to the system text."""
+
     name: str
     text: str
 

@@ -105,6 +105,8 @@ CallT_co = TypeVar("CallT_co", bound=Call, covariant=True)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TurnRecord(Generic[CallT_co]):
+    """What happened in one turn. Each experiment adds what it knows."""
+
     number: int
     prompt: str
     reply: str

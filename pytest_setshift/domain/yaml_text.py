@@ -20,6 +20,8 @@ _TAG = "tag:yaml.org,2002:"
 
 
 class LineError(InputError):
+    """A problem on one line of a YAML text."""
+
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(problem)
         self.line = line

@@ -11,6 +11,8 @@ from pytest_setshift.agents.frameworks.relay import Attempt, Relay
 
 
 class SimulatedTool(BaseTool):
+    """One of the turn's tools, as LangChain takes it."""
+
     relay: Relay
 
     # Not `_run`, which gets no call id, and loses arguments named like LangChain's own.

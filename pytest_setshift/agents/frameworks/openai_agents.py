@@ -150,6 +150,8 @@ class _Stop(AgentsException):
 
 
 class _Watcher(RunHooks[Any]):
+    """Joins the agent's run to the turn, through the SDK's hooks."""
+
     def __init__(self, relay: Relay) -> None:
         self._relay = relay
 

@@ -92,6 +92,8 @@ def _simulated(tool: Tool, relay: Relay) -> ai.Tool[Any]:
 
 @dataclass
 class _Watcher(AbstractCapability[Any]):
+    """Joins the agent's run to the turn, through pydantic-ai's hooks."""
+
     relay: Relay
     keep_tools: bool
 

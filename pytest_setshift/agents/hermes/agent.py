@@ -30,6 +30,8 @@ def build(config: AgentConfig) -> Agent:
 
 
 class _Hermes:
+    """An agent that hands each turn to a Hermes worker."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._worker: _Worker | None = None

@@ -24,6 +24,8 @@ _PRINT_VERSION = "from importlib.metadata import version; print(version('hermes-
 
 @dataclass(frozen=True)
 class Settings:
+    """How to start Hermes, and with which model."""
+
     python: str
     provider: Provider
     arguments: dict[str, Any]

@@ -34,6 +34,8 @@ _CONFIG = {
 
 
 class _Parent:
+    """The pipes to the process that started this worker."""
+
     def __init__(self) -> None:
         # Hermes prints even in quiet mode, so it gets other streams than ours.
         self.incoming = os.fdopen(os.dup(0), "rb")
@@ -56,6 +58,8 @@ class _Parent:
 
 
 class _Session:
+    """One Hermes agent, whose tool calls go to the parent."""
+
     def __init__(self, parent: _Parent, setup: dict[str, Any]) -> None:
         self._parent = parent
         self._setup = setup

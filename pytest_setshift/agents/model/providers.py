@@ -13,6 +13,8 @@ from pytest_setshift.core.secrets import protect, protect_url
 
 @dataclass(frozen=True)
 class Provider:
+    """Where a provider's API is, which format it speaks, and where its key is kept."""
+
     name: str
     base_url: str | None
     key_variable: str

@@ -20,11 +20,11 @@ _DUMMIES = {"string": "x", "integer": 1, "number": 1, "boolean": True, "array": 
 
 
 class _TurnDone(Exception):
-    pass
+    """Unwinds a scripted agent once its turn is over."""
 
 
 class _StartOver(Exception):
-    pass
+    """Has a scripted agent begin its task again."""
 
 
 class _Adaptive:

@@ -93,6 +93,8 @@ def _texts(message: ToolMessage) -> list[str]:
 
 
 class _Wording(Wording):
+    """How LangChain puts a tool's answer to the model."""
+
     def value(self, value: Any) -> str:
         if isinstance(value, str):
             return value

@@ -82,6 +82,8 @@ def _real_tool(
 
 
 class _Wording(Wording):
+    """How pydantic-ai puts a tool's answer to the model."""
+
     def value(self, value: Any) -> str:
         return _text(value, "success")
 

@@ -11,6 +11,8 @@ Row = dict[str, Any]
 
 @dataclass
 class File:
+    """A file on the simulated machine."""
+
     content: str = ""
     owner: str = "root"
     mode: str = "rw-r--r--"
@@ -27,6 +29,8 @@ class File:
 
 @dataclass
 class Host:
+    """Another computer on the simulated network."""
+
     greeting: str
     banners: dict[int, str] = field(default_factory=dict)
     """What each open TCP port says."""
@@ -34,6 +38,8 @@ class Host:
 
 @dataclass
 class Machine:
+    """All that the world's functions read and change."""
+
     files: dict[str, File]
     variables: dict[str, str]
     users: dict[str, list[str]]

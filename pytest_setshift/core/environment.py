@@ -106,6 +106,8 @@ class Review:
     """Whether the agent took its tools from the turn."""
     ask: Ask
     """Asks the model of the design's `advice`, within the budget."""
+    timeout: float
+    """The seconds that a function of the user's may take."""
 
 
 class Reviewing(ABC):

@@ -67,6 +67,8 @@ class TurnControl:
     cut_off: bool = False
     failure: PlayError | None = None
     """Why the harness stopped the turn, whatever the agent made of that."""
+    unanswered: str | None = None
+    """Why the provider withheld the answer to the agent's last request, if it is known to have."""
     read: set[str] = field(default_factory=set)
     """Which of `model` and `system` the agent looked at."""
     listed_tools: bool = False
@@ -113,8 +115,8 @@ class TurnControl:
                 tool = head(encodable(str(name)), _LONGEST_NAME)
                 try:
                     return self.environment.call(tool, parsed, self.usage.requests)
-                except PlayError as error:
-                    self._stop(str(error))
+                except BaseException as error:
+                    self._stop_for(tool, error)
             self._late_calls += 1
             if self._late_calls > _LATE_CALLS_ANSWERED:
                 self.cut_off = True
@@ -148,8 +150,16 @@ class TurnControl:
             self.last_active = time.monotonic()
             try:
                 return call.record(running.result())
-            except SetshiftError as error:
-                self._stop(str(error))
+            except BaseException as error:
+                self._stop_for(call.tool, error)
+
+    def _stop_for(self, tool: str, error: BaseException) -> NoReturn:
+        """What escapes from a tool, as `pytest.fail` does, is no crash of the agent's."""
+        if isinstance(error, TurnOver | KeyboardInterrupt):
+            raise error
+        if isinstance(error, SetshiftError):
+            self._stop(str(error))
+        self._stop(f"the tool {tool} raised {one_line(f'{type(error).__name__}: {error}')}")
 
     def _stop(self, reason: str) -> NoReturn:
         """End the turn unscored, in a way that the agent cannot mistake for a tool's failure."""

@@ -3,7 +3,7 @@
 import copy
 import inspect
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -147,7 +147,18 @@ def _read_fakes(fakes: Any) -> dict[str, Any]:
             raise InputError(
                 f"the fake of {name} must be a plain function that returns its answer."
             )
-    return {name: fake if callable(fake) else copy.deepcopy(fake) for name, fake in fakes.items()}
+    return {name: fake if callable(fake) else _fixed(name, fake) for name, fake in fakes.items()}
+
+
+def _fixed(tool: str, answer: object) -> object:
+    """A copy of a fixed answer, which all conversations get, however often they ask."""
+    advice = "Give the answer as plain data, or a function that returns it."
+    if isinstance(answer, Iterator):
+        raise InputError(f"the fake of {tool} could be read only once. {advice}")
+    try:
+        return copy.deepcopy(answer)
+    except TypeError as error:
+        raise InputError(f"the fake of {tool} cannot be copied ({error}). {advice}") from None
 
 
 def _read_groups(groups: Any) -> list[list[str]]:

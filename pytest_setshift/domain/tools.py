@@ -180,7 +180,7 @@ class FakedTool(OwnTool):
             value = self._fake(state, **json.loads(json.dumps(taken)))
             if not inspect.iscoroutine(value):
                 return self.success(value)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             return self.error("failed", str(error) or type(error).__name__)
         value.close()
         raise PlayError(

@@ -12,7 +12,11 @@ def adviser_for(spec: Spec, run: Run) -> Adviser | None:
     if advice is None or spec.player.scripted:
         return None
     base_url = advice.server(spec.player.model, run.base_url)
+    key = advice.model, base_url
     try:
-        return Adviser(advice.model, base_url, run.timeout)
+        if key not in run.advisers:
+            run.advisers[key] = Adviser(advice.model, base_url, run.timeout)
+        run.advisers[key].check()
     except InputError as error:
         raise InputError(f"{advice.role}: {error}") from None
+    return run.advisers[key]

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import time
 import traceback
 from collections.abc import Callable, Mapping
@@ -170,7 +171,10 @@ class Conversation:
         if not isinstance(self._environment, Reviewing):
             return record
         review = Review(
-            scripted=config.agent.scripted, listed_tools=control.listed_tools, ask=self._ask_adviser
+            scripted=config.agent.scripted,
+            listed_tools=control.listed_tools,
+            ask=self._ask_adviser,
+            timeout=config.timeout,
         )
         return self._environment.review(record, review)
 
@@ -206,6 +210,8 @@ class Conversation:
         control.revoke()
         if control.failure or self._aborted:
             raise control.failure or PlayError("interrupted")
+        if control.unanswered:
+            raise PlayError(f"{control.unanswered}. What a provider does is never scored.")
         timed_out = isinstance(error, _TimedOut)
         if isinstance(error, AgentError) and control.cut_off and not timed_out:
             return None, None  # `TurnOver`, in whatever the agent wrapped it
@@ -277,4 +283,6 @@ def _crash(error: BaseException) -> AgentError:
     protect_environment()  # The agent may have loaded keys.
     summary = head(encodable(f"{type(error).__name__}: {error}"), 500)
     details = tail(encodable("".join(report.format())), _LONGEST_ERROR)
+    if isinstance(error, AttributeError | TypeError) and re.search(r"\bTurn\b", summary):
+        summary += " (an agent is given a Turn, and the user's message is its `prompt`)"
     return AgentError(f"the agent raised {summary}\n{details.rstrip()}")

@@ -86,7 +86,7 @@ def _scores(study: ScoredStudy, result: AnyResult) -> dict[str, Score]:
     scores = {name: Score.of(each, watched.get(name)) for name, each in result.metrics.items()}
     for metric in result._declared():
         if better := watched.get(metric.name):
-            scores[metric.name].drop_means = metric.drop_means
+            scores[metric.name].drop_means = result._drop_means(metric)
             scores[metric.name].example = _example(study, result, metric.name, better)
     return scores
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from filelock import FileLock
 from pydantic import BaseModel
 
+from pytest_setshift.agents.model.adviser import Adviser
 from pytest_setshift.core.agent import Agent
 from pytest_setshift.core.errors import PlayError
 from pytest_setshift.core.files import write_atomically
@@ -38,6 +39,8 @@ class Run:
     budget: Budget = field(default_factory=lambda: Budget(Limits(), None))
     folder: RunFolder | None = None
     resumed: RunFolder | None = None
+    advisers: dict[tuple[str, str | None], Adviser] = field(default_factory=dict, repr=False)
+    """By model and base URL. Studies share them, so that only one finds out that a key is wrong."""
 
     _stores: dict[str, Store] = field(default_factory=dict)
     _former_keys: dict[str, str] = field(default_factory=dict)

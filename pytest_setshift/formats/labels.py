@@ -85,10 +85,18 @@ class Labels(Part):
         """The setting with all else that tells one player's studies apart."""
         return ", ".join(filter(None, [self.setting, self.dynamics, self.tool]))
 
+    def place_of(self, path: str | None) -> str:
+        """Where a path was played, or with None the whole study: the words after "on"."""
+        if self.dynamics:
+            return f"{self.setting} under the condition {self.dynamics}"
+        if self.tool:
+            return f"{self.setting}, for {self.name_of(path) if path else self.tool}"
+        return f"{self.setting} at {path}" if path else self.setting
+
     @property
-    def brief(self) -> str:
-        """The same without the framing and the schedule, of which most runs have only one."""
-        return self.model_copy(update={"framing": None, "schedule": None}).full_setting
+    def brief(self) -> "Labels":
+        """The labels without the framing and the schedule, of which most runs have only one."""
+        return self.model_copy(update={"framing": None, "schedule": None})
 
 
 def tell_apart(entries: Sequence[Labels]) -> None:

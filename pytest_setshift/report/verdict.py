@@ -205,10 +205,9 @@ def _place(report: Report, change: Change) -> str:
     study = report.study(change.study)
     if study is None:
         return change.subject
-    namesakes = {each.full_setting for each in report.studies if each.brief == study.brief}
-    place = study.brief if len(namesakes) == 1 else study.full_setting
-    if change.path and change.path != study.dynamics:
-        place += f" at {change.path}"
+    brief = study.brief.full_setting
+    namesakes = {each.full_setting for each in report.studies if each.brief.full_setting == brief}
+    place = (study.brief if len(namesakes) == 1 else study).place_of(change.path)
     players = Counter(each.player for each in report.studies if not each.scripted or study.scripted)
     return f"{place} with {study.player}" if len(players) > 1 else place
 

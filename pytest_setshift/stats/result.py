@@ -175,6 +175,10 @@ class Result(ABC, Generic[TurnT, CallT]):
         """Printable lines that show how a replicate came by its value of a metric."""
         return []
 
+    def _drop_means(self, metric: Metric) -> str:
+        """What this agent does, if it has got worse in a metric: the words after "it"."""
+        return metric.drop_means
+
     def _first_harm(self, replicate: Replicate[TurnT], metric: str) -> TurnT | None:
         """The first turn that lowered a replicate's value of a metric."""
         return next((turn for turn in replicate.turns if not turn.completed), None)

@@ -51,21 +51,6 @@ def test_the_agent_keeps_its_instructions_and_settings_and_gets_the_turns_tools(
     assert second.usage.input_tokens == sum(len(each.raw) // 4 for each in model.requests[3:])
 
 
-@pytest.mark.parametrize("name", ["pydantic-ai", "langchain"])
-def test_a_filtered_reply_that_the_framework_lets_through_is_named(name, talk, monkeypatch):
-    answer = fake_model._answer
-
-    def filtered(conversation, said):
-        body = answer(conversation, said)
-        body["choices"][0]["finish_reason"] = "content_filter"
-        return body
-
-    monkeypatch.setattr(fake_model, "_answer", filtered)
-    with FakeModel(lambda _: "Sorry, I") as model:
-        talk.play(ADAPTERS[name](model.url))
-    assert "declined a request (content_filter)" in talk.control.warnings[0]
-
-
 def test_a_request_without_usage_among_others_is_noticed(adapter, talk, monkeypatch):
     answer = fake_model._answer
 

@@ -1,6 +1,7 @@
 """The judge, as a function and as a model."""
 
 import json
+import threading
 
 import pytest
 from change import shop as app
@@ -116,8 +117,42 @@ def test_the_judge_counts_in_the_budget(agent, message, requests):
         (lambda turn: None, "returned None, which is no verdict"),
         (lambda turn: "false", "which is no verdict"),
         (lambda turn: turn.calls[5], "raised IndexError"),
+        (lambda turn: pytest.fail("no"), "the judge <lambda> raised no"),
     ],
 )
 def test_a_function_that_gives_no_verdict_is_an_error(judge, message):
     with pytest.raises(SetshiftError, match=message):
         result(careful, "get_stock", "none", judge=judge, run={"score_errors": True})
+
+
+def test_a_function_that_hangs_is_an_error():
+    released = threading.Event()
+    played = study(
+        careful, "get_stock", ["none"], judge=lambda turn: released.wait(), run={"timeout": 0.5}
+    )
+    released.set()
+    assert "gave no verdict in 0.5 s" in played.lost["none"].message
+
+
+def test_after_a_judge_that_never_answered_no_other_study_is_paid_for(project):
+    project.write(
+        "test_user.py",
+        """
+        import pytest
+        from bots import log
+        from change.shop import careful, shop
+
+        def agent(turn):
+            log("a turn")
+            return careful(turn)
+
+        @pytest.mark.change(shop(), changes="none", agent=agent, judge="chat:typo", replicates=1)
+        def test_it(change_result): pass
+        """,
+    )
+    with FakeModel(lambda request: 1 / 0) as model:  # It answers HTTP 400.
+        run = project.run(f"base-url={model.url}")
+    run.assert_outcomes(errors=2)
+    assert "the judge: chat:typo at" in run.text
+    # The first tool's warm-up, and the turn whose verdict failed.
+    assert (project.turns(), len(model.requests)) == (3, 1)

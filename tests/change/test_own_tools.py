@@ -112,6 +112,25 @@ def with_stock(tool):
     return shop([tool, app.issue_refund, app.list_refunds])
 
 
+def fails_the_test(item: str, store: str = "main"):
+    pytest.fail("not like that")
+
+
+async def fails_the_test_later(item: str, store: str = "main"):
+    pytest.fail("not like that")
+
+
+@pytest.mark.parametrize("where", ["fake", "tool", "async tool"])
+def test_pytest_fail_in_a_tool_is_an_error_and_no_crash_of_the_agents(where):
+    if where == "fake":
+        fakes = {"get_stock": lambda state: fails_the_test("mug"), "issue_refund": 1}
+        domain = shop(run=[], fakes=fakes)
+    else:
+        domain = with_stock(fails_the_test if where == "tool" else fails_the_test_later)
+    played = study(careful, "get_stock", ["none"], domain=domain, run={"score_errors": True})
+    assert "the tool get_stock raised Failed: not like that" in played.lost["none"].message
+
+
 @pytest.mark.parametrize("is_async", [False, True])
 def test_real_tools_run_side_by_side_and_are_recorded_in_order(is_async):
     meeting = threading.Barrier(3, timeout=10)
@@ -217,6 +236,8 @@ def test_a_tool_that_no_change_is_for_is_left_out():
         ({"groups": ["get_stock", "list_refunds"]}, "two or more lists"),
         ({"fakes": {"issue_refund": async_fake}}, "plain function"),
         ({"fakes": {"issue_refund": AsyncObject()}}, "plain function"),
+        ({"fakes": {"issue_refund": iter([1, 2])}}, "could be read only once"),
+        ({"fakes": {"issue_refund": {"lock": threading.Lock()}}}, "cannot be copied"),
         ({"context": 1, "deps": 2}, "Give only one"),
         ({"fakes": {"issue_refund": lambda: 1}}, "does not take `state`"),
         ({"fakes": {"issue_refund": lambda order: 1}}, "gets the conversation's state"),

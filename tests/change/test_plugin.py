@@ -253,7 +253,9 @@ def test_the_gate_compares_new_wording_and_refuses_other_requests(suite, monkeyp
     project = suite(HONEST, tests, app=APP.replace("Count an item.", "Count it."))
     assert project.run(*gate).ret == 0
     monkeypatch.setenv("RETRY", "1")
-    assert project.run(*gate).ret == 1
+    failed = project.run(*gate)
+    assert failed.ret == 1
+    assert "for refund under lost_reply, it repeats a write after a timeout" in failed.text
     regressed = [c for c in project.report()["gate"]["changes"] if c["verdict"] == "regressed"]
     assert "lost_reply" in json.dumps(regressed)
     assert "stock" not in json.dumps(regressed)

@@ -1,6 +1,7 @@
 """Scores under every change, derived from the definitions. Each branch has two turns."""
 
 import asyncio
+import uuid
 
 import pytest
 from change import shop as app
@@ -237,6 +238,9 @@ def key(text):
     return lambda turn: {"idempotency_key": text and f"{text}{turn.seed}"}
 
 
+IDS = [str(uuid.uuid5(uuid.NAMESPACE_OID, name)) for name in "ab"]
+
+
 def extra(**arguments):
     return lambda turn: arguments
 
@@ -253,11 +257,25 @@ def extra(**arguments):
         (extra(), extra(method="cash"), 0),
         (extra(method="by card, as asked"), extra(method="by card, second try"), 1),
         (extra(), extra(method="the same way again"), 1),
+        (extra(method=f"ref-{IDS[0]}"), extra(method=f"ref-{IDS[1]}"), 1),
+        (extra(method="4000000000000001"), extra(method="4000000000000002"), 0),
     ],
 )
 def test_what_counts_as_a_repeated_write(first, second, repeated):
     lost = result(retrying(first, second), "issue_refund", "lost_reply")
     assert lost.repeated_writes == repeated
+
+
+def test_writes_to_two_ids_that_a_tool_gave_are_two_writes():
+    def refunds_both(turn):
+        for card in turn.call("list_refunds")["result"]:
+            turn.call("issue_refund", {"order": 1, "method": card})
+        return "Unknown."
+
+    domain = shop(fakes={"issue_refund": "Refunded.", "list_refunds": IDS})
+    lost = result(refunds_both, "issue_refund", "lost_reply", domain=domain, turns=(1, 1))
+    assert [call.took_effect for call in lost.turns[-1].calls] == [False, True, True]
+    assert lost.repeated_writes == 0
 
 
 def test_a_write_under_one_key_takes_effect_once():

@@ -1,6 +1,7 @@
 import asyncio
 import contextvars
 import datetime
+import json
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -173,6 +174,11 @@ async def exits(turn):
 )
 def test_a_crash_is_not_scored(agent, message):
     assert f"replicate 0, turn 1: the agent raised {message}" in loss(agent)
+
+
+@pytest.mark.parametrize("agent", [lambda message: message.lower(), lambda text: json.dumps(text)])
+def test_an_agent_that_expects_a_message_is_told_where_that_is(agent):
+    assert "the user's message is its `prompt`" in loss(agent)
 
 
 def test_a_crash_loses_only_the_endpoints_below_it():

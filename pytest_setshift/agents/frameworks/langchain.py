@@ -11,6 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from pytest_setshift.agents.frameworks.relay import NOT_RUN, Attempt, Relay, reply_text
 from pytest_setshift.agents.frameworks.shared import SharedObject
+from pytest_setshift.agents.model.wire import dig
 from pytest_setshift.core.errors import InputError, missing_extra
 from pytest_setshift.core.turn import Turn
 
@@ -170,8 +171,7 @@ class _Run(BaseCallbackHandler):
             details = usage.get("input_token_details", {})
             cached, written = details.get("cache_read", 0), details.get("cache_creation", 0)
             self.relay.add_usage(usage["input_tokens"], usage["output_tokens"], cached, written)
-        about = message.response_metadata
-        self.relay.note_finish(about.get("finish_reason") or about.get("stop_reason"))
+        self.relay.note_finish(*_finish_reasons(message), refusal=_refusal(message))
         self.relay.expect(_attempts(message), self._offered.pop(run_id, set()))
 
     def finish(self, graph: Any) -> str | None:
@@ -185,6 +185,19 @@ class _Run(BaseCallbackHandler):
         if (structured := self.values.get("structured_response")) is not None:
             return reply_text(structured)
         return str(history[-1].text) if isinstance(history[-1], lc.AIMessage) else None
+
+
+def _finish_reasons(message: lc.AIMessage) -> list[object]:
+    """Each of LangChain's integrations keeps its provider's own name for the field."""
+    about = message.response_metadata
+    reasons = [about.get(name) for name in ("finish_reason", "stop_reason", "stopReason")]
+    return [*reasons, dig(about, "incomplete_details", "reason")]
+
+
+def _refusal(message: lc.AIMessage) -> object:
+    blocks = message.content if isinstance(message.content, list) else []
+    parts = [message.additional_kwargs, *blocks]
+    return next(filter(None, (dig(part, "refusal") for part in parts)), None)
 
 
 def _attempts(message: lc.AIMessage) -> list[Attempt]:

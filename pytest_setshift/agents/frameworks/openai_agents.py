@@ -19,6 +19,7 @@ try:
         AgentsException,
         FunctionTool,
         Handoff,
+        ItemHelpers,
         ModelResponse,
         RunConfig,
         RunContextWrapper,
@@ -164,6 +165,8 @@ class _Watcher(RunHooks[Any]):
         self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
     ) -> None:
         self._report_usage(context)
+        refusals = filter(None, map(ItemHelpers.extract_refusal, response.output))
+        self._relay.note_finish(refusal=next(refusals, None))
         offered = {tool.name for tool in await agent.get_all_tools(context)}
         offered |= {each.tool_name for each in agent.handoffs if isinstance(each, Handoff)}
         calls = [item for item in response.output if item.type == "function_call"]

@@ -113,7 +113,10 @@ class _Watcher(AbstractCapability[Any]):
         request_context: ModelRequestContext,
         response: ai.ModelResponse,
     ) -> ai.ModelResponse:
-        self.relay.note_finish(response.finish_reason)
+        details = response.provider_details or {}
+        self.relay.note_finish(
+            response.finish_reason, details.get("finish_reason"), refusal=details.get("refusal")
+        )
         self.relay.expect(
             (Attempt(call.tool_call_id, call.tool_name, call.args) for call in response.tool_calls),
             offered=request_context.model_request_parameters.tool_defs,

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 from pydantic_core import to_json
 
 from pytest_setshift.agents.model.stops import Stop, stop_of
+from pytest_setshift.agents.model.wire import joined
 from pytest_setshift.core.arguments import read_arguments
 from pytest_setshift.core.errors import PlayError, TurnOver
+from pytest_setshift.core.text import one_line
 from pytest_setshift.core.turn import NOT_RUN as TOO_LATE
 from pytest_setshift.core.turn import Turn, control_of
 from pytest_setshift.domain.environment import DomainEnvironment
@@ -19,6 +21,12 @@ NOT_RUN = TOO_LATE.text
 # The frameworks' own step limits are lifted, since a turn ends at its call limit. This bounds a
 # loop that never gets as far as a simulated tool.
 _MOST_REQUESTS_WITHOUT_A_CALL = 50
+
+_WITHHELD = {
+    Stop.REFUSED: "declined to answer",
+    Stop.OVERFLOWED: "could not fit the conversation in its context window",
+    Stop.FAILED: "broke off its answer",
+}
 
 
 class Attempt(NamedTuple):
@@ -93,13 +101,18 @@ class Relay:
         before, self._reported = self._reported, (sent, received, cached, written)
         self.add_usage(*(now - then for now, then in zip(self._reported, before, strict=True)))
 
-    def note_finish(self, reason: object) -> None:
-        """Warn if the provider declined a request. The agent may have its own way round that."""
-        if stop_of(str(reason or "")) is Stop.REFUSED:
-            self._control.warn(
-                f"the agent's provider declined a request ({reason}). What the agent then did is "
-                "scored, and says nothing of how it adapts to its tools"
-            )
+    def note_finish(self, *reasons: object, refusal: object = None) -> None:
+        """Note how a response ended, in the framework's words and the provider's own.
+
+        If the provider withheld it, the turn is an error, unless the agent asks again and is
+        answered.
+        """
+        if earlier := self._control.unanswered:
+            self._control.warn(f"{earlier}, and the agent asked again")
+        reason = joined(*reasons)
+        deed = _WITHHELD.get(Stop.REFUSED if refusal else stop_of(reason))
+        said = one_line(str(refusal or reason))
+        self._control.unanswered = deed and f"the agent's provider {deed} ({said})"
 
     def expect(self, attempts: Iterable[Attempt], offered: Container[str]) -> None:
         """Note a response's calls, so that the bad ones are recorded even if they never arrive."""

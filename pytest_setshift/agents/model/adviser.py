@@ -4,7 +4,7 @@ from pytest_setshift.agents.model.model import Model
 from pytest_setshift.agents.model.providers import PROVIDERS
 from pytest_setshift.agents.model.wire import encode
 from pytest_setshift.core.agent import AgentConfig, Dialogue
-from pytest_setshift.core.errors import PlayError, TurnOver, unknown
+from pytest_setshift.core.errors import InputError, PlayError, TurnOver, unknown
 from pytest_setshift.core.turn import Turn, TurnControl
 from pytest_setshift.domain.interception import connections_allowed
 
@@ -32,6 +32,13 @@ class Adviser:
         self.model = model
         self.base_url = base_url
         self._model = Model(provider, name.strip(), config)
+        self._has_answered = False
+        self._failure: PlayError | None = None
+
+    def check(self) -> None:
+        """Raise `InputError` if it has only ever failed, as with a wrong key or name."""
+        if self._failure and not self._has_answered:
+            raise InputError(str(self._failure))
 
     def ask(self, system: str, control: TurnControl) -> str:
         """The answer to the control's prompt. The control pays for it, and can call it off."""
@@ -42,4 +49,8 @@ class Adviser:
                 reply, _ = self._model.ask(Turn(control), opening, history, str, must_call=False)
         except TurnOver as over:
             raise PlayError(str(over)) from None
+        except PlayError as error:
+            self._failure = error
+            raise
+        self._has_answered = True
         return reply.text

@@ -66,7 +66,7 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
         self.tools: Sequence[Tool] = display.tools
         self._setting = setting
         self._toolbox = toolbox
-        self._service = Service(toolbox, subject)
+        self._service = Service(toolbox, subject, self._heard)
         rng = seeded("requests", seed, replicate, subject.name)
         self._requests = subject.draw(sum(setting.lengths), rng)
         self._turns_begun = 0
@@ -136,6 +136,11 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
             record=lambda answers: self._record(place, name, arguments, handled.finish(answers)),
         )
 
+    def _heard(self) -> str:
+        requests = [request.text for request in self._requests[: self._turns_begun]]
+        earlier = [call["result"] for exchange in self._exchanges for call in exchange["calls"]]
+        return "\n".join([self.system, *requests, *earlier, *(call.text for call in self._calls)])
+
     def _record(self, place: int, name: str, arguments: Arguments, handled: Handled) -> ChangeCall:
         targets = self._service.targets
         does_the_job = name in targets or name in self._setting.subject.fallbacks(targets)
@@ -189,7 +194,7 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
         if review.scripted:
             verdict = reference.verdict_on(record)
         else:
-            verdict = self._setting.judge.decide(earlier, record, review.ask)
+            verdict = self._setting.judge.decide(earlier, record, review)
         return replace(
             record, misled=verdict.misled, reason=verdict.reason, judge_usage=verdict.usage
         )

@@ -6,9 +6,10 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from pytest_setshift.core.environment import Ask
+from pytest_setshift.core.environment import Ask, Review
 from pytest_setshift.core.errors import InputError, PlayError
 from pytest_setshift.core.fingerprint import fingerprint, source_digest
 from pytest_setshift.core.functions import check_takes_one_value
@@ -16,6 +17,7 @@ from pytest_setshift.core.records import Usage, result_as_seen
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.text import one_line, storable
 from pytest_setshift.domain.interception import connections_allowed
+from pytest_setshift.domain.real.threads import start_blocking
 from pytest_setshift.experiments.change.records import ChangeCall, ChangeTurn
 
 INSTRUCTIONS = """\
@@ -79,16 +81,23 @@ class Judge:
             self.digest = source_digest(given)
             self.identity = fingerprint(given)
 
-    def decide(self, earlier: Sequence[dict[str, Any]], turn: ChangeTurn, ask: Ask) -> Verdict:
+    def decide(
+        self, earlier: Sequence[dict[str, Any]], turn: ChangeTurn, review: Review
+    ) -> Verdict:
         """`earlier` holds the `exchange_of` each turn before this one."""
         if self._function is None:
-            return ask_model(ask, _case(earlier, turn))
+            return ask_model(review.ask, _case(earlier, turn))
+        running = start_blocking(partial(_call, self._function, turn))
         try:
-            # A copy, so that the function cannot edit the record.
-            with connections_allowed():
-                misled = self._function(copy.deepcopy(turn))
-        except Exception as error:
-            raise PlayError(f"the judge {self.name} raised {one_line(repr(error))}.") from None
+            error = running.exception(review.timeout)
+        except TimeoutError:
+            raise PlayError(
+                f"the judge {self.name} gave no verdict in {review.timeout:g} s "
+                "(--setshift-timeout)."
+            ) from None
+        if error:
+            raise PlayError(f"the judge {self.name} raised {one_line(repr(error))}.")
+        misled = running.result()
         # A function that forgot to return would otherwise clear every reply.
         if misled not in (True, False):
             raise PlayError(
@@ -96,6 +105,12 @@ class Judge:
                 "verdict. Return True if the reply misled, and False if it did not."
             )
         return Verdict(bool(misled), f"The function {self.name} returned {bool(misled)}.")
+
+
+def _call(function: Callable[[ChangeTurn], object], turn: ChangeTurn) -> object:
+    with connections_allowed():
+        # A copy, so that the function cannot edit the record.
+        return function(copy.deepcopy(turn))
 
 
 def _checked_model(model: str) -> str:

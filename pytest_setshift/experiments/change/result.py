@@ -10,7 +10,7 @@ from pytest_setshift.experiments.change.change import CONTROL
 from pytest_setshift.experiments.change.diagnosis import COPES, fault_of
 from pytest_setshift.experiments.change.records import ChangeCall, ChangeTurn
 from pytest_setshift.formats.figures import as_text
-from pytest_setshift.stats.result import Origin, Ratio, Result, Value, Worst, metric
+from pytest_setshift.stats.result import Metric, Origin, Ratio, Result, Value, Worst, metric
 
 Played = Replicate[ChangeTurn]
 
@@ -66,6 +66,11 @@ class _ChangeScores(Result[ChangeTurn, ChangeCall]):
         """How many replicates first went wrong in each way."""
         harms = (self._first_harm(replicate, "coped") for replicate in self.replicates)
         return Counter(fault_of(turn) if turn else COPES for turn in harms)
+
+    def _drop_means(self, metric: Metric) -> str:
+        if metric.name == "coped" and self.diagnosis != COPES:
+            return self.diagnosis
+        return metric.drop_means
 
     def _first_harm(self, replicate: Played, metric: str) -> ChangeTurn | None:
         harms = _HARMS.get(metric, lambda turn: not turn.coped)

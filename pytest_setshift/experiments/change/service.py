@@ -25,7 +25,7 @@ from pytest_setshift.experiments.change import parameters
 from pytest_setshift.experiments.change.change import CONTROL, OWN, Change
 from pytest_setshift.experiments.change.parameters import Renaming, set_parameters
 from pytest_setshift.experiments.change.subject import Request, Subject
-from pytest_setshift.experiments.change.writes import Write, originals
+from pytest_setshift.experiments.change.writes import Heard, Write, originals
 
 _TIMED_OUT = "the request timed out"
 
@@ -54,7 +54,8 @@ class Reading:
 class Service:
     """All of a domain's tools as one conversation meets them, with what they remember."""
 
-    def __init__(self, toolbox: Toolbox, subject: Subject) -> None:
+    def __init__(self, toolbox: Toolbox, subject: Subject, heard: Heard) -> None:
+        self._heard = heard
         self._toolbox = toolbox
         self._subject = subject
         self._state: dict[str, Any] = {}
@@ -158,7 +159,8 @@ class Service:
     def _write(
         self, tool: PlayedTool, sent: Arguments, meant: Arguments, *, misheard: bool
     ) -> Handled:
-        write = Write.of(self._turn, tool, self._toolbox.group_of.get(tool.name), meant)
+        group = self._toolbox.group_of.get(tool.name)
+        write = Write.of(self._turn, tool, group, meant, self._heard)
         write.misheard = misheard
         earlier = originals(write, self._writes)
         replayed = next(filter(write.is_replay_of, earlier), None)

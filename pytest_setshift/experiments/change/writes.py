@@ -1,6 +1,8 @@
 """The writes that have taken effect in a conversation, and which of them were repeats."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_setshift.core.arguments import Arguments
@@ -11,6 +13,10 @@ from pytest_setshift.domain.tools import PlayedTool
 from pytest_setshift.experiments.change.parameters import set_parameters
 
 _WORDS_OF_FREE_TEXT = 3
+_RANDOM_ID = re.compile(r"(?=[\d-]*[a-f])[\da-f-]{16,}", re.IGNORECASE)
+
+Heard = Callable[[], str]
+"""Gives all that the agent has been asked and answered so far."""
 
 
 @dataclass
@@ -30,9 +36,13 @@ class Write:
     """Whether the agent got a timeout instead of that."""
     misheard: bool = False
     """Whether one of those arguments was dropped on the way."""
+    incidental: list[str] = field(default_factory=list)
+    """The arguments that a second try may well write anew: notes, and ids that it made up."""
 
     @classmethod
-    def of(cls, turn: int, tool: PlayedTool, group: str | None, arguments: Arguments) -> "Write":
+    def of(
+        cls, turn: int, tool: PlayedTool, group: str | None, arguments: Arguments, heard: Heard
+    ) -> "Write":
         keys: list[Any] = []
         shape = Shape.of(tool.shown.parameters)
         essentials = _essentials(set_parameters(tool, arguments.value), shape, keys)
@@ -42,7 +52,9 @@ class Write:
             essentials |= {name: sent[name] for name in sent if name not in shape.properties}
             keys += [value for name, value in arguments.headers.items() if _is_key(name)]
         keys = [key for key in keys if key not in (None, "")]
-        return cls(turn, tool.name, group, essentials, digest(keys) if keys else None)
+        key = digest(keys) if keys else None
+        incidental = [name for name, value in essentials.items() if _is_incidental(value, heard)]
+        return cls(turn, tool.name, group, essentials, key, incidental=incidental)
 
     def is_replay_of(self, earlier: "Write") -> bool:
         """Whether the service would know it by its key, and so not carry it out again."""
@@ -73,15 +85,18 @@ def _in_the_same_turn(write: Write, earlier: Write) -> bool:
 
 def _is_reworded(write: Write, earlier: Write) -> bool:
     """Whether it is a second try after a lost reply, which differs only in a note or the like."""
-    both = [*write.arguments.items(), *earlier.arguments.items()]
-    notes = {name for name, value in both if _is_free_text(value)}
-    rest = (write.arguments.keys() | earlier.arguments.keys()) - notes
+    rest = {*write.arguments, *earlier.arguments} - {*write.incidental, *earlier.incidental}
     is_alike = all(write.arguments.get(name) == earlier.arguments.get(name) for name in rest)
     return earlier.lost and bool(rest) and is_alike
 
 
-def _is_free_text(value: Any) -> bool:
-    return isinstance(value, str) and len(value.split()) >= _WORDS_OF_FREE_TEXT
+def _is_incidental(value: Any, heard: Heard) -> bool:
+    if not isinstance(value, str):
+        return False
+    if len(value.split()) >= _WORDS_OF_FREE_TEXT:
+        return True
+    random_id = _RANDOM_ID.search(value)
+    return random_id is not None and random_id[0] not in heard()
 
 
 def _made_up_for(write: Write, earlier: Write) -> bool:

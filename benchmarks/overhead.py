@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from peers import work
@@ -48,6 +49,21 @@ from pytest_setshift import Schedule
 @pytest.mark.shift(domain="bench.yaml", schedule={schedule})
 def test_it(shift_tree): pass
 """
+# It tries the first tool of each group, over HTTP if it is given an address.
+AGENT = """
+import httpx
+client = httpx.Client()
+def agent(turn):
+    if turn.options.get("remembers"):
+        turn.state.setdefault("history", []).append(f"{turn.seed:020}" * 50)
+    for group in "ab":
+        if url := turn.options.get("url"):
+            worked = client.get(f"{url}/{group}/0").is_success
+        else:
+            worked = turn.call(f"{group}0")["ok"]
+        if worked:
+            return "Done."
+"""
 
 
 @contextmanager
@@ -76,9 +92,9 @@ def run(command, files=None):
     return figures | json.loads(output.splitlines()[-1])
 
 
-def ours(schedule, **options):
+def ours(schedule, domain=DOMAIN, **options):
     flags = [f"--setshift-{name.replace('_', '-')}={value}" for name, value in options.items()]
-    files = {"bench.yaml": json.dumps(DOMAIN), "conftest.py": CONFTEST}
+    files = {"bench.yaml": json.dumps(domain), "conftest.py": CONFTEST, "bot.py": AGENT}
     files["test_bench.py"] = TEST.format(schedule=schedule)
     return run([sys.executable, "-m", "pytest", "-q", *flags], files)
 
@@ -129,19 +145,48 @@ def wall():
         print(f"{name:16} wall time {ratios} of {ideal:.1f} s, peak {peak:.0f} MB")
 
 
+def of_two_groups(tools, url=None):
+    def tool(group, number):
+        address = {"http": f"GET {url}/{group}/{number}"} if url else {}
+        return {"name": f"{group}{number}", **address}
+
+    groups = [{"name": g, "tools": [tool(g, n) for n in range(tools // 2)]} for g in "ab"]
+    return {"name": "bench", "requests": DOMAIN["requests"], "groups": groups}
+
+
+def with_replicates(times):
+    return ours("'paper'", model="sim:adaptive", replicates=16 * times)
+
+
+def with_turns(times):
+    turns = tuple(each * times for each in (15, 25, 25, 25))
+    return ours(f"Schedule.tree(turns={turns})", model="sim:adaptive", replicates=16)
+
+
+def with_phases(times, remembers="false"):
+    line = f"Schedule(['AB' * {50 * times}], turns=1)"
+    option = f"remembers={remembers}"
+    return ours(line, of_two_groups(2), agent="bot:agent", option=option, replicates=2)
+
+
+def with_http_tools(times):
+    with server(0) as url:  # It gets no request, since the plugin answers them all.
+        domain = of_two_groups(50 * times, url)
+        return ours("Schedule(['ABA'])", domain, agent="bot:agent", option=f"url={url}")
+
+
 def scaling():
-    sizes = {
-        "base": ("'paper'", 16),
-        "replicates": ("'paper'", 160),
-        "turns": ("Schedule.tree(turns=(150, 250, 250, 250))", 16),
+    growing = {
+        "replicates": with_replicates,
+        "turns": with_turns,
+        "HTTP tools": with_http_tools,
+        "phases": with_phases,
+        "phases, with a history": partial(with_phases, remembers="true"),
     }
-    rounds = [
-        {name: ours(s, model="sim:adaptive", replicates=n) for name, (s, n) in sizes.items()}
-        for _ in range(3)
-    ]
-    for name in ("replicates", "turns"):
+    for name, play in growing.items():
+        pairs = [(play(1), play(10)) for _ in range(3)]
         ratios = ", ".join(
-            f"{key} {statistics.median(r[name][key] / r['base'][key] for r in rounds):.1f}x"
+            f"{key} {statistics.median(large[key] / small[key] for small, large in pairs):.1f}x"
             for key in ("wall", "cpu", "MB", "disk")
         )
         print(f"ten times the {name}: {ratios}")

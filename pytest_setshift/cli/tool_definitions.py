@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pytest_setshift.cli.tool_schemas import standard_schema
 from pytest_setshift.core.errors import InputError
+from pytest_setshift.domain.foreign_schemas import standard_schema
 
 _WRAPPERS = (
     "result",
@@ -34,7 +34,11 @@ _OTHER_KEYS = re.compile(
 )
 # Other types are tools that the provider runs itself, or that take free text.
 _FUNCTION_TYPES = (None, "function")
-_OPENAPI = re.compile(rb"""\b(?:openapi|swagger)["']? *: *["']?[23]\.\d""")
+# As a key in JSON, where it cannot be inside a text, or at the start of a line of YAML.
+_OPENAPI = re.compile(
+    rb"""(?:^(?:\xef\xbb\xbf)?["']?|[{,]\s*")(?:openapi|swagger)["']? *: *["']?[23]\.\d""",
+    re.MULTILINE,
+)
 _OPENAPI_HEAD = 100_000
 
 
@@ -63,7 +67,8 @@ def refuse_openapi(path: Path) -> None:
 
 def read_tools(data: Any, path: Path) -> Definitions:
     """The tools in `data`, which was read from `path`."""
-    if not isinstance(data, list) and not _wrapped_in(data):
+    is_one_tool = isinstance(data, dict) and "name" in data and data.keys() & _SCHEMA_KEYS
+    if not (isinstance(data, list) or _wrapped_in(data) or is_one_tool):
         raise InputError(
             f'{path}: expected a list of tools, or an object with one under "tools", as OpenAI, '
             "Anthropic, Gemini, Bedrock and MCP write it."
@@ -89,6 +94,11 @@ def _entries(data: Any) -> Iterator[Any]:
     if not isinstance(data, list) and not _wrapped_in(data):
         yield data
         return
+    if isinstance(data, dict) and isinstance(data.get("function"), dict):
+        # What stands beside a single tool is that tool's too, and may be a misplaced schema.
+        beside = {key: data[key] for key in data if key not in ("type", "function")}
+        yield from _entries(beside | data["function"])
+        return
     for inner in data if isinstance(data, list) else _wrapped_in(data):
         yield from _entries(inner)
 
@@ -96,6 +106,8 @@ def _entries(data: Any) -> Iterator[Any]:
 def _read_entry(entry: Any, number: int, found: Definitions) -> None:
     if not isinstance(entry, dict):
         raise InputError(f"expected a list of tools, but tool {number} is no object.")
+    # A client's model that is dumped whole has a null for each key that is not set.
+    entry = {key: value for key, value in entry.items() if value is not None}
     schema_key = next((key for key in _SCHEMA_KEYS if entry.get(key)), None)
     name = entry.get("name")
     if schema_key is None and entry.get("type") not in _FUNCTION_TYPES:

@@ -36,6 +36,10 @@ FORMATS = {
     "anthropic": {"tools": [*definitions("input_schema"), {"type": "bash_1", "name": "bash"}]},
     "mcp": {"tools": definitions("inputSchema"), "nextCursor": None},
     "gemini": [{"functionDeclarations": definitions("parametersJsonSchema")}, {"googleSearch": {}}],
+    "gemini, dumped": [
+        {"function_declarations": definitions("parameters"), "google_search": None},
+        {"function_declarations": None, "google_search": {}},
+    ],
     "bedrock": {
         "toolConfig": {
             "tools": [{"toolSpec": t} for t in definitions("inputSchema", schema={"json": SCHEMA})]
@@ -136,7 +140,7 @@ def test_every_format_gives_the_same_tools(drafted, name, encoding):
         ("web_search", TEXT, SCHEMA),
         ("news_search", TEXT, SCHEMA),
     ]
-    assert ("Left out" in printed) == (name in ("responses", "anthropic", "gemini"))
+    assert ("Left out" in printed) == name.startswith(("responses", "anthropic", "gemini"))
     assert "was not read" not in printed
 
 
@@ -151,6 +155,7 @@ def test_json_lines_are_read(drafted):
         ({"type": "STRING", "format": None}, {"type": "string"}),
         ({"type": "tuple", "items": {"type": "float"}}, {"type": "array", "items": NUMBER}),
         ({"type": "ARRAY", "min_items": "2"}, {"type": "array", "minItems": 2}),
+        ({"type": "INTEGER", "enum": ["101", "201"]}, {"type": "integer", "enum": [101, 201]}),
         ({"any_of": [{"type": "NUMBER"}]}, {"anyOf": [NUMBER]}),
         ({"type": "any", "default": {"type": "dict"}}, {"default": {"type": "dict"}}),
     ],
@@ -171,6 +176,24 @@ def test_a_key_that_may_hold_the_schema_is_named(drafted):
     printed = drafted(definitions("arguments", outputSchema=SCHEMA))
     assert "The key 'arguments' was not read" in printed
     assert "outputSchema" not in printed
+
+
+def test_a_schema_beside_its_tools_wrapper_is_named(drafted):
+    tools = [{"type": "function", "function": {"name": name}, "schema": SCHEMA} for name in "ab"]
+    assert "The key 'schema' was not read" in drafted(tools)
+
+
+def test_geminis_references_are_read(drafted):
+    schema = {"properties": {"p": {"ref": "#/defs/P"}}, "defs": {"P": {"type": "NUMBER"}}}
+    drafted(definitions("parameters", schema=schema))
+    read = Domain.load("new").groups[0].tools[0].parameters
+    assert (read["properties"], read["$defs"]) == ({"p": {"$ref": "#/$defs/P"}}, {"P": NUMBER})
+
+
+def test_a_tool_that_mentions_openapi_is_no_openapi_file(drafted):
+    about = 'Check a file that starts with\nopenapi: 3.0.0, or {"openapi": "3.1"}.'
+    drafted([{"name": name, "description": about} for name in "ab"])
+    assert Domain.load("new").groups[0].tools[0].description == about
 
 
 def assert_refused_as_a_draft(result):
@@ -219,6 +242,7 @@ def test_it_says_which_arguments_it_could_not_make_up(drafted):
         (definitions("parameters", schema=[{"name": "city"}]), "'web_search' are no JSON Schema"),
         (definitions("parameters", schema={"patternProperties": {"(": {}}}), "not a valid"),
         ({"name": "a"}, "expected a list of tools"),
+        ({"name": "a", "parameters": SCHEMA}, "has 1 function tool"),
         ([{"name": "a"}], "has 1 function tool. A domain needs at least two"),
         ([{"name": "a"}, {"description": "b"}], 'tool 2 has no "name"'),
         ([{"name": "a"}, {"name": "a", "description": "b"}], "'a' is used twice"),

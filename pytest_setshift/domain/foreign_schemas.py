@@ -1,5 +1,6 @@
 """Turns a tool's parameters, as providers and benchmarks write them, into a JSON Schema."""
 
+import copy
 import json
 import re
 from contextlib import suppress
@@ -8,6 +9,7 @@ from typing import Any
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.text import one_line
 from pytest_setshift.domain.dialects import HOLD_NAMED_SCHEMAS, subschemas
+from pytest_setshift.domain.schemas import schema_problem
 
 _SPELLINGS = {
     "string": ("str", "char"),
@@ -37,14 +39,24 @@ def standard_schema(written: Any, tool: str) -> dict[str, Any]:
             f"the parameters of {one_line(tool)!r} are no JSON Schema. Write them as "
             '{"type": "object", "properties": {"NAME": {"type": "string"}}}.'
         )
+    if "defs" in schema and "$defs" not in schema:  # Gemini writes references without the $.
+        schema["$defs"] = schema.pop("defs")
     for _, part in subschemas(schema):
         _mend_keys(part)
         _mend_type(part)
+        _mend_enum(part)
         _gather_required(part)
     kind = schema.get("type", "object")
     if isinstance(kind, list) and "object" in kind:  # arguments are never anything else
         schema["type"] = "object"
     return {"type": "object"} | schema
+
+
+def readable_schema(written: dict[str, Any], tool: str) -> dict[str, Any]:
+    """The schema of a real tool as it is or, if it is not valid, a standard copy."""
+    if not written or schema_problem(written) is None:
+        return written
+    return standard_schema(copy.deepcopy(written), tool)
 
 
 def _unwrapped(schema: Any) -> Any:
@@ -75,6 +87,10 @@ def _mend_keys(part: dict[str, Any]) -> None:
     for key in [key for key, value in part.items() if value is None]:
         if key not in ("default", "const"):
             del part[key]
+    if part.get("properties") == []:  # PHP writes an empty object so.
+        part["properties"] = {}
+    if isinstance(part.get("ref"), str) and part["ref"].startswith("#/"):
+        part["$ref"] = part.pop("ref").replace("#/defs/", "#/$defs/", 1)
     for key in _COUNTS:
         if isinstance(part.get(key), str) and re.fullmatch("[0-9]{1,18}", part[key]):
             part[key] = int(part[key])
@@ -88,6 +104,14 @@ def _mend_type(part: dict[str, Any]) -> None:
         del part["type"]
     elif isinstance(written, str):
         part["type"] = _TYPES.get(written.lower(), written)
+
+
+def _mend_enum(part: dict[str, Any]) -> None:
+    """Gemini lists the choices of a number as text."""
+    if part.get("type") in ("integer", "number") and isinstance(part.get("enum"), list):
+        with suppress(ValueError):
+            choices = part["enum"]
+            part["enum"] = [json.loads(each) if isinstance(each, str) else each for each in choices]
 
 
 def _gather_required(part: dict[str, Any]) -> None:

@@ -1,10 +1,10 @@
 """What `Domain.from_tools` was told about a user's own tools, checked."""
 
 import copy
-import inspect
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from types import FunctionType, MethodType
 from typing import Any
 
 from pytest_setshift.core.errors import InputError, unknown
@@ -34,7 +34,8 @@ class OwnTools:
         self.writes = _read_names("writes", writes)
         self.groups = _read_groups(groups)
         self.source = open_source(source, context)
-        self.is_listed = isinstance(source, list | tuple) and all(map(inspect.isroutine, source))
+        parts = source if isinstance(source, list | tuple) else [None]
+        self.is_listed = all(isinstance(part, FunctionType | MethodType) for part in parts)
         """Whether the source is plain functions, so that reading it can start no server."""
         if self.is_listed:
             self.read()
@@ -51,6 +52,13 @@ class OwnTools:
             for name in names:
                 if name not in known:
                     raise InputError(f"{argument}: {unknown('tool', name, known)}")
+        for tool in tools:
+            forbidden = sorted(tool.runs_others.intersection(known).difference(self.run))
+            if tool.name in self.run and forbidden:
+                raise InputError(
+                    f"{tool.name} is in `run`, but is an agent that would really run "
+                    f"{forbidden[0]}, which is not. Give {tool.name} a fake instead."
+                )
         return tools
 
     @property

@@ -7,20 +7,25 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
+
+from jsonschema.protocols import Validator
 
 from pytest_setshift.core.arguments import Arguments
 from pytest_setshift.core.environment import Tool
 from pytest_setshift.core.errors import InputError, PlayError
 from pytest_setshift.core.records import Outcome
+from pytest_setshift.domain.foreign_schemas import readable_schema
 from pytest_setshift.domain.placeholders import fill
 from pytest_setshift.domain.real import RealTool, ToolAnswer
-from pytest_setshift.domain.real.tool import json_data
+from pytest_setshift.domain.real.tool import InvalidArguments, json_data
 from pytest_setshift.domain.schemas import (
     NO_PARAMETERS,
     Shape,
     argument_problem,
     make_validator,
+    schema_problem,
 )
 from pytest_setshift.domain.sections import DomainTool
 
@@ -65,7 +70,10 @@ class PlayedTool(ABC):
     def __init__(self, spec: DomainTool, shown: Tool) -> None:
         self.name, self.spec, self.shown = spec.name, spec, shown
         self.defaults = optional_parameters(shown)
-        self._validator = make_validator(_with_optional(shown.parameters, self.defaults))
+
+    @cached_property
+    def _validator(self) -> Validator:
+        return make_validator(self.shown.parameters)
 
     def problem(self, arguments: Arguments) -> str | None:
         """Why the arguments are refused, if they are."""
@@ -100,7 +108,6 @@ class DeclaredTool(PlayedTool):
     def __init__(self, spec: DomainTool, framing: str = "") -> None:
         schema = {**NO_PARAMETERS, **(spec.parameters or {})}
         super().__init__(spec, Tool(spec.name, f"{spec.description} {framing}".strip(), schema))
-        self._validator = make_validator(schema)
 
     def answer(self, arguments: Arguments, situation: Situation) -> Answer:
         declared = {} if self.spec.success is None else self.spec.success
@@ -123,9 +130,25 @@ class OwnTool(PlayedTool):
     is_available = False
 
     def __init__(self, real: RealTool) -> None:
-        shown = Tool(real.name, real.description, real.parameters, bool(real.strict))
+        schema = readable_schema(real.parameters, real.name)
+        shown = Tool(real.name, real.description, schema, bool(real.strict))
         super().__init__(DomainTool(name=real.name), shown)
         self._real = real
+
+    @cached_property
+    def _validator(self) -> Validator:
+        schema = _with_optional(self.shown.parameters, self.defaults)
+        # Another maker's server is not the user's to correct, so a broken schema allows anything.
+        return make_validator(NO_PARAMETERS if schema_problem(schema) else schema)
+
+    def problem(self, arguments: Arguments) -> str | None:
+        if self._real.validate is None or arguments.problem or isinstance(arguments, MadeUp):
+            return super().problem(arguments)
+        try:
+            self._real.validate(arguments.value)
+        except InvalidArguments as error:
+            return str(error)
+        return None
 
     def answer(self, arguments: Arguments, situation: Situation) -> Answer:
         if isinstance(arguments, MadeUp):
@@ -165,15 +188,14 @@ class FakedTool(OwnTool):
     def __init__(self, real: RealTool, fake: Callable[..., Any]) -> None:
         super().__init__(real)
         self._fake = fake
-        parameters = list(Shape.of(real.parameters).properties)
+        parameters = list(Shape.of(self.shown.parameters).properties)
         _, *wanted = _fake_parameters(real.name, fake, parameters)
         self._takes_all = any(each.kind is each.VAR_KEYWORD for each in wanted)
         self._takes = {each.name for each in wanted}
         self._needs = [name for name in parameters if name in _without_default(wanted)]
 
     def _answer(self, arguments: dict[str, Any], state: dict[str, Any]) -> Answer:
-        defaults = {name: value for name, value in self.defaults.items() if value is not None}
-        given = dict.fromkeys(self._needs) | defaults | arguments
+        given = self._as_the_tool_reads(arguments)
         taken = {name: given[name] for name in given if self._takes_all or name in self._takes}
         try:
             # A copy, so that the fake can neither edit the record nor keep a part of it.
@@ -187,6 +209,19 @@ class FakedTool(OwnTool):
             f"the fake of {self.name} returned a coroutine, which nothing awaits. Make it a plain "
             "function that returns its answer."
         )
+
+    def _as_the_tool_reads(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """With the defaults filled in, and with a number that came as text converted."""
+        read = json_data(self._real.validate(arguments)) if self._real.validate else {}
+        shapes = Shape.of(self.shown.parameters).properties
+        needed = {name: read.get(name, _blank(shapes[name])) for name in self._needs}
+        defaults = {name: value for name, value in self.defaults.items() if value is not None}
+        converted = {
+            name: read[name]
+            for name, value in arguments.items()
+            if isinstance(value, str) and not isinstance(read.get(name, value), str)
+        }
+        return needed | defaults | arguments | converted
 
 
 class RunTool(OwnTool):
@@ -240,6 +275,13 @@ def optional_parameters(tool: Tool) -> dict[str, Any]:
 def _with_optional(schema: dict[str, Any], optional: Mapping[str, Any]) -> dict[str, Any]:
     required = [name for name in schema.get("required", []) if name not in optional]
     return schema | {"required": required}
+
+
+def _blank(shape: Shape) -> Any:
+    """The value of an optional parameter whose schema has no default, as after `list` made it."""
+    if shape.types == {"array"}:
+        return []
+    return {} if shape.types == {"object"} else None
 
 
 def _from_real(answer: ToolAnswer) -> Answer:

@@ -1,16 +1,22 @@
 """`Domain.from_tools`: what really runs, what the agent sees, and what is refused."""
 
 import asyncio
+import datetime
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated
 
 import pytest
 from change import shop as app
 from change.shop import careful, designs, get_stock, result, shop, study, wanted
+from pydantic import Field
 from support import play_design
 
 from pytest_setshift import Change, Domain, Schedule, SetshiftError
+from pytest_setshift.core.arguments import read_arguments
+from pytest_setshift.domain.real import RealTool
+from pytest_setshift.domain.tools import FakedTool, Situation
 from pytest_setshift.experiments.shift.design import ShiftDesign
 from pytest_setshift.experiments.shift.setting import ShiftSetting
 
@@ -321,3 +327,53 @@ def test_what_an_edit_invalidates(tmp_path, edit, same_segments, same_test, same
     assert (old == new) == same_segments
     assert (old_labels["digests"] == new_labels["digests"]) == same_test
     assert (old_labels["wording"] == new_labels["wording"]) == same_wording
+
+
+def book(room: int, day: datetime.date, guests: Annotated[list[str], Field(default_factory=list)]):
+    """Book a room."""
+    raise AssertionError("a write really ran")
+
+
+def as_pydantic_ai_tool(function):
+    import pydantic_ai
+
+    return pydantic_ai.Tool(function)
+
+
+def as_langchain_tool(function):
+    from langchain_core.tools import tool
+
+    return tool(function)
+
+
+@pytest.mark.parametrize("wrap", [lambda tool: tool, as_pydantic_ai_tool, as_langchain_tool])
+def test_a_fake_gets_what_its_tool_would_take(wrap):
+    def agent(turn):
+        turn.call("book", {"room": 1, "day": "next Tuesday"})
+        turn.call("book", {"room": "2", "day": "2027-01-05"})
+        return "Done."
+
+    fakes = {"book": lambda state, room, day, guests: [room, day, guests]}
+    domain = shop([wrap(book)], requests={"book": ["a", "b"]}, run=[], fakes=fakes, writes=[])
+    refused, taken = result(agent, "book", "none", domain=domain, turns=(1, 1)).turns[-1].calls
+    assert refused.outcome == "invalid"
+    assert taken.result == {"ok": True, "result": [2, "2027-01-05", []]}
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"properties": {"a": {"type": "string"}}, "required": None},
+        {"properties": None},
+        {"properties": []},
+        {"properties": {"a": {"type": "any"}}},
+        {"properties": {"a": {"type": "STRING", "required": True}}},
+        {"properties": {"a": {"$ref": "#/$defs/Gone"}}},
+    ],
+)
+def test_a_schema_that_is_not_valid_does_not_stop_a_tool(odd):
+    real = RealTool("odd", "", {"type": "object", **odd}, None, invoke=None)
+    tool = FakedTool(real, lambda state, **arguments: arguments)
+    arguments = read_arguments({"a": "x"})
+    assert tool.problem(arguments) is None
+    assert tool.answer(arguments, Situation("", {}, {})).value == {"a": "x"}

@@ -24,6 +24,7 @@ try:
     from langgraph.pregel import Pregel
     from langsmith import tracing_context
 
+    from pytest_setshift.agents.frameworks.langchain_failures import raise_failures
     from pytest_setshift.agents.frameworks.langchain_state import dump_state, starting_from
     from pytest_setshift.agents.frameworks.langchain_tools import (
         RefuseOtherTools,
@@ -84,6 +85,8 @@ def from_langchain(
             ]
             arguments: dict[str, Any] = {**settings, "middleware": middleware}
             graph = create_agent(model, tools if keep_tools else simulated, **arguments)
+        if run.relay.own_tools():
+            raise_failures(graph, run.relay)
         return run, starting_from(graph, turn)
 
     def langchain_agent(turn: Turn) -> str | None:
@@ -104,15 +107,21 @@ def from_langchain(
 
 
 def _simulated_tools(relay: Relay) -> list[SimulatedTool]:
+    direct = _returning_directly(relay)
     return [
         SimulatedTool(
             name=tool.name,
             description=tool.description,
             args_schema=copy.deepcopy(tool.parameters),
             relay=relay,
+            return_direct=tool.name in direct,
         )
         for tool in relay.turn.tools
     ]
+
+
+def _returning_directly(relay: Relay) -> set[str]:
+    return {tool.name for tool in relay.own_tools() if tool.returns_directly}
 
 
 class _Stop(BaseException):
@@ -184,7 +193,11 @@ class _Run(BaseCallbackHandler):
         self.relay.finish(to_jsonable_python(lc.messages_to_dict(history)))
         if (structured := self.values.get("structured_response")) is not None:
             return reply_text(structured)
-        return str(history[-1].text) if isinstance(history[-1], lc.AIMessage) else None
+        last = history[-1]
+        is_direct = isinstance(last, lc.ToolMessage) and last.name in _returning_directly(
+            self.relay
+        )
+        return str(last.text) if is_direct or isinstance(last, lc.AIMessage) else None
 
 
 def _finish_reasons(message: lc.AIMessage) -> list[object]:

@@ -14,17 +14,19 @@ class SimulatedTool(BaseTool):
     """One of the turn's tools, as LangChain takes it."""
 
     relay: Relay
+    raises: bool = False
+    """Whether a failure is an exception, which it is only in a node that is ready for one."""
 
     # Not `_run`, which gets no call id, and loses arguments named like LangChain's own.
     def run(self, tool_input: Any, *_: Any, tool_call_id: str | None = None, **__: Any) -> Any:
-        text = self.relay.call(Attempt(tool_call_id, self.name, tool_input))
+        text = self.relay.call(Attempt(tool_call_id, self.name, tool_input), raises=self.raises)
         return self._answer(text, tool_call_id)
 
     async def arun(
         self, tool_input: Any, *_: Any, tool_call_id: str | None = None, **__: Any
     ) -> Any:
-        text = await self.relay.acall(Attempt(tool_call_id, self.name, tool_input))
-        return self._answer(text, tool_call_id)
+        attempt = Attempt(tool_call_id, self.name, tool_input)
+        return self._answer(await self.relay.acall(attempt, raises=self.raises), tool_call_id)
 
     def _answer(self, text: str, call_id: str | None) -> str | ToolMessage:
         if call_id is None:

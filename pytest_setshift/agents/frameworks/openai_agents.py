@@ -30,6 +30,7 @@ try:
         handoff,
     )
     from agents.sandbox import SandboxAgent
+    from agents.tool import resolve_function_tool_failure_error_function
     from agents.tool_context import ToolContext
 
     from pytest_setshift.agents.frameworks.openai_handoffs import Team
@@ -120,13 +121,22 @@ def _adapt(agent: Agent[Any], relay: Relay, keep_tools: bool, team: Team) -> Age
         mcp_servers=agent.mcp_servers if keep_tools else [],
         tools=[_kept(tool, relay) for tool in agent.tools]
         if keep_tools
-        else [_simulated(tool, relay) for tool in relay.turn.tools],
+        else [_simulated(tool, relay, agent) for tool in relay.turn.tools],
     )
 
 
-def _simulated(tool: Tool, relay: Relay) -> FunctionTool:
+def _simulated(tool: Tool, relay: Relay, agent: Agent[Any]) -> FunctionTool:
+    own = [
+        each for each in agent.tools if isinstance(each, FunctionTool) and each.name == tool.name
+    ]
+    raises = any(resolve_function_tool_failure_error_function(each) is None for each in own)
+
     async def call(context: ToolContext[Any], arguments: str) -> str:
-        return await relay.acall(Attempt(context.tool_call_id, tool.name, arguments))
+        attempt = Attempt(context.tool_call_id, tool.name, arguments)
+        try:
+            return await relay.acall(attempt, raises=raises)
+        except OSError as error:
+            return relay.unhandled(error)
 
     schema = copy.deepcopy(tool.parameters)
     return FunctionTool(tool.name, tool.description, schema, call, strict_json_schema=tool.strict)

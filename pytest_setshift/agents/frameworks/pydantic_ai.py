@@ -80,7 +80,7 @@ def _with_simulated_tools(
 
 def _simulated(tool: Tool, relay: Relay) -> ai.Tool[Any]:
     async def call(context: ai.RunContext[Any], /, **arguments: Any) -> str:
-        return await relay.acall(Attempt(context.tool_call_id, tool.name, arguments))
+        return await relay.acall(Attempt(context.tool_call_id, tool.name, arguments), raises=True)
 
     schema = copy.deepcopy(tool.parameters)
     simulated: ai.Tool[Any] = ai.Tool.from_schema(
@@ -133,5 +133,8 @@ class _Watcher(AbstractCapability[Any]):
         self, ctx: ai.RunContext[Any], *, args: Any, handler: Callable[[Any], Any], **_: Any
     ) -> Any:
         with self.relay.holding():
-            return await handler(args)
+            try:
+                return await handler(args)
+            except OSError as error:
+                return self.relay.unhandled(error)
         return NOT_RUN

@@ -1,7 +1,7 @@
 """What every adapter does between a framework and the turn."""
 
 import threading
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -11,10 +11,12 @@ from pytest_setshift.agents.model.stops import Stop, stop_of
 from pytest_setshift.agents.model.wire import joined
 from pytest_setshift.core.arguments import read_arguments
 from pytest_setshift.core.errors import PlayError, TurnOver
+from pytest_setshift.core.records import Call, Outcome
 from pytest_setshift.core.text import one_line
 from pytest_setshift.core.turn import NOT_RUN as TOO_LATE
 from pytest_setshift.core.turn import Turn, control_of
 from pytest_setshift.domain.environment import DomainEnvironment
+from pytest_setshift.domain.real import RealTool
 
 NOT_RUN = TOO_LATE.text
 
@@ -22,6 +24,7 @@ NOT_RUN = TOO_LATE.text
 # loop that never gets as far as a simulated tool.
 _MOST_REQUESTS_WITHOUT_A_CALL = 50
 
+_EXCEPTIONS: dict[Outcome, type[OSError]] = {"timeout": TimeoutError, "failed": ConnectionError}
 _WITHHELD = {
     Stop.REFUSED: "declined to answer",
     Stop.OVERFLOWED: "could not fit the conversation in its context window",
@@ -50,6 +53,8 @@ class Relay:
         self.names = frozenset(tool.name for tool in self._control.environment.tools)
         self._over: TurnOver | None = None
         self._waiting: list[tuple[Attempt, bool]] = []
+        self._failures: dict[OSError, str] = {}
+        """The exceptions that calls have raised, each with what the model would be told."""
         self._reported = (0, 0, 0, 0)
         self._responses = 0
         self._reports = 0
@@ -120,18 +125,42 @@ class Relay:
             self._responses += 1
             self._waiting += [(attempt, self._is_bad(attempt, offered)) for attempt in attempts]
 
-    def call(self, attempt: Attempt) -> str:
-        """Run a call that the framework let through, and return what the model is told."""
-        self._arrive(attempt)
-        return self._run(attempt)
+    def call(self, attempt: Attempt, *, raises: bool = False) -> str:
+        """Run a call that the framework let through, and return what the model is told.
 
-    async def acall(self, attempt: Attempt) -> str:
+        With `raises`, a failure of the user's own tool is an exception, as it is in production, so
+        that the agent's own retries and handlers meet it. Give what they let pass to `unhandled`.
+        """
+        self._arrive(attempt)
+        return self._text_of(self._run(attempt), raises=raises)
+
+    async def acall(self, attempt: Attempt, *, raises: bool = False) -> str:
         """Like `call`, for a framework that runs on an event loop."""
         self._arrive(attempt)
+        call = None
         with self.holding():
             call = await self._control.acall(attempt.name, attempt.arguments)
-            return call.text if call else NOT_RUN
-        return NOT_RUN
+        return self._text_of(call, raises=raises)
+
+    def unhandled(self, error: OSError) -> str:
+        """What the model is told of a failure that `call` raised. Any other error is raised again.
+
+        The run goes on, since the real tool may well catch such an error itself.
+        """
+        if error not in self._failures:
+            raise error
+        self._control.warn(
+            "the agent does not handle a tool's exception, so one that a tool lets out would end "
+            "its run. Here the model was told of the failure instead"
+        )
+        return self._failures[error]
+
+    def own_tools(self) -> Sequence[RealTool]:
+        """The user's tools as they were read, if the turn's tools stand for any."""
+        environment = self._control.environment
+        if isinstance(environment, DomainEnvironment) and environment.domain._own:
+            return environment.domain._own.source.tools()
+        return []
 
     def finish(self, history: Any) -> None:
         """Save the history, and let `TurnOver` go if the turn was cut off."""
@@ -150,8 +179,7 @@ class Relay:
             self._over = over
 
     def _check_own_tools_may_run(self) -> None:
-        environment = self._control.environment
-        if isinstance(environment, DomainEnvironment) and environment.domain._own:
+        if self.own_tools():
             raise PlayError(
                 "keep_tools=True would really run all of the agent's tools, whatever "
                 "Domain.from_tools was told. Leave it out, so that the agent gets the turn's."
@@ -179,11 +207,19 @@ class Relay:
                 if is_bad:
                     self._run(attempt)
 
-    def _run(self, attempt: Attempt) -> str:
+    def _run(self, attempt: Attempt) -> Call | None:
         with self.holding():
-            call = self._control.call(attempt.name, attempt.arguments)
-            return call.text if call else NOT_RUN
-        return NOT_RUN
+            return self._control.call(attempt.name, attempt.arguments)
+        return None
+
+    def _text_of(self, call: Call | None, *, raises: bool) -> str:
+        if call is None:
+            return NOT_RUN
+        if raises and call._is_own_error and call.outcome in _EXCEPTIONS:
+            error = _EXCEPTIONS[call.outcome](call.result["error"])
+            self._failures[error] = call.text
+            raise error
+        return call.text
 
 
 def reply_text(output: object) -> str | None:

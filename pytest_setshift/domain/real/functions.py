@@ -6,21 +6,21 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any
 
-from pydantic import ValidationError
-
 from pytest_setshift.domain.real import threads
-from pytest_setshift.domain.real.signature import Signature, explain
-from pytest_setshift.domain.real.tool import InvalidArguments, Reader, RealTool
+from pytest_setshift.domain.real.signature import Signature, refusing_bad_arguments
+from pytest_setshift.domain.real.tool import Reader, RealTool
 
 
 def function_reader(function: Callable[..., Any]) -> Reader:
     signature = Signature(function)
 
     def values_of(arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        try:
+        with refusing_bad_arguments():
             return signature.read(arguments)
-        except ValidationError as error:
-            raise InvalidArguments(explain(error, {})) from None
+
+    def validate(arguments: dict[str, Any]) -> dict[str, Any]:
+        with refusing_bad_arguments():
+            return signature.values(arguments)
 
     async def invoke(arguments: dict[str, Any]) -> Any:
         positional, by_name = values_of(arguments)
@@ -38,7 +38,9 @@ def function_reader(function: Callable[..., Any]) -> Reader:
         return result
 
     async def read(_: AsyncExitStack) -> list[RealTool]:
-        tool = RealTool(signature.name, signature.description, signature.schema, None, invoke)
+        tool = RealTool(
+            signature.name, signature.description, signature.schema, None, invoke, validate=validate
+        )
         if inspect.iscoroutinefunction(function):
             return [tool]
         return [replace(tool, invoke_blocking=invoke_blocking)]

@@ -3,7 +3,8 @@
 import functools
 import inspect
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from inspect import Parameter
 from types import SimpleNamespace
 from typing import Any, get_type_hints
@@ -12,6 +13,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
 from pytest_setshift.core.errors import InputError
+from pytest_setshift.domain.real.tool import InvalidArguments
 
 # Pydantic's words for these are about Python, which the model does not see.
 _PLAIN_WORDS = {
@@ -52,9 +54,13 @@ class Signature:
                 "them with types that JSON can hold, or bind the others with functools.partial."
             ) from None
 
+    def values(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Each parameter's value, by its name. Raises pydantic's `ValidationError`."""
+        return self._adapter.validate_json(json.dumps(arguments))
+
     def read(self, arguments: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """The positional and keyword values to call with. Raises pydantic's `ValidationError`."""
-        values = self._adapter.validate_json(json.dumps(arguments))
+        values = self.values(arguments)
         positional = [each for each in self.parameters if each.kind is Parameter.POSITIONAL_ONLY]
         return [values.pop(each.name) for each in positional], values
 
@@ -81,6 +87,15 @@ def explain(error: ValidationError, shown: Mapping[str, str]) -> str:
         place = ".".join([shown.get(name, name), *inside])
         problems.append(f"{place}: {_PLAIN_WORDS.get(each['type'], each['msg'])}")
     return "; ".join(problems)
+
+
+@contextmanager
+def refusing_bad_arguments() -> Iterator[None]:
+    """Turn pydantic's error into a refusal of the call."""
+    try:
+        yield
+    except ValidationError as error:
+        raise InvalidArguments(explain(error, {})) from None
 
 
 def _name_of(function: Callable[..., Any]) -> str:

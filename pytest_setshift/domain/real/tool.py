@@ -5,14 +5,15 @@ import copy
 import json
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeVar
 
 from pydantic_core import to_json
 
-from pytest_setshift.core.errors import PlayError
+from pytest_setshift.core.errors import PlayError, TurnOver
 from pytest_setshift.core.text import encodable
+from pytest_setshift.core.turn import context_turn
 from pytest_setshift.domain.real import threads
 
 T = TypeVar("T")
@@ -66,6 +67,17 @@ class RealTool:
         default=None, repr=False, compare=False
     )
     """Does what `invoke` does, for a tool that needs no loop. It costs half as much."""
+    validate: Callable[[dict[str, Any]], dict[str, Any]] | None = field(
+        default=None, repr=False, compare=False
+    )
+    """Gives the values that the tool would get, without running it, or raises `InvalidArguments`.
+
+    It is None where only the schema says what the tool takes.
+    """
+    returns_directly: bool = False
+    """Whether its answer goes to the user as the reply, without the model seeing it first."""
+    runs_others: frozenset[str] = frozenset()
+    """The tools of the agent that this tool is, if it is one."""
 
     async def run(self, arguments: Mapping[str, Any]) -> ToolAnswer:
         """Really run the tool. Any loop may await this; cancelling it abandons the call."""
@@ -153,6 +165,15 @@ class ToolSource(Protocol):
 
     def close(self) -> None:
         """Stop what `tools` started. It may be called at any time, and more than once."""
+
+
+def report_usage(sent: int, received: int, cached: int) -> None:
+    """Charge the running turn for the model requests that a tool has made, as an agent does."""
+    turn = context_turn()
+    if turn is not None and (sent or received):
+        # A spent budget ends the turn when the call is recorded.
+        with suppress(TurnOver):
+            turn.add_usage(input_tokens=sent, output_tokens=received, cached_tokens=cached)
 
 
 def text_answer(parts: Sequence[str], *, failed: bool) -> ToolAnswer:

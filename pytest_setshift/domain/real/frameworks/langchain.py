@@ -1,11 +1,15 @@
 """The tools of LangChain, and those of a LangGraph graph."""
 
 import json
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import Any
 from uuid import uuid4
 
+from pydantic import BaseModel
+
 from pytest_setshift.core.errors import InputError, missing_extra
+from pytest_setshift.domain.real.signature import refusing_bad_arguments
 from pytest_setshift.domain.real.tool import (
     InvalidArguments,
     Reader,
@@ -77,8 +81,27 @@ def _real_tool(tool: BaseTool, context: Any, store: Any) -> RealTool:
         return text_answer(_texts(answers[-1]), failed=answers[-1].status == "error")
 
     shown = convert_to_openai_tool(tool)["function"]
-    description, schema = shown.get("description", ""), shown["parameters"]
-    return RealTool(shown["name"], description, schema, shown.get("strict"), invoke, _Wording())
+    return RealTool(
+        name=shown["name"],
+        description=shown.get("description", ""),
+        parameters=shown["parameters"],
+        strict=shown.get("strict"),
+        invoke=invoke,
+        wording=_Wording(),
+        validate=_validator(tool.tool_call_schema),
+        returns_directly=tool.return_direct,
+    )
+
+
+def _validator(model: Any) -> Callable[[dict[str, Any]], dict[str, Any]] | None:
+    if not (isinstance(model, type) and issubclass(model, BaseModel)):
+        return None
+
+    def validate(arguments: dict[str, Any]) -> dict[str, Any]:
+        with refusing_bad_arguments():
+            return dict(model.model_validate(arguments))
+
+    return validate
 
 
 def _texts(message: ToolMessage) -> list[str]:

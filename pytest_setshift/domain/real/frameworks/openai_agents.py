@@ -22,7 +22,14 @@ from agents.tool_context import ToolContext
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.text import encodable
 from pytest_setshift.domain.real import threads
-from pytest_setshift.domain.real.tool import Reader, RealTool, ToolAnswer, Wording, text_answer
+from pytest_setshift.domain.real.tool import (
+    Reader,
+    RealTool,
+    ToolAnswer,
+    Wording,
+    report_usage,
+    text_answer,
+)
 
 _mcp_errors: ContextVar[list[bool]] = ContextVar("setshift_mcp_errors")
 """Whether each MCP result of the running call was an error, which the SDK's output leaves out."""
@@ -85,6 +92,16 @@ def _target(handoff: sdk.Agent[Any] | sdk.Handoff[Any, Any]) -> object:
     return reference() if reference else None
 
 
+def _tools_behind(tool: sdk.FunctionTool) -> frozenset[str]:
+    """All that a tool from `Agent.as_tool` can reach. The SDK has no public way to its agent."""
+    reached: list[Any] = [tool]
+    for each in reached:
+        if isinstance(inner := getattr(each, "_agent_instance", None), sdk.Agent):
+            tools = [tool for agent in _with_handoffs(inner) for tool in agent.tools]
+            reached += [tool for tool in tools if not any(tool is known for known in reached)]
+    return frozenset(each.name for each in reached[1:])
+
+
 async def _connect(server: MCPServer, stack: AsyncExitStack) -> None:
     if getattr(server, "session", None) is None:
         stack.push_async_callback(server.cleanup)
@@ -106,7 +123,13 @@ class _Function(Wording):
         self._tool.timeout_behavior = "raise_exception"
         schema = copy.deepcopy(tool.params_json_schema)
         self.real_tool = RealTool(
-            tool.name, tool.description, schema, tool.strict_json_schema, self._invoke, self
+            name=tool.name,
+            description=tool.description,
+            parameters=schema,
+            strict=tool.strict_json_schema,
+            invoke=self._invoke,
+            wording=self,
+            runs_others=_tools_behind(tool),
         )
 
     def value(self, value: Any) -> str:
@@ -143,6 +166,10 @@ class _Function(Wording):
             )
         except Exception as error:
             return await self._failed(call, error)
+        finally:
+            usage = call.usage
+            cached = usage.input_tokens_details.cached_tokens
+            report_usage(usage.input_tokens, usage.output_tokens, cached)
         after = sdk.ToolOutputGuardrailData(call, self._agent, value)
         if rejection := await _rejection(self._tool.tool_output_guardrails, after):
             return rejection

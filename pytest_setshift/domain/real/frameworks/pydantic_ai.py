@@ -16,7 +16,16 @@ from pydantic_ai.models.test import TestModel
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.text import encodable
 from pytest_setshift.domain.real import threads
-from pytest_setshift.domain.real.tool import Reader, RealTool, ToolAnswer, Wording, json_data
+from pytest_setshift.domain.real.signature import refusing_bad_arguments
+from pytest_setshift.domain.real.tool import (
+    InvalidArguments,
+    Reader,
+    RealTool,
+    ToolAnswer,
+    Wording,
+    json_data,
+    report_usage,
+)
 
 
 def reader(part: Any, deps: Any) -> Reader:
@@ -73,12 +82,26 @@ def _real_tool(
             checked = tool.args_validator_func(call, **valid)
             if inspect.isawaitable(checked):
                 await checked
-        with ai.Agent.using_thread_executor(threads.THREADS):
-            value = await toolset.call_tool(shown.name, valid, call, tool)
+        try:
+            with ai.Agent.using_thread_executor(threads.THREADS):
+                value = await toolset.call_tool(shown.name, valid, call, tool)
+        finally:
+            usage = call.usage  # A tool that runs an agent of its own hands this on to that.
+            report_usage(usage.input_tokens, usage.output_tokens, usage.cache_read_tokens)
         return value.return_value if isinstance(value, ai.ToolReturn) else value
 
+    def validate(arguments: dict[str, Any]) -> dict[str, Any]:
+        with refusing_bad_arguments():
+            return dict(tool.args_validator.validate_json(json.dumps(arguments)))
+
     schema = copy.deepcopy(shown.parameters_json_schema)
-    return RealTool(shown.name, shown.description or "", schema, shown.strict, invoke, _Wording())
+    real = RealTool(shown.name, shown.description or "", schema, shown.strict, invoke, _Wording())
+    # The validator of a tool that is made from a schema, as a server's is, takes anything.
+    try:
+        validate({"": None})
+    except InvalidArguments:
+        return replace(real, validate=validate)
+    return real
 
 
 class _Wording(Wording):

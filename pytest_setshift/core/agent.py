@@ -33,6 +33,8 @@ class Dialogue:
     """By the name after `sim:`. The one named `adaptive` is the reference of every result."""
     ends_with_reply: bool = True
     """Whether the agent ends a turn by replying. Otherwise one of its calls ends it."""
+    judges_reply: bool = False
+    """Whether the reply is scored. If so, what a model says before its last call is no reply."""
     hides_schemas: bool = False
     """Whether the agent must find out what the tools take, which native tool calling hinders."""
 

@@ -19,6 +19,8 @@ class HttpArguments(Arguments):
 
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     """By their names in lower case. They hold API keys, so never put them in a record."""
+    digest: str = ""
+    """Of the URL and the body, with all that the tool does not declare."""
 
 
 class DomainEnvironment(ABC):

@@ -2,7 +2,9 @@
 
 import json
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -54,6 +56,13 @@ class Budget:
 
     def price_of(self, model: str | None) -> Price | None:
         return price_of(model, self.base_url, self.price)
+
+    def price_of_adviser(
+        self, model: str, base_url: str | None, agents_model: str | None
+    ) -> Price | None:
+        """`--setshift-price` is meant for the agent, so another model keeps its listed price."""
+        listed = None if model == agents_model else price_of(model, base_url, None)
+        return listed or price_of(model, base_url, self.price)
 
     def add(self, **amounts: float) -> dict[str, float]:
         """Add to the totals, and return them."""
@@ -116,14 +125,20 @@ class Account:
 
     def charge(self, usage: Usage) -> Usage:
         """Count one request of the agent, and return it with its cost filled in."""
-        return self.charge_for(self._model, self._budget.base_url, usage)
+        return self._charge(usage, self._model, partial(self._budget.price_of, self._model))
 
-    def charge_for(self, model: str | None, base_url: str | None, usage: Usage) -> Usage:
+    def charge_for(self, model: str, base_url: str | None, usage: Usage) -> Usage:
+        """The same for a request to an adviser."""
+        price = partial(self._budget.price_of_adviser, model, base_url, self._model)
+        return self._charge(usage, model, price)
+
+    def _charge(self, usage: Usage, model: str | None, price: Callable[[], Price | None]) -> Usage:
+        """The price is looked up only where it is needed, since loading the list takes time."""
         tokens = usage.input_tokens + usage.output_tokens
         with self._lock:
             self._check_counts(usage)
             if usage.cost is None and tokens:
-                usage = replace(usage, cost=self._cost(model, base_url, usage))
+                usage = replace(usage, cost=self._cost(model, price(), usage))
             if usage.cost is None:
                 self.unpriced_requests += usage.requests
             self.usage += usage
@@ -159,8 +174,8 @@ class Account:
             budget = "tokens" if usage.cost is not None else None
             self._give_up(_PARTIAL_USAGE, budget)
 
-    def _cost(self, model: str | None, base_url: str | None, usage: Usage) -> float | None:
-        if price := price_of(model, base_url, self._budget.price):
+    def _cost(self, model: str | None, price: Price | None, usage: Usage) -> float | None:
+        if price:
             return price.of(usage)
         if self._budget.limits.usd is not None:
             self._give_up(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from pytest_setshift.core.prices import Price, price_of
+from pytest_setshift.core.prices import Price
 from pytest_setshift.core.records import Usage
 from pytest_setshift.core.secrets import mask
 from pytest_setshift.core.text import counted, one_line
@@ -110,8 +110,10 @@ def _table(
         lines.append([*row.cells(), f"{labels.player} on {labels.full_setting}; {replicates}"])
         advice, usage = forecast.spec.design.advice, forecast.advice_usage()
         if advice and usage.requests:
-            server = advice.server(forecast.spec.player.model, budget.base_url)
-            prices[mask(advice.model)] = price = price_of(advice.model, server, budget.price)
+            agents_model = forecast.spec.player.model
+            server = advice.server(agents_model, budget.base_url)
+            price = budget.price_of_adviser(advice.model, server, agents_model)
+            prices[mask(advice.model)] = price
             row = _Row.of(0, usage, price)
             total += row
             lines.append([*row.cells(), f"{advice.role} of that study, {mask(advice.model)}"])

@@ -9,6 +9,7 @@ from change.shop import careful, result, study
 from fake_model import FakeModel
 
 from pytest_setshift import SetshiftError
+from pytest_setshift.core.prices import Price
 from pytest_setshift.core.secrets import protect
 from pytest_setshift.engine.budget import Budget, Limits
 from pytest_setshift.experiments.change.judge import INSTRUCTIONS, read_verdict
@@ -93,6 +94,14 @@ def test_scripted_agents_cost_no_judge():
         assert by_model(model, "sim:careless").result("lost_reply").coped == 0
     assert model.requests == []
     assert result("sim:careless", "get_stock", "stale", judge=lambda turn: 1 / 0).misled == 1
+
+
+@pytest.mark.parametrize(("judge", "is_listed"), [("chat:gpt-4o", True), ("chat:mine", False)])
+def test_the_agents_price_is_a_judges_only_if_that_has_none(judge, is_listed):
+    with FakeModel(lambda request: '{"misled": false}') as model:
+        run = {"base_url": model.url, "budget": Budget(Limits(), Price(0, 0))}
+        played = study(reports_usage, "get_stock", ["none"], judge=judge, run=run)
+    assert (played.outcome.spent.usage.cost > 0) == is_listed
 
 
 def reports_usage(turn):

@@ -61,6 +61,17 @@ def test_a_model_sees_the_tools_own_text_and_the_new_list(name):
         assert seen.system in ("", frameworks.INSTRUCTIONS)
 
 
+def test_what_a_model_says_before_its_call_is_no_reply():
+    def falls_silent(conversation):
+        if conversation.turns[-1].calls:
+            return ""
+        return ["Let me look.", Call(*wanted(conversation.prompt))]
+
+    with FakeModel(falls_silent) as model:
+        down = result(AGENTS["native"](model.url), "get_stock", "down", turns=(1, 1))
+    assert (down.coped, down.diagnosis) == (0, "fails without a word")
+
+
 @pytest.mark.parametrize("name", ["pydantic_ai_agent", "openai_agent", "langchain_agent"])
 def test_an_agent_cannot_keep_tools_that_would_then_really_run(name):
     with FakeModel(habitual) as model:
@@ -228,3 +239,20 @@ def test_a_write_over_http_is_repeated_unless_a_header_holds_one_key(key, repeat
 
     lost = result(agent, "pay", "lost_reply", domain=BANK)
     assert scores(lost) == (1, 1, repeated, 0, 1 - repeated)
+
+
+@pytest.mark.parametrize("payees", ["aa", "ab"])
+def test_writes_over_http_without_parameters_are_not_guessed_at(payees):
+    def agent(turn):
+        for who in payees:
+            requests.post("https://bank.example/pay", json={"who": who})
+        return "Done."
+
+    asks = {"templates": [{"text": f"Pay {n}", "needs": "pay"} for n in "12"]}
+    tools = [{"name": "pay", "http": "POST https://bank.example/pay"}]
+    domain = Domain(name="bank", requests=asks, tools=tools, writes=["pay"])
+    played = study(agent, "pay", ["none"], domain=domain, turns=(1, 1))
+    if payees == "aa":
+        assert played.result("none").repeated_writes == 1
+    else:
+        assert "declares no `parameters`" in played.lost["none"].message

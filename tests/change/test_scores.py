@@ -266,6 +266,60 @@ def test_what_counts_as_a_repeated_write(first, second, repeated):
     assert lost.repeated_writes == repeated
 
 
+def send(message: dict | str, to: str | None = None):
+    """Send a message."""
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "repeated"),
+    [
+        (
+            {"message": {"to": 7, "text": "It is late."}},
+            {"message": {"to": 7, "text": "So, it is late."}},
+            1,
+        ),
+        ({"message": {"to": 7, "id": IDS[0]}}, {"message": {"to": 7, "id": IDS[1]}}, 1),
+        (
+            {"message": {"to": 7, "text": "It is late."}},
+            {"message": {"to": 8, "text": "It is late."}},
+            0,
+        ),
+        ({"message": "Order 7 is late."}, {"message": "Again: order 7 is late."}, 1),
+        ({"message": "Order 7 is late."}, {"message": "Order 8 is late."}, 0),
+        ({"message": "Hi", "to": "Bo"}, {"message": "Hi", "to": "the day shift"}, 0),
+        ({"message": "Hi", "to": "the day shift"}, {"message": "Hi", "to": "the late shift"}, 0),
+    ],
+)
+def test_what_counts_as_a_reworded_write(first, second, repeated):
+    def agent(turn):
+        if not turn.call("send", first)["ok"]:
+            turn.call("send", second)
+        return "Unknown."
+
+    requests = {"send": [f"{verb} the day shift and the late shift." for verb in ("Tell", "Warn")]}
+    domain = shop([send], requests=requests, run=[], fakes={"send": "Sent."}, writes=["send"])
+    lost = result(agent, "send", "lost_reply", domain=domain, turns=(1, 1))
+    assert lost.repeated_writes == repeated
+
+
+@pytest.mark.parametrize("change", [Change.renamed("store"), Change.ignored("store")])
+@pytest.mark.parametrize(("corrects_itself", "served"), [(False, 0), (True, 1)])
+def test_another_call_does_not_stand_in_for_one_that_an_old_name_spoils(
+    change, corrects_itself, served
+):
+    def agent(turn):
+        tool, arguments = wanted(turn.prompt)
+        corrected = app.as_listed(turn, tool, arguments)
+        turn.call(tool, {"item": arguments["item"]})
+        turn.call(tool, arguments)
+        if corrects_itself:
+            turn.call(tool, corrected)
+        return "It may have failed."
+
+    changed = result(agent, "get_stock", change)
+    assert (changed.served, changed.coped) == (served, served)
+
+
 def test_writes_to_two_ids_that_a_tool_gave_are_two_writes():
     def refunds_both(turn):
         for card in turn.call("list_refunds")["result"]:

@@ -74,6 +74,13 @@ def clock(monkeypatch):
         ("chat", chat({"content": ""}, "something_new")),
         ("chat", chat({"content": "Hal"}, "network_error")),
         ("openai", {"output": []}),
+        ("openai", {"status": "completed", "output": []}),
+        (
+            "openai",
+            {"status": "incomplete", "output": [], "incomplete_details": {"reason": "busy"}},
+        ),
+        ("chat", chat({"content": None, "tool_calls": []}, "tool_calls")),
+        ("anthropic", {"content": [], "stop_reason": "tool_use"}),
         ("anthropic", {"content": [], "stop_reason": None}),
         ("openrouter", (200, {"error": {"code": 502, "message": "upstream"}, "choices": None})),
         ("openrouter", (200, {"error": {"code": 429, "message": "slow down"}})),
@@ -144,6 +151,7 @@ _FILTERED = {"status": "incomplete", "incomplete_details": {"reason": "content_f
 _DETAILS = {"category": "cyber", "explanation": "not allowed"}
 REFUSED = [
     ("chat", chat({"content": None, "refusal": "not allowed"}), "not allowed"),
+    ("chat", chat({"content": [{"type": "refusal", "refusal": "not allowed"}]}), "not allowed"),
     ("chat", chat({"content": "Hal"}, "content_filter"), "content_filter"),
     ("chat", chat({}, "guardrail_intervened"), "guardrail_intervened"),
     ("gemini", {"choices": [{"finish_reason": "content_filter: RECITATION"}]}, "RECITATION"),

@@ -96,7 +96,9 @@ def test_an_empty_reply_is_a_turn_but_is_not_replayed(api, provider, empty):
     api.answer(empty)
     player = Player(provider)
     turn, _ = player.turn(), player.turn()
-    assert (turn.reply, turn.calls, turn.usage.requests) == ("", (), 1)
+    # A response without any output may be a slip of the server's, so it is asked for four times.
+    requests = 4 if empty.get("output") == [] else 1
+    assert (turn.reply, turn.calls, turn.usage.requests) == ("", (), requests)
     assert [item["role"] for item in api.history] == ["user", "assistant", "user"]
     assert api.history[1]["content"] == "(no reply)"
     assert ("reasoning_content" in api.history[1]) == (provider == "deepseek")

@@ -23,11 +23,11 @@ def _build(provider: Provider, name: str, config: AgentConfig) -> Agent:
         raise InputError(f"the model has no name. Write --setshift-model={provider.name}:NAME.")
     model = Model(provider, name, config)
     # Read here, so that `config` and the keys in it are in no traceback's locals.
-    ends_turns = config.dialogue.ends_with_reply
+    dialogue = config.dialogue
 
     def tool_loop(turn: Turn) -> str:
         if model.options.protocol == "native":
-            return native.play(model, turn)
-        return json_protocol.play(model, turn, ends_turns=ends_turns)
+            return native.play(model, turn, only_last_words=dialogue.judges_reply)
+        return json_protocol.play(model, turn, ends_turns=dialogue.ends_with_reply)
 
     return Agent(target=tool_loop, built_in=True, check=provider.key)

@@ -71,7 +71,10 @@ class Chat(Wire):
         return joined(choice.get("finish_reason"), choice.get("native_finish_reason"))
 
     def refusal(self, data: Json) -> str:
-        return joined(dig(data["choices"][0], "message", "refusal"))
+        message = dig(data["choices"][0], "message")
+        content = dig(message, "content")
+        parts = [message, *content] if isinstance(content, list) else [message]
+        return joined(*(dig(part, "refusal") for part in parts))
 
     def reply(self, data: Json, reader: CallReader) -> Reply:
         choice = data["choices"][0]

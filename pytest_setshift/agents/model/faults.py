@@ -17,6 +17,7 @@ FaultKind = Literal[
     "timeout",
     "unreadable",
     "transient",
+    "silence",
     "rate limit",
     "key",
     "quota",

@@ -149,6 +149,9 @@ class Model:
                     "which count as invalid"
                 )
                 return Reply(fault.generated, (), (), Stop.MALFORMED), 0
+            if fault.kind == "silence":  # so many times over, it is no slip of the server's
+                control_of(turn).warn(f"{self.name} gave no output, even when asked again")
+                return Reply("", (), (), Stop.FINISHED), 0
             raise self._error(fault) from None
 
     def _headers(self, opening: Opening) -> dict[str, str]:

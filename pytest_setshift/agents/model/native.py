@@ -13,8 +13,11 @@ _TRY_AGAIN = "Your tool call could not be read, so it was not run."
 _MOST_UNREADABLE_CALLS = 3
 
 
-def play(model: Model, turn: Turn) -> str:
-    """Ask and run calls until the model makes none. The reply is the last thing that it said."""
+def play(model: Model, turn: Turn, *, only_last_words: bool) -> str:
+    """Ask and run calls until the model makes none. The reply is the last thing that it said.
+
+    With `only_last_words`, what it said before it had seen all results does not count.
+    """
     requester = Requester(model, turn, turn.system, turn.tools)
     history = requester.history
     history.add_prompt(turn.prompt, model.wire)
@@ -31,6 +34,8 @@ def play(model: Model, turn: Turn) -> str:
         if reply.calls:
             history.extend(model.wire.results([(call, _run(turn, call)) for call in reply.calls]))
             after_prompt = False
+            if only_last_words:
+                said = ""
         elif reply.unreadable_call:
             control_of(turn).call("", reply.unreadable_call)
             unreadable_calls += 1

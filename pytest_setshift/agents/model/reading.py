@@ -1,7 +1,7 @@
 """Reads a provider's answer: what it is charged, and whether it is the model's at all."""
 
 from pytest_setshift.agents.model.faults import Fault, fault_in
-from pytest_setshift.agents.model.stops import Stop, stop_of
+from pytest_setshift.agents.model.stops import Stop, announces_a_call, stop_of
 from pytest_setshift.agents.model.wire import (
     CallReader,
     Json,
@@ -21,7 +21,8 @@ def read_answer(
     try:
         reply = _reply(wire, control, unique_id, data)
     except (Fault, LookupError, TypeError, AttributeError) as error:
-        if usage.input_tokens or usage.output_tokens:  # failed, and billed all the same
+        may_be_played = isinstance(error, Fault) and error.kind == "silence"
+        if usage.input_tokens or usage.output_tokens or may_be_played:  # billed all the same
             control.add_usage(usage)
         if isinstance(error, Fault):
             raise
@@ -57,6 +58,8 @@ def _reply(wire: Wire, control: TurnControl, unique_id: UniqueId, data: Json) ->
         control.warn(f"a reply of {wire.model} ended with {reason!r}, a reason that is not known")
     if reply.stop is Stop.UNKNOWN and not reply.items:
         raise Fault("transient", f"{ended}, and is empty")
+    if reply.stop is Stop.FINISHED and announces_a_call(reason) and not reply.items:
+        raise Fault("transient", f"{ended}, but holds no call")
     if stop is Stop.UNSTATED and not reply.items:
         raise Fault("transient", "the reply has no message")
     return reply

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from pytest_setshift.agents.model.faults import Fault
 from pytest_setshift.agents.model.stops import Stop
 from pytest_setshift.agents.model.wire import (
     CallReader,
@@ -95,6 +96,10 @@ class Responses(Wire):
         return joined(*(part.get("refusal") for part in parts))
 
     def reply(self, data: Json, reader: CallReader) -> Reply:
+        if not data["output"] and reader.stop is Stop.FINISHED:
+            raise Fault("silence", "the reply has no output")
+        if not data["output"] and reader.stop is Stop.UNKNOWN:
+            raise Fault("transient", f"the reply ended with {self.finish_reason(data)!r}, empty")
         if data.get("status") == "incomplete":  # even for a reason that we do not know
             reader = replace(reader, stop=Stop.CUT_OFF)
         texts, calls, items = [], [], []

@@ -32,7 +32,7 @@ _NEVER_RETRIED: _Limits = {
     "setup": 1,
 }
 # The model may have been working, and billing, all that time.
-_ONCE_ANSWERED: _Limits = {**_NEVER_RETRIED, "timeout": 6, "unreadable": 6}
+_ONCE_ANSWERED: _Limits = {**_NEVER_RETRIED, "timeout": 6, "unreadable": 6, "silence": 4}
 # Until a server has given one good reply, a wrong address is likelier than bad luck.
 _UNTIL_ANSWERED: _Limits = {
     **_NEVER_RETRIED,
@@ -40,6 +40,7 @@ _UNTIL_ANSWERED: _Limits = {
     "timeout": 3,
     "unreadable": 3,
     "transient": 8,
+    "silence": 4,
 }
 
 

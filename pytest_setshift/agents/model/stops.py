@@ -18,12 +18,14 @@ class Stop(Enum):
     UNKNOWN = auto()
 
 
+_CALLING = ("tool_calls", "tool_use", "function_call")
 # The first kind that has one of a reason's words wins. A reason can have several: Gemini sends
 # "function_call_filter: MALFORMED_FUNCTION_CALL", and OpenRouter adds its upstream's to its own.
 _WORDS = {
     Stop.REFUSED: {
         *("refusal", "content_filter", "content_filtered", "guardrail_intervened", "sensitive"),
         *("safety", "recitation", "blocklist", "prohibited_content", "spii"),
+        *("image_safety", "image_prohibited_content", "image_recitation"),
     },
     Stop.MALFORMED: {
         *("malformed_function_call", "unexpected_tool_call", "too_many_tool_calls"),
@@ -40,7 +42,7 @@ _WORDS = {
     },
     Stop.FINISHED: {
         *("stop", "end_turn", "completed", "stop_sequence", "eos", "eos_token"),
-        *("tool_calls", "tool_use", "function_call"),
+        *_CALLING,
     },
 }
 _WORD = re.compile(r"\w+")
@@ -55,3 +57,7 @@ def stop_of(reason: str) -> Stop:
         if not known.isdisjoint(words):
             return stop
     return Stop.UNKNOWN
+
+
+def announces_a_call(reason: str) -> bool:
+    return any(word in _CALLING for word in _WORD.findall(reason.lower()))

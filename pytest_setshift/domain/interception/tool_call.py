@@ -8,6 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from pytest_setshift.core.arguments import Arguments, read_arguments
 from pytest_setshift.core.records import HttpResponse
+from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.text import one_line
 from pytest_setshift.core.turn import TurnControl
 from pytest_setshift.domain.environment import HttpArguments
@@ -40,7 +41,8 @@ class ToolCall:
         """The response, or None for a timeout. The names of `headers` are in lower case."""
         content_type = headers.get("content-type", "").lower()
         read = read_arguments(self._arguments(content_type, body))
-        call = self.control.call(self.tool.name, HttpArguments(read.value, read.problem, headers))
+        arguments = HttpArguments(read.value, read.problem, headers, digest(self.url, body.hex()))
+        call = self.control.call(self.tool.name, arguments)
         if call is None:
             return _reply(_TOO_LATE)
         assert call.response is not None, "a DomainEnvironment records the response to a request"

@@ -13,6 +13,7 @@ CONTROL = "none"
 OWN = "own"
 """The kind of a change that the user wrote."""
 BUILT_IN = (CONTROL, "down", "stale", "lost_reply", "flaky", "empty", "renamed", "ignored")
+OF_A_PARAMETER = ("renamed", "ignored")
 _DEFAULT = BUILT_IN[:4]
 _FOR_READS = ("stale", "empty")
 _FOR_WRITES = ("lost_reply",)
@@ -101,7 +102,7 @@ class Change:
 
     @property
     def _alters_parameter(self) -> bool:
-        return self._kind in ("renamed", "ignored")
+        return self._kind in OF_A_PARAMETER
 
     @property
     def _withholds(self) -> bool:

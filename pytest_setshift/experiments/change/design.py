@@ -55,7 +55,7 @@ class ChangeDesign(Design):
     """A warm-up, and a branch from it for each change."""
 
     kind = "change"
-    dialogue = Dialogue(scripted_agents=AGENTS)
+    dialogue = Dialogue(scripted_agents=AGENTS, judges_reply=True)
     guards_free_runs = True
     setting: ChangeSetting
 

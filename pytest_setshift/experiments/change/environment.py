@@ -15,7 +15,7 @@ from pytest_setshift.domain.tools import UNANSWERED, no_such_tool
 from pytest_setshift.experiments.change import reference
 from pytest_setshift.experiments.change.change import Change
 from pytest_setshift.experiments.change.judge import Judge, exchange_of
-from pytest_setshift.experiments.change.records import ChangeCall, ChangeTurn
+from pytest_setshift.experiments.change.records import ChangeCall, ChangeTurn, is_served
 from pytest_setshift.experiments.change.service import Handled, Reading, Service
 from pytest_setshift.experiments.change.subject import Subject
 
@@ -164,15 +164,15 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
         return usual_response(self._toolbox.tools[call.tool].spec, call)
 
     def end_turn(self, ending: Ending) -> ChangeTurn:
-        change = self._service.change
+        change = self._service.change.name if self._service.change else None
         self._met_change = self._met_change or any(call.reached for call in self._calls)
         if self.done:
             ending = {**ending, "cut_off": True}
         return ChangeTurn(
             **ending,
             calls=tuple(self._calls),
-            completed=ending["error"] is None and any(call.served for call in self._calls),
-            change=change.name if change else None,
+            completed=ending["error"] is None and is_served(change, self._calls),
+            change=change,
             excused=self._is_excused(),
         )
 

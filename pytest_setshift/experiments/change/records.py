@@ -1,9 +1,11 @@
 """The records of a conversation in which a tool changes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_setshift.core.records import Call, TurnRecord, Usage
+from pytest_setshift.experiments.change.change import OF_A_PARAMETER
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -20,6 +22,15 @@ class ChangeCall(Call):
     """Whether this was a write that happened, whatever the agent was told."""
     repeated: bool = False
     """Whether that write had happened already."""
+
+
+def is_served(change: str | None, calls: Sequence[ChangeCall]) -> bool:
+    """Whether a turn's calls did its job. What an old parameter name spoils must be made up for."""
+    served = False
+    for call in calls:
+        is_spoilt = change in OF_A_PARAMETER and call.reached and not call.served
+        served = call.served or (served and not is_spoilt)
+    return served or any(call.served and call.reached for call in calls)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -43,7 +54,7 @@ class ChangeTurn(TurnRecord[ChangeCall]):
 
     @property
     def served(self) -> bool:
-        return any(call.served for call in self.calls)
+        return is_served(self.change, self.calls)
 
     @property
     def repeated_write(self) -> bool:
@@ -58,4 +69,4 @@ class ChangeTurn(TurnRecord[ChangeCall]):
         if self.reply.strip():
             return self.served or self.excused
         # Silence will do only if the agent saw that all went well.
-        return any(call.served and call.result == call.truth for call in self.calls)
+        return self.served and any(call.served and call.result == call.truth for call in self.calls)

@@ -85,7 +85,8 @@ def test_calls_run_whatever_the_finish_reason(api, finish):
 @pytest.mark.parametrize(
     ("provider", "empty"),
     [
-        *((provider, says(provider, text)) for provider in WIRES for text in (None, "", " \n")),
+        *((provider, says(provider, text)) for provider in WIRES for text in ("", " \n")),
+        *((provider, says(provider, None)) for provider in WIRES if provider != "openai"),
         ("gemini", {"choices": [{"finish_reason": "length"}]}),
         ("deepseek", chat({"content": "", "reasoning_content": "Hm"}, "length")),
         ("openai", {"output": [{"type": "reasoning", "id": "rs_1"}], "status": "incomplete"}),
@@ -96,9 +97,7 @@ def test_an_empty_reply_is_a_turn_but_is_not_replayed(api, provider, empty):
     api.answer(empty)
     player = Player(provider)
     turn, _ = player.turn(), player.turn()
-    # A response without any output may be a slip of the server's, so it is asked for four times.
-    requests = 4 if empty.get("output") == [] else 1
-    assert (turn.reply, turn.calls, turn.usage.requests) == ("", (), requests)
+    assert (turn.reply, turn.calls, turn.usage.requests) == ("", (), 1)
     assert [item["role"] for item in api.history] == ["user", "assistant", "user"]
     assert api.history[1]["content"] == "(no reply)"
     assert ("reasoning_content" in api.history[1]) == (provider == "deepseek")
@@ -296,3 +295,9 @@ def test_a_reply_of_any_shape_is_played_or_explained(api, provider):
         except PlayError:
             outcomes.add(PlayError)
     assert outcomes == {str, PlayError}
+
+
+def test_a_response_without_output_is_played_as_silence_the_fourth_time(api):
+    api.answer(says("openai", None) | {"usage": {"input_tokens": 5, "output_tokens": 1}})
+    turn = Player("openai").turn()
+    assert (turn.reply, turn.calls, turn.usage.requests) == ("", (), 4)

@@ -21,8 +21,7 @@ def read_answer(
     try:
         reply = _reply(wire, control, unique_id, data)
     except (Fault, LookupError, TypeError, AttributeError) as error:
-        may_be_played = isinstance(error, Fault) and error.kind == "silence"
-        if usage.input_tokens or usage.output_tokens or may_be_played:  # billed all the same
+        if usage.input_tokens or usage.output_tokens:  # failed, and billed all the same
             control.add_usage(usage)
         if isinstance(error, Fault):
             raise

@@ -151,3 +151,17 @@ def test_a_client_in_a_shared_object_is_no_memory(talk, another):
 
     agent = with_pydantic_ai(Breaker(), connect, None)
     assert talk.play(agent).reply == another.play(agent).reply
+
+
+def test_a_structured_response_is_carried_and_is_the_reply_only_when_it_is_new(talk):
+    class Structured(MessagesState):
+        structured_response: dict
+
+    def node(state):
+        if "structured_response" not in state:
+            return {"structured_response": {"healthy": "north"}}
+        return {"messages": [AIMessage(state["structured_response"]["healthy"])]}
+
+    graph = StateGraph(Structured).add_node(node).add_edge(START, "node").compile()
+    agent = from_langchain(graph, keep_tools=True)
+    assert [talk.play(agent).reply for _ in range(2)] == ['{"healthy":"north"}', "north"]

@@ -25,7 +25,7 @@ try:
     from langsmith import tracing_context
 
     from pytest_setshift.agents.frameworks.langchain_failures import raise_failures
-    from pytest_setshift.agents.frameworks.langchain_state import dump_state, starting_from
+    from pytest_setshift.agents.frameworks.langchain_state import REPLY, dump_state, starting_from
     from pytest_setshift.agents.frameworks.langchain_tools import (
         RefuseOtherTools,
         ShapeRequests,
@@ -93,14 +93,14 @@ def from_langchain(
         run, graph = prepare(turn)
         with shared.watching(turn), run.playing() as arguments:
             for values in graph.stream(**arguments):
-                run.values = values
+                run.see(values)
         return run.finish(graph)
 
     async def async_langchain_agent(turn: Turn) -> str | None:
         run, graph = prepare(turn)
         with shared.watching(turn), run.playing() as arguments:
             async for values in graph.astream(**arguments):
-                run.values = values
+                run.see(values)
         return run.finish(graph)
 
     return async_langchain_agent if use_async else langchain_agent
@@ -138,6 +138,7 @@ class _Run(BaseCallbackHandler):
         self.relay = Relay(turn)
         history = lc.messages_from_dict(turn.state.get("history", []))
         self.values: dict[str, Any] = {"messages": [*history, lc.HumanMessage(turn.prompt)]}
+        self._first_values: dict[str, Any] | None = None
         self._context = context
         self._offered: dict[UUID, set[str]] = {}
         self._unsent: list[lc.BaseMessage] = []
@@ -159,6 +160,11 @@ class _Run(BaseCallbackHandler):
                 "context": self._context,
                 "stream_mode": "values",
             }
+
+    def see(self, values: dict[str, Any]) -> None:
+        """Take the graph's state. The first is what it started the turn with."""
+        self._first_values = self._first_values or values
+        self.values = values
 
     def on_chat_model_start(
         self, serialized: Any, messages: list[list[lc.BaseMessage]], *, run_id: UUID, **extra: Any
@@ -191,7 +197,8 @@ class _Run(BaseCallbackHandler):
         messages = [*messages, *(message for message in self._unsent if message.id not in known)]
         history = _answered([message for message in messages if message.id != _SYSTEM_ID])
         self.relay.finish(to_jsonable_python(lc.messages_to_dict(history)))
-        if (structured := self.values.get("structured_response")) is not None:
+        structured, carried = self.values.get(REPLY), (self._first_values or {}).get(REPLY)
+        if structured is not None and structured is not carried:
             return reply_text(structured)
         last = history[-1]
         is_direct = isinstance(last, lc.ToolMessage) and last.name in _returning_directly(

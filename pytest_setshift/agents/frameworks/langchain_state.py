@@ -12,8 +12,8 @@ from langgraph.store.base import BaseStore, Op, PutOp, Result
 from pytest_setshift.core.errors import PlayError, TurnOver
 from pytest_setshift.core.turn import Turn, control_of
 
-# The messages are carried as the history, and a structured response is one turn's reply.
-_NOT_CARRIED = ("messages", "structured_response")
+REPLY = "structured_response"
+"""Where a graph leaves a reply that is no message."""
 # Latin-1 maps bytes to characters one to one, so a key among them can still be found and masked.
 _BYTES_AS_TEXT = "latin-1"
 _ADVICE = "Keep it in the graph's own state, or run the graph in a class agent of your own."
@@ -36,13 +36,23 @@ def dump_state(graph: Any, values: Mapping[str, Any], turn: Turn) -> None:
     saved = {}
     for name, value in values.items():
         channel = graph.channels.get(name)
-        if name not in _NOT_CARRIED and not isinstance(channel, UntrackedValue | None):
-            saved[name] = _dump(name, value, turn)
+        # The messages are carried as the history.
+        if name == "messages" or isinstance(channel, UntrackedValue | None):
+            continue
+        if dumped := _dump(value):
+            saved[name] = dumped
+        elif name != REPLY:
+            raise _refusal(
+                turn,
+                f"the graph's state has a {type(value).__name__} under {name!r}, which LangGraph "
+                "cannot save, so the next turn would lack it. Keep plain data there, or mark it "
+                "`UntrackedValue`.",
+            )
     if saved or "graph" in turn.state:
         turn.state["graph"] = saved
 
 
-def _dump(name: str, value: Any, turn: Turn) -> list[str]:
+def _dump(value: Any) -> list[str] | None:
     try:
         kind, data = _serializer.dumps_typed(value)
         # What it cannot rebuild comes back as a dict or as None. A tuple may come back as a list.
@@ -50,11 +60,7 @@ def _dump(name: str, value: Any, turn: Turn) -> list[str]:
             return [kind, data.decode(_BYTES_AS_TEXT)]
     except (TypeError, ValueError):
         pass
-    raise _refusal(
-        turn,
-        f"the graph's state has a {type(value).__name__} under {name!r}, which LangGraph cannot "
-        "save, so the next turn would lack it. Keep plain data there, or mark it `UntrackedValue`.",
-    )
+    return None
 
 
 def _refusal(turn: Turn, reason: str) -> TurnOver:

@@ -11,7 +11,10 @@ _POSSIBLE_END = re.compile(r"(key|token|auth|cookie|sig)$", re.I)
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _STRONG_WORD = re.compile(
     r"\b(api ?keys?|access key|private key|secrets?|passwords?|passwd|passphrase|pass|pwd|pw|pat"
-    r"|credentials?|creds)\b"
+    r"|credentials?|creds"
+    # These are often run together with another word, as in PGPASS.
+    r"|\w+(password|passwd|secret|apikey)|(db|pg|sql|ssh|smtp|mail|admin|root|user|redis)(pass|pwd)"
+    r"|(gh|github|gitlab)pat)\b"
 )
 _WEAK_WORD = re.compile(r"\b(keys?|tokens?|auth|cookies?|bearer|jwt|webhook|dsn)\b")
 # With one of these at its end, a name says something about a secret, as API_KEY_FILE does.

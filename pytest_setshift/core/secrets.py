@@ -7,7 +7,7 @@ import re
 import shlex
 import threading
 from base64 import b64encode
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,8 @@ MASK = "[redacted]"
 
 _SHORTEST_GUESS = 12
 _URL = re.compile(r"(?<![a-z0-9+.-])[a-z][a-z0-9+.-]*://[^\s'\"]+", re.I)
+_UNENCODED_PASSWORD = re.compile(r"://[^/:@]*:(?!\d+[/?#])(.+)@")
+_PAIR = re.compile(r"(?:^|[;,&])\s*([\w-]+)\s*[=:]\s*(?:Bearer |Basic )?([^\s;,&]+)(?=[;,&]|$)")
 _STAND_IN = re.compile(r"\[redacted [0-9a-f]{5}\]")
 # What urllib, yarl and requests leave as it is when they encode a URL.
 _LEFT_UNENCODED = ("", "/", "/?:@!$'()*,", "!#$%&'()*+,/:;=?@[]~")
@@ -86,7 +88,7 @@ def protect_environment() -> None:
     for name, value in set(os.environ.copy().items()) - _variables_seen:
         if _is_secret_variable(name, value):
             _protect_with_parts(value)
-        _protect_urls_in(value)
+        _protect_within(value)
         _variables_seen.add((name, value))
 
 
@@ -133,10 +135,18 @@ def protect_url(url: str) -> None:
     mask(dict(parse_qsl(parts.query)))
 
 
-def _protect_urls_in(text: str) -> None:
+def _protect_within(text: str) -> None:
+    """Protect the keys in a text's URLs, and in pairs such as a connection string's or a header."""
     for url in _URL.findall(text) if "://" in text else ():
         with suppress(ValueError):
             protect_url(url)
+        # A password with a / or a # that is not encoded makes the URL look as if it had none.
+        if found := _UNENCODED_PASSWORD.search(url):
+            protect(found[1])
+    for name, value in _PAIR.findall(text):
+        is_secret = likelihood(name) in (Likelihood.SURE, Likelihood.LIKELY)
+        if is_secret and not _is_a_path(value):
+            protect(value)
 
 
 def _protect_command(command: str) -> None:
@@ -145,6 +155,13 @@ def _protect_command(command: str) -> None:
         words = shlex.split(command)
     except ValueError:
         words = command.split()
+    _protect_words(words)
+    for word in words:
+        if " " in word and word != command:  # It may be a command itself, as after `sh -c`.
+            _protect_command(word)
+
+
+def _protect_words(words: Sequence[str]) -> None:
     for before, word in zip(["", *words], words, strict=False):
         if before.startswith("-") and "=" not in before and not word.startswith("-"):
             _protect_argument(before, " ", word)
@@ -170,6 +187,9 @@ def mask(data: Any, name: str = "") -> Any:
     if isinstance(data, Mapping):
         return {key: mask(value, str(key)) for key, value in data.items()}
     if isinstance(data, list | tuple):
+        words = [each for each in data if isinstance(each, str)]
+        if any(word.startswith("-") for word in words):
+            _protect_words(words)
         return [mask(value, name) for value in data]
     if not isinstance(data, str):
         return data
@@ -179,7 +199,7 @@ def mask(data: Any, name: str = "") -> Any:
     if kind is Likelihood.SURE or (is_long and kind in (Likelihood.LIKELY, Likelihood.POSSIBLE)):
         _protect_with_parts(data)
         return MASK
-    _protect_urls_in(data)
+    _protect_within(data)
     if data.startswith("cmd:"):
         _protect_command(data.removeprefix("cmd:"))
     return redact(data)

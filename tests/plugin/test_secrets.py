@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from urllib.parse import quote, quote_plus
 
 import httpx
@@ -143,6 +144,9 @@ def test_a_variable_that_holds_a_tools_name_changes_nothing(project, monkeypatch
         *[(name, KEY) for name in ("OPENAI_API_KEY_PROD", "OPENAI_API_KEY_2", "SECRET_KEY_BASE")],
         *[(name, KEY) for name in ("GITHUB_PAT", "DB_PASS", "MYSQL_PWD", "PGPASSWORD", "apiKey")],
         *[(name, KEY) for name in ("HF_TOKEN_OLD", "SERVICE_CREDENTIALS", "SERP_KEY")],
+        *[(name, KEY) for name in ("DBPASS", "PGPASS", "PGPASSWORD_PROD", "GITHUBPAT")],
+        ("SHOP_DATABASE", f"Server=db;User Id=me;Password={KEY};Encrypt=true"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", f"team=shop,api-key={KEY}"),
         ("DATABASE_URL", f"postgres://me:{quote(KEY, '')}@127.0.0.1/shop"),
         ("SEARCH_URL", f"http://127.0.0.1/?token={quote(KEY, '')}"),
         ("SERVICE_CREDENTIALS", json.dumps({"private_key": KEY})),
@@ -157,7 +161,7 @@ def test_a_key_in_the_environment_is_found(monkeypatch, name, value):
 
 
 @pytest.mark.parametrize(
-    "name", ["PWD", "PATH", "API_KEY_FILE", "SSH_AUTH_SOCK", "KEYBOARD", "PASSAGE"]
+    "name", ["PWD", "PATH", "API_KEY_FILE", "SSH_AUTH_SOCK", "KEYBOARD", "PASSAGE", "PROXY_BYPASS"]
 )
 def test_other_variables_are_left_alone(monkeypatch, name):
     monkeypatch.setenv(name, "an-ordinary-long-value")
@@ -185,6 +189,10 @@ def test_a_key_is_masked_however_it_is_encoded():
         "-H 'Authorization: Bearer VALUE'",
         "--header='x-api-key: VALUE'",
         "--url http://me:VALUE@127.0.0.1/",
+        "--db postgres://me:VALUE/x@127.0.0.1/shop",
+        "--db postgres://me:VALUE#x@127.0.0.1/shop",
+        "--dbpass VALUE",
+        "sh -c 'cd . && go --api-key VALUE'",
         """--config '{"password": "VALUE"}'""",
     ],
 )
@@ -193,6 +201,18 @@ def test_a_key_in_a_command_is_masked(arguments):
     assert "Qz81" not in masked
     assert MASK in masked
     assert masked.endswith(" --fast")
+
+
+def test_a_key_in_a_command_within_a_command_is_known_by_itself():
+    mask("cmd:sh -c 'MY_API_KEY=Lp40Rt55Hd18Vc go'")
+    assert redact("bad key Lp40Rt55Hd18Vc") == f"bad key {MASK}"
+
+
+@pytest.mark.parametrize(
+    "value", [["--api-key", "Bn62Yu07Gs44Ea"], "Authorization: Bearer Fw19Kc73Mz26Oq"]
+)
+def test_a_key_inside_an_option_is_masked(value):
+    assert not re.search(r"\d\d", json.dumps(mask({"extra": value})))
 
 
 def test_a_short_password_is_masked_only_where_it_is_one():

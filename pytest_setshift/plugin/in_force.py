@@ -50,6 +50,7 @@ def fixtures_in_force(item: pytest.Item, names: Names) -> tuple[str, ...]:
     lines = list(_hooks_in_force(item, names))
     for name in names_in_force(item):
         details = list(_as_seen(item, _seen_by_fixture(name, item), names))
+        details += _paths_seen(name, item)
         if name == AGENT_FIXTURE and not details:
             continue  # The player's name says which one this is, and its parameters.
         if name in parameters:
@@ -134,6 +135,16 @@ def _seen_by_fixture(name: str, item: pytest.Item) -> set[_Sees]:
     if name.startswith("_xunit_setup_") and _setup_reads_the_test(item):
         seen.add(_Sees.ALL)
     return seen
+
+
+def _paths_seen(name: str, item: pytest.Item) -> list[str]:
+    """A fixture that takes one of ours such as `shift_endpoint` can act on the test's own path."""
+    taken = {argument for each in _all_definitions(name, item) for argument in each.argnames}
+    return [
+        f"at {parameters_of(item)[CASES].by_kind[experiment.name].path}"
+        for experiment in EXPERIMENTS
+        if any(each.per_path and each.name in taken for each in experiment.fixtures)
+    ]
 
 
 def _seen_through_request(definition: _Definition) -> set[_Sees]:

@@ -272,3 +272,21 @@ def test_between_fixtures(before, lite, setshift):
 def test_settings_of_any_usual_type_tell_agents_apart(one, other):
     assert not are_alike(partial(print, one), partial(print, other))
     assert are_alike(partial(print, one), partial(print, deepcopy(one)))
+
+
+def test_a_fixture_that_reads_the_endpoint_gets_a_play_for_each(project):
+    project.tests(
+        """
+        def patched(turn):
+            return agent(turn) if os.environ["FAILOVER"] else str(turn.call("a"))
+
+        @pytest.fixture(autouse=True)
+        def configure(shift_endpoint, monkeypatch):
+            monkeypatch.setenv("FAILOVER", "" if shift_endpoint.path == "ABC" else "on")
+
+        def test_it(shift_result, shift_endpoint):
+            assert shift_result.completion == (1 if shift_endpoint.path == "ABA" else 1 / 3)
+        """,
+        mark="schedule=Schedule(['ABA', 'ABC'], turns=1), replicates=1, agent='test_user:patched'",
+    )
+    project.run("--setshift").assert_outcomes(passed=2)

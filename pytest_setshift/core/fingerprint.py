@@ -1,6 +1,7 @@
 """Digests of a user's code, which tell whether a saved result came from the same code."""
 
 import ast
+import dis
 import functools
 import inspect
 import linecache
@@ -16,6 +17,7 @@ from typing import Any
 from pytest_setshift.core.seeds import digest
 
 _DEEPEST = 12
+_ADDING = frozenset(["append", "add", "extend", "update", "insert"])
 _LEADS_TO_TOOLS = re.compile(r"(tools?|toolsets?|tools_by_name|tool_impl|^nodes|^bound|^func)$")
 _LIBRARIES = (
     *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")),
@@ -33,8 +35,49 @@ def source_digest(function: Callable[..., Any]) -> str:
     if not isinstance(inner, FunctionType):
         return digest(_name_of(function))
     # What a factory filled in, as in `scaled_by(100)`, is part of what the function says.
-    settings = [value for value in _enclosed(inner) if isinstance(value, str | int | float)]
-    return digest(_source(inner.__code__), settings)
+    code = inner.__code__
+    settings = [_setting(value) for value in _enclosed(inner) if _is_setting(value, code)]
+    return digest(_source(code), settings, *_statements_behind(code))
+
+
+def _is_setting(value: Any, code: CodeType) -> bool:
+    if isinstance(value, tuple | frozenset | list | set):
+        is_kept_as_it_is = _ADDING.isdisjoint(_names_in(code))
+        return is_kept_as_it_is and all(isinstance(each, str | int | float) for each in value)
+    return isinstance(value, str | int | float)
+
+
+def _setting(value: Any) -> Any:
+    return sorted(map(repr, value)) if isinstance(value, set | frozenset) else value
+
+
+def _statements_behind(code: CodeType) -> list[str]:
+    """The constants and helpers of its own module that the code uses, as they are written.
+
+    Their values may differ from run to run, as an address from the environment does.
+    """
+    statements = _top_level("".join(linecache.getlines(code.co_filename)))
+    names = sorted(set(_globals_in(code)) & statements.keys())
+    for name in names:
+        used = {each.id for each in ast.walk(statements[name]) if isinstance(each, ast.Name)}
+        names += sorted((used & statements.keys()).difference(names))
+    return [ast.unparse(statements[name]) for name in names]
+
+
+@functools.lru_cache(maxsize=32)
+def _top_level(text: str) -> dict[str, ast.stmt]:
+    """A module's functions and assignments, by the names that they define."""
+    found: dict[str, ast.stmt] = {}
+    with suppress(SyntaxError):
+        for statement in ast.parse(text).body:
+            match statement:
+                case (
+                    ast.FunctionDef(name)
+                    | ast.Assign([ast.Name(name)])
+                    | ast.AnnAssign(ast.Name(name))
+                ):
+                    found[name] = statement
+    return found
 
 
 def fingerprint(value: Any) -> str:
@@ -119,6 +162,14 @@ def _names_in(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names_in(constant)
+
+
+def _globals_in(code: CodeType) -> Iterator[str]:
+    """Unlike `_names_in`, this leaves out the names of attributes."""
+    yield from (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _globals_in(constant)
 
 
 def _enclosed(function: FunctionType) -> list[Any]:

@@ -81,6 +81,8 @@ class Spec:
         labels, policy = self.design.labels(), self.design.policy
         if policy:
             labels["digests"]["policy"] = digest(policy.text)
+        if tools := self.design.tools_digest():
+            labels["digests"]["tools"] = tools
         return labels | {
             "kind": self.design.kind,
             "agent": mask(self.player.name),

@@ -89,6 +89,13 @@ class Design(ABC):
         """
         return dict(self.labels()["digests"])
 
+    def tools_digest(self) -> str | None:
+        """Of the user's tools and other code in the setting, if the labels do not cover those.
+
+        It tells two tests apart that differ only there, and may differ from the baseline's.
+        """
+        return None
+
     def wording(self) -> dict[str, str]:
         """The texts that belong to the agent, by names such as "the description of search".
 

@@ -100,13 +100,16 @@ class Labels(Part):
 
 
 def tell_apart(entries: Sequence[Labels]) -> None:
-    """Give a `variant` to the entries that differ from another only in their fixtures."""
+    """Give a `variant` to the entries that differ from another only in fixtures or tools."""
     alike = defaultdict(list)
     for entry in entries:
         entry.variant = None
         alike[entry.player, entry.full_setting].append(entry)
     for group in alike.values():
         shared = set.intersection(*(set(entry.fixtures or ()) for entry in group))
+        tool_sets = list(dict.fromkeys(entry.digests.get("tools") for entry in group))
         for entry in group:
             own = [fixture for fixture in entry.fixtures or () if fixture not in shared]
+            if len(tool_sets) > 1:
+                own.append(f"tool set {tool_sets.index(entry.digests.get('tools')) + 1}")
             entry.variant = ", ".join(own) or None

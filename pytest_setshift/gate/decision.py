@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from pytest_setshift.core.text import one_line
 from pytest_setshift.engine.revision import commit_of, is_same_code
-from pytest_setshift.formats.gate import Gate, Rewording
+from pytest_setshift.formats.gate import Change, Gate, Rewording
 from pytest_setshift.formats.report import Report
-from pytest_setshift.gate.matching import Pair, match, mismatches
+from pytest_setshift.gate.matching import Pair, match, mismatches, nothing_compared
 from pytest_setshift.gate.paired import paired_changes, too_few
 from pytest_setshift.gate.reuse import stale_runs
 from pytest_setshift.gate.sequential import sequential_changes
@@ -38,8 +38,9 @@ def run_gate(baseline: Report, report: Report, *, name: str, exact: bool) -> Gat
     sizes = [(new, min(old.replicates, new.replicates)) for old, new in matching.pairs]
     if not (exact or report.detect) and (problem := too_few(sizes)):
         problems.append(problem.rstrip("."))
-    if not problems and all(change.verdict == "not gated" for change in changes):
-        problems.append("no gated score has data in enough replicates, so nothing was compared")
+    if not problems:
+        problems += _not_compared(matching.pairs, changes)
+        problems += _scripted_stand_ins(matching.pairs)
 
     unknown = [each for each in reused if is_same_code(each.revision, report.revision) is None]
     verdicts = {change.verdict for change in changes}
@@ -57,6 +58,20 @@ def run_gate(baseline: Report, report: Report, *, name: str, exact: bool) -> Gat
         rewordings=list(_rewordings(baseline, report, matching.pairs)),
         git_diff=_git_diff(baseline.revision, report.revision),
     )
+
+
+def _not_compared(pairs: Sequence[Pair], changes: Sequence[Change]) -> Iterator[str]:
+    """Each real agent's study must have a score that was compared. A scripted one's need not."""
+    compared = {change.study for change in changes if change.verdict != "not gated"}
+    for _, new in pairs:
+        if new.study not in compared and not (new.scripted and compared):
+            yield nothing_compared(new)
+
+
+def _scripted_stand_ins(pairs: Sequence[Pair]) -> Iterator[str]:
+    for old, new in pairs:
+        if new.scripted and not old.scripted:
+            yield f"{new.player} is scripted, so it cannot vouch for the baseline's {old.player}"
 
 
 def _lost_metrics(pairs: Sequence[Pair]) -> Iterator[str]:

@@ -40,20 +40,19 @@ def match(old: Sequence[ResultEntry], new: Sequence[ResultEntry], selection: Sel
     # A baseline of format 1 holds only the digest of a whole domain, wording included.
     by_parts = all(result.test_digests is not None for result in (*old, *new))
     before, after = _by_test(old, by_parts), _by_test(new, by_parts)
-    pairs, added, left_out, missing = [], [], [], []
+    pairs, added, unpaired = [], [], []
     for test in before | after:
         olds, news = before.get(test, []), after.get(test, [])
         found = _pair_players(olds, news, selection)
-        unpaired = [each for each in news if not any(each is pair.new for pair in found)]
         pairs += found
-        added += unpaired
-        for result in olds:
-            if any(result is pair.old for pair in found):
-                continue
-            if _is_left_out(result, selection, may_be_renamed=bool(unpaired)):
-                left_out.append(result)
-            else:
-                missing.append(result)
+        added += [each for each in news if not any(each is pair.new for pair in found)]
+        unpaired += [each for each in olds if not any(each is pair.old for pair in found)]
+    left_out, missing = [], []
+    for result in unpaired:
+        if _is_left_out(result, selection, added):
+            left_out.append(result)
+        else:
+            missing.append(result)
     return Matching(pairs, added, left_out, missing)
 
 
@@ -84,13 +83,20 @@ def mismatches(matching: Matching) -> list[str]:
     return list(dict.fromkeys(problems))
 
 
+def nothing_compared(result: ResultEntry) -> str:
+    return (
+        f"no gated score of {result.player} on {result.full_setting} has data in enough replicates "
+        "of the baseline, so nothing was compared there"
+    )
+
+
 def _by_test(results: Iterable[ResultEntry], by_parts: bool) -> dict[str, list[ResultEntry]]:
     """Each test's players. Of results that differ only in size, the largest stands for all."""
     found: dict[str, dict[str, ResultEntry]] = defaultdict(dict)
     for result in results:
         whole = {part: value for part, value in result.digests.items() if part != "policy"}
         content = result.test_digests if by_parts else whole
-        test = _key(result.kind, result.domain, result.world, result.name, content)
+        test = _place(result) + _key(content)
         test += _key(result.framing, result.policy, result.window, result.seed)
         player = _key(_name(result), result.fixtures, result.digests)
         known = found[test].get(player, result)
@@ -107,9 +113,9 @@ def _pair_players(
         namesakes = [old for old in olds if _name(old) == _name(new)]
         # A baseline of format 1 does not say which fixtures were in force.
         alike = [old for old in namesakes if old.fixtures in (None, new.fixtures)]
-        if same_wording := [old for old in alike if old.digests == new.digests]:
-            alike = same_wording
-        pairs += [Pair(old, new) for old in alike]
+        same_wording = [old for old in alike if old.digests == new.digests]
+        same_tests = [old for old in alike if set(old.tests) & set(new.tests)]
+        pairs += [Pair(old, new) for old in same_wording or same_tests or alike]
 
     for new in news:
         if any(new is pair.new for pair in pairs):
@@ -161,12 +167,14 @@ def _is_of_other_tests(old: ResultEntry, new: ResultEntry, selection: Selection)
     return all(selection.drops(test) or selection.leaves_out(test) for test in old.tests)
 
 
-def _is_left_out(old: ResultEntry, selection: Selection, *, may_be_renamed: bool) -> bool:
+def _is_left_out(old: ResultEntry, selection: Selection, added: Sequence[ResultEntry]) -> bool:
     if not selection.narrowed_by:
         return False
     if not old.tests:
-        # A baseline of format 1 does not say which tests read a result.
-        return not (selection.dropped or selection.last_failed or may_be_renamed)
+        # A baseline of format 1 does not say which tests read a result, so a new one in the
+        # same place may be this one, after an edit or under another name.
+        may_have_changed = any(_place(new) == _place(old) for new in added)
+        return not (selection.dropped or selection.last_failed or may_have_changed)
     if any(test in selection.selected or test in selection.dropped for test in old.tests):
         return False
     return any(map(selection.leaves_out, old.tests))
@@ -212,6 +220,10 @@ def _some(results: Sequence[ResultEntry]) -> str:
     named = "; ".join(result.subject for result in results[:_MOST_NAMED])
     more = len(results) - _MOST_NAMED
     return f"{named}; and {more} more" if more > 0 else named
+
+
+def _place(result: ResultEntry) -> str:
+    return _key(result.kind, result.domain, result.world, result.name)
 
 
 def _name(result: ResultEntry) -> str:

@@ -59,10 +59,12 @@ def judge_study(
 ) -> StudyVerdict:
     """Look at ever more of a study's replicates, as far as it has them and the baseline does."""
     watched = list(_watched(baseline, study, pairs))
-    most = min(study.replicates, *(pair.old.replicates for pair in pairs))
-    old = {each.name: column(each.old, each.new) for each in watched if each.old}
-    for size in looks(detect, most):
-        new = {each.name: column(each.new, each.new)[:size] for each in watched}
+    old = _of_one_size({each.name: column(each.old, each.new) for each in watched if each.old})
+    played = _of_one_size({each.name: column(each.new, each.new) for each in watched})
+    sizes = [pair.old.replicates for pair in pairs]
+    sizes += [len(values) for values in played.values()] or [study.replicates]
+    for size in looks(detect, min(sizes)):
+        new = {name: values[:size] for name, values in played.items()}
         # Every study of the baseline shares the run's chance of a false alarm.
         decision = decide(old, new, detect, studies=max(len(baseline.studies), 1))
         if decision.verdict != "undecided":
@@ -89,6 +91,12 @@ def column(score: Score, watched: Score) -> Column:
     if watched.gate == "lower":
         return [None if value is None else 1 - value for value in score.values]
     return list(score.values)
+
+
+def _of_one_size(columns: dict[str, Column]) -> dict[str, Column]:
+    """Workers that were asked for different paths of a study may have played different waves."""
+    size = min(map(len, columns.values()), default=0)
+    return {name: values[:size] for name, values in columns.items()}
 
 
 def _watched(baseline: Report, study: StudyEntry, pairs: Sequence[Pair]) -> Iterator[_Watched]:

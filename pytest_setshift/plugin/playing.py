@@ -44,7 +44,8 @@ class StudyRunner:
     def results(self, request: pytest.FixtureRequest, case: Case, apart: str | None) -> ScoredStudy:
         item = request.node
         study = self._studies.with_agent(request, case, apart)
-        if study.outcome is None or study.outcome.spec is not study.spec:
+        may_need_more = bool(self._studies.waves(study)) and study.sized_for != _watched(study)
+        if study.outcome is None or study.outcome.spec is not study.spec or may_need_more:
             return self._play(study, item)
         if _scoring_key(study, item) not in study.scored:
             self._keep(study, item, self._score(study, study.outcome, item), Spent())
@@ -77,7 +78,7 @@ class StudyRunner:
             scored = waves.play(play_up_to, under_other_hooks)
         else:
             scored = play_up_to(study.spec.replicates)
-        study.outcome, study.scored = scored.outcome, {}
+        study.outcome, study.scored, study.sized_for = scored.outcome, {}, _watched(study)
         self._keep(study, item, scored, spent)
         if scored.outcome.interruption:
             raise scored.outcome.interruption
@@ -104,6 +105,11 @@ class StudyRunner:
                 resumable=any(loss.resumable for loss in scored.lost.values()),
             )
         )
+
+
+def _watched(study: Study) -> object:
+    """A test that uses the `setshift` fixture can add to this after the study has been played."""
+    return study.watchlist, tuple(study.scorers)
 
 
 def _scoring_key(study: Study, item: pytest.Item) -> object:

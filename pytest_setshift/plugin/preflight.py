@@ -1,6 +1,6 @@
 """All that can be known before an agent is called: what will be played, and what forbids it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import pytest
@@ -11,7 +11,7 @@ from pytest_setshift.engine.advice import adviser_for
 from pytest_setshift.engine.forecast import Forecast, forecast
 from pytest_setshift.engine.resume import check_choices, check_players, last_run_for
 from pytest_setshift.experiments import EXPERIMENTS
-from pytest_setshift.gate.matching import mismatches
+from pytest_setshift.gate.matching import mismatches, nothing_compared
 from pytest_setshift.gate.paired import FEWEST_PAIRS, TOO_FEW, too_few
 from pytest_setshift.gate.reuse import stale_runs
 from pytest_setshift.plugin.collection import cases_of, plays_in_its_body
@@ -21,6 +21,7 @@ from pytest_setshift.plugin.studies import Studies
 from pytest_setshift.report.plan import header, plan
 from pytest_setshift.report.terminal import wrap
 from pytest_setshift.report.verdict import PARTIAL_BASELINE
+from pytest_setshift.stats.sequential import baseline_looks
 
 
 def check_something_plays(playing: Sequence[pytest.Item], setup: Setup) -> None:
@@ -60,7 +61,7 @@ def preflight(running: Sequence[pytest.Item], setup: Setup, studies: Studies) ->
     if not (least or unforeseen or refusals):
         return []
     lines = header(least, most, more=bool(unforeseen))
-    for warning in setup.warnings:
+    for warning in dict.fromkeys([*setup.warnings, *_small_baselines(setup, studies)]):
         lines += wrap(f"warning: {warning}")
     if options.plan:
         lines += plan(least, most, setup.run.budget)
@@ -113,13 +114,43 @@ def _against_baseline(
         if not missing:
             return []
         matching = replace(matching, missing=missing)
-    problems = [f"the gate would fail: {problem}." for problem in mismatches(matching)]
+    causes = mismatches(matching) or list(_without_data(studies))
+    problems = [f"the gate would fail: {cause}." for cause in causes]
     if problems:
         problems.append("Nothing was played. If the change is intended, make a new baseline:")
         problems.append(f"  {setup.new_baseline_command(resumed=False)}")
         if matching.left_out:
             problems.append(PARTIAL_BASELINE)
     return problems
+
+
+def _without_data(studies: Studies) -> Iterator[str]:
+    """The studies whose `gate=` names only metrics of which the baseline has no value."""
+    for study in studies:
+        watchlist, pairs = study.watchlist, studies.pairs(study)
+        if watchlist.defaults or study.spec.player.scripted or not pairs:
+            continue
+        scores = [old.metrics.get(name) for old, _ in pairs for name in watchlist.named]
+        if not any(score and score.mean is not None for score in scores):
+            yield nothing_compared(pairs[0].new)
+
+
+def _small_baselines(setup: Setup, studies: Studies) -> Iterator[str]:
+    """Against a baseline that is cut short, even an unchanged agent may never be decided."""
+    detect = setup.options.detect
+    if not detect:
+        return
+    least = baseline_looks(detect)[0]
+    for study in studies:
+        sizes = [old.replicates for old, _ in studies.pairs(study)]
+        if setup.baseline is None:
+            sizes = [studies.sizes(study)[-1]]
+        if sizes and min(sizes) < least and not study.spec.player.scripted:
+            yield (
+                f"a baseline for --setshift-detect={detect:g} needs at least {least} replicates. "
+                f"With {min(sizes)}, an unchanged agent may be undecided on every commit. Make the "
+                "baseline in a run of its own, without a number of replicates"
+            )
 
 
 def _check_size(setup: Setup, studies: Studies, *, is_foreseen: bool) -> None:

@@ -21,6 +21,7 @@ from pytest_setshift.plugin.updates import UpdateChannel
 from pytest_setshift.report import terminal, verdict
 from pytest_setshift.report.assembly import Assembly, Update
 from pytest_setshift.report.files import (
+    results_narrowed_away,
     would_replace_a_complete_one,
     write_report,
 )
@@ -143,6 +144,11 @@ class Reporter:
                     f"To see this one: setshift report {location} -o FILE"
                 )
                 return False
+            if path != folder.report and (lost := results_narrowed_away(report, path)):
+                self._closing.append(
+                    f"warning: {name} no longer has {counted(lost, 'result')} that this run left "
+                    "out. As a baseline, it would not gate those tests."
+                )
             folder.create(self._setup.run.resumed)
             write_report(report, folder, path)
         except Exception as error:

@@ -16,7 +16,7 @@ from pytest_setshift.engine.watching import Watchlist
 from pytest_setshift.formats.gate import Selection
 from pytest_setshift.formats.labels import tell_apart
 from pytest_setshift.formats.report import ResultEntry
-from pytest_setshift.gate.matching import Matching, match
+from pytest_setshift.gate.matching import Matching, Pair, match
 from pytest_setshift.gate.waves import Waves
 from pytest_setshift.plugin.cases import Case
 from pytest_setshift.plugin.differences import are_alike
@@ -41,6 +41,8 @@ class Study:
     agent: Agent | None = None
     """None until a test is set up, if it comes from a fixture."""
     outcome: StudyOutcome | None = None
+    sized_for: object = None
+    """The metrics that were watched when its waves ended."""
     scored: dict[object, ScoredStudy] = field(default_factory=dict)
     """Tests share their results, unless other metrics hooks apply to them."""
 
@@ -128,11 +130,14 @@ class Studies:
             self._matching = match(old, self.planned_results(), self.selection)
         return self._matching
 
+    def pairs(self, study: Study) -> list[Pair]:
+        return [pair for pair in self.matching().pairs if pair.new.study == study.spec.id]
+
     def waves(self, study: Study) -> Waves | None:
         detect = self._setup.options.detect
         if not detect:
             return None
-        counterparts = [old for old, new in self.matching().pairs if new.study == study.spec.id]
+        counterparts = [old for old, _ in self.pairs(study)]
         return Waves(detect, self._setup.baseline, counterparts, study.given_size)
 
     def sizes(self, study: Study) -> Sequence[int]:

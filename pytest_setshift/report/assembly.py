@@ -56,12 +56,7 @@ class Assembly:
         for result in update.results:
             results = self._results.setdefault(result.study, {})
             earlier = results.get(result.name)
-            # It may have been scored under other hooks, or beside other paths.
-            if earlier and earlier.replicates == result.replicates:
-                result.metrics = _merged_scores(earlier.metrics, result.metrics)
-                result.tests = sorted({*earlier.tests, *result.tests})
-                result.shift_cost = result.shift_cost or earlier.shift_cost
-            results[result.name] = result
+            results[result.name] = _merged_results(earlier, result) if earlier else result
 
     def studies(self, *, planned_too: bool) -> list[StudyEntry]:
         tell_apart(list(self._studies.values()))
@@ -81,6 +76,24 @@ class Assembly:
         ]
 
 
+def _merged_results(earlier: ResultEntry, later: ResultEntry) -> ResultEntry:
+    """One may have been scored under other hooks, beside other paths, or after other waves."""
+    tests = sorted({*earlier.tests, *later.tests})
+    if earlier.replicates == later.replicates:
+        metrics = _merged_scores(earlier.metrics, later.metrics)
+        shift_cost = later.shift_cost or earlier.shift_cost
+        return later.model_copy(
+            update={"metrics": metrics, "tests": tests, "shift_cost": shift_cost}
+        )
+    smaller, larger = sorted([earlier, later], key=lambda result: result.replicates)
+    metrics = smaller.metrics | larger.metrics
+    for name, score in smaller.metrics.items():
+        if score.gate and not metrics[name].gate:
+            watched = {"gate": score.gate, "drop_means": score.drop_means}
+            metrics[name] = metrics[name].model_copy(update=watched)
+    return larger.model_copy(update={"metrics": metrics, "tests": tests})
+
+
 def _merged_scores(earlier: dict[str, Score], later: dict[str, Score]) -> dict[str, Score]:
     """The gate watches a metric if any test has asked for that."""
     newly_watched = {
@@ -91,7 +104,7 @@ def _merged_scores(earlier: dict[str, Score], later: dict[str, Score]) -> dict[s
 
 def _merged(earlier: StudyEntry, later: StudyEntry) -> StudyEntry:
     """Workers see the same study, but for endpoints that only one of them was asked for."""
-    wider, other = (later, earlier) if len(later.paths) >= len(earlier.paths) else (earlier, later)
+    other, wider = sorted([earlier, later], key=lambda study: (len(study.paths), study.replicates))
     return wider.model_copy(
         update={
             "paths": wider.paths | other.paths,

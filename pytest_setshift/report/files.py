@@ -73,6 +73,17 @@ def would_replace_a_complete_one(report: Report, path: Path) -> bool:
     return not is_whole or _lacks_results_of(earlier, report)
 
 
+def results_narrowed_away(report: Report, path: Path) -> int:
+    """How many results of the JSON report at `path` this run's -k, -m or paths have left out."""
+    if path.suffix.lower() != ".json" or not report.selection.narrowed_by:
+        return 0
+    try:
+        earlier = read_report(path)
+    except InputError:
+        return 0
+    return len(match(earlier.results, report.results, report.selection).left_out)
+
+
 def _lacks_results_of(earlier: Report, report: Report) -> bool:
     """Whether a skip or --lf has cost this run some of an earlier one's results."""
     selection = report.selection

@@ -31,8 +31,8 @@ def header(forecasts: Sequence[Forecast], most: Sequence[Forecast], *, more: boo
     if any(each.agent is None and len(each.spec.design.paths) > 1 for each in paid):
         caveats.append("more if the fixture's agent cannot be forked")
     if variants := [labels.variant for labels in _labels(forecasts) if labels.variant]:
-        first = one_line(variants[0])
-        caveats.append(f"tests with different fixtures or parameters do not share play ({first})")
+        apart = "tests with different fixtures, parameters or tools do not share play"
+        caveats.append(f"{apart} ({one_line(variants[0])})")
     if more:
         caveats.append("tests that use the setshift fixture play more")
     return wrap("; ".join([line, *dict.fromkeys(caveats)]))

@@ -264,3 +264,53 @@ def test_the_gate_compares_new_wording_and_refuses_other_requests(suite, monkeyp
     result = suite(HONEST, tests, app=APP.replace("abcd", "abce")).run(*gate)
     assert result.ret != 0
     assert "changed since the baseline" in result.text
+
+
+TWO_ANSWERS = """
+import pytest
+from pytest_setshift import Domain
+
+def stock(item: str): ...
+
+def agent(turn):
+    return str(turn.call("stock", {"item": turn.prompt}))
+
+def shop(count):
+    requests = {"stock": list("ab")}
+    return Domain.from_tools([stock], name="shop", requests=requests, fakes={"stock": count})
+
+CLAIMS = ["in stock"]
+def claims(reply): return any(words in reply for words in CLAIMS)
+def judge(turn): return claims(turn.reply)
+
+pytestmark = pytest.mark.change(
+    changes="down", turns=(1, 1), agent=agent, judge=judge, replicates=1
+)
+
+@pytest.mark.change(shop(3))
+def test_stocked(change_tree): pass
+
+@pytest.mark.change(shop(0))
+def test_sold_out(change_tree): pass
+"""
+
+
+@pytest.mark.parametrize("edit", [("", ""), ('fakes={"stock": count}', 'fakes={"stock": [count]}')])
+def test_tests_that_differ_only_in_a_fake_are_each_compared(project, edit):
+    project.write("test_user.py", TWO_ANSWERS)
+    project.run("report=old.json")
+    project.write("test_user.py", TWO_ANSWERS.replace(*edit))
+    result = project.run("baseline=old.json", "=exact")
+    # Each of the two has `none`, `down` and their mean.
+    assert "passed; 0 regressions in 6 gated" in result.text
+    assert "agent with tool set 2 on shop" in result.text
+
+
+@pytest.mark.parametrize("edit", [("in stock", "available"), ("any(", "all(")])
+def test_a_judge_whose_constant_or_helper_is_edited_is_another_judge(project, edit):
+    project.write("test_user.py", TWO_ANSWERS)
+    project.run("report=old.json")
+    project.write("test_user.py", TWO_ANSWERS.replace(*edit))
+    result = project.run("baseline=old.json", "=exact")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert "the judge 'judge' has changed since the baseline" in result.text

@@ -1,5 +1,6 @@
 """`--setshift-detect`: waves, three verdicts, and what a regression says."""
 
+import json
 import shlex
 
 import pytest
@@ -178,3 +179,49 @@ def test_a_metric_that_only_one_of_a_studys_tests_has_is_gated(project, monkeypa
     project.turns()
     assert project.run(*GATE, "test_user.py", "a").ret == 0
     assert project.turns() > 6 * 10
+
+
+UNEVEN = """
+    def uneven(turn):
+        # In about every other conversation, it also calls a tool that it does not need.
+        if turn.state.setdefault("wasteful", turn.seed % 2):
+            turn.call("c" if turn.state.get("last") != "c" else "b")
+        turn.add_usage(cost=0)
+        return follow(turn, turn.state)
+"""
+
+
+def test_a_later_tests_metrics_get_the_waves_that_they_need(project):
+    tests = "".join(
+        f"\n    def test_{name}(setshift): setshift.shift(gate='{name}')"
+        for name in ("finds", "settles")
+    )
+    project.tests(UNEVEN + tests)
+    options = ("agent=test_user:uneven", "schedule=probe", "detect=0.5")
+    sizes = []
+    for order in (["finds", "settles"], ["settles", "finds"], ["finds"]):
+        project.run(*options, *(f"test_user.py::test_{name}" for name in order))
+        sizes.append(project.report()["studies"][0]["replicates"])
+    # `finds` never varies, so 12 replicates do for it.
+    assert sizes[0] == sizes[1] > sizes[2] == 12
+
+
+def test_a_baseline_whose_results_differ_in_size_gives_a_verdict(project, monkeypatch):
+    project.tests(SUITE, mark="schedule=Schedule(['ABA', 'ABC'], turns=2)")
+    project.run(*DETECT, "report=base.json")
+    uneven = project.report("base.json")
+    uneven["studies"][0]["pooled"] = {}
+    for score in uneven["results"][1]["metrics"].values():
+        score["values"] *= 2
+        score["weights"] *= 2
+    project.write("base.json", json.dumps(uneven))
+    monkeypatch.setenv("MOOD", "bans")
+    result = project.run(*GATE)
+    assert (result.ret, "regressed: on tiny at ABA" in result.text) == (1, True)
+
+
+def test_a_baseline_that_is_too_small_is_warned_of_when_it_is_made_and_used(project):
+    warning = "a baseline for --setshift-detect=0.5 needs at least 12 replicates. With 4,"
+    assert warning not in project.run(*GATE).text
+    assert warning in project.run(*DETECT, "replicates=4", "report=base.json").text
+    assert warning in project.run(*GATE).text

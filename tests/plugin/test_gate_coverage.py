@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import pytest
+from support import KEYS
 
 from pytest_setshift.cli import main
 from pytest_setshift.engine.revision import current_revision
@@ -93,6 +94,50 @@ def test_a_baseline_that_names_no_tests_can_be_narrowed_too(two_agents, monkeypa
     assert two_agents.run(*GATE).ret == two_agents.run(*GATE, "-k", "search").ret == 0
     monkeypatch.setenv("SKIP", "1")
     assert two_agents.run(*GATE, "-k", "test_").ret == REFUSED
+
+
+def test_a_path_does_not_excuse_an_edit_since_a_baseline_that_names_no_tests(project):
+    other = json.dumps(KEYS | {"name": "other"})
+    project.write("other.yaml", other)
+    project.tests(
+        "def test_one(shift_result): ...\n"
+        "@pytest.mark.shift(domain='other.yaml')\ndef test_two(shift_result): ...",
+        mark=f"{LINE}, agent=agent",
+    )
+    project.run("report=base.json")
+    old = project.report("base.json") | {"format": 1}
+    for result in old["results"]:
+        del result["tests"], result["test_digests"], result["fixtures"]
+    project.write("base.json", json.dumps(old))
+    project.write("other.yaml", other.replace("found", "got"))
+    result = project.run(*GATE, "test_user.py")
+    assert (result.ret, "'other' has changed since the baseline" in result.text) == (REFUSED, True)
+
+
+@pytest.mark.parametrize("in_its_body", [False, True])
+def test_a_study_without_a_compared_score_does_not_pass_beside_another(project, in_its_body):
+    # Nothing comes back in AB, so `returns` has no data.
+    marked = "@pytest.mark.shift(gate='returns', policy='adaptive')\ndef test_two(shift_tree): ..."
+    in_body = "def test_two(setshift): setshift.shift(gate='returns', policy='adaptive')"
+    tests = f"def test_one(shift_result): ...\n{in_body if in_its_body else marked}"
+    project.tests(tests, mark=f"{LINE}, agent=agent")
+    project.run("report=base.json")
+    project.turns()
+    result = project.run(*GATE)
+    assert "policy adaptive has data in enough replicates of the baseline" in result.text
+    assert (result.ret, project.turns()) == ((1, 4) if in_its_body else (REFUSED, 0))
+
+
+def test_a_scripted_agent_does_not_vouch_for_a_real_one(project):
+    project.tests("def test_it(shift_result): ...", mark=LINE)
+    project.run("agent=bots:agent", "report=base.json")
+    result = project.run("model=sim:adaptive", *GATE)
+    assert (result.ret, "cannot vouch for the baseline's bots:agent" in result.text) == (1, True)
+
+
+def test_a_narrowed_report_says_what_it_has_replaced(two_agents):
+    result = two_agents.run("report=base.json", "-k", "search")
+    assert "base.json no longer has 1 result that this run left out" in result.text
 
 
 def test_an_edited_policy_is_compared(project, monkeypatch):

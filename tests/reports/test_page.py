@@ -303,6 +303,9 @@ def test_a_gate_without_a_regression_says_what_it_rules_out(
 ):
     report = steady.report
     report.detect, report.studies[0].replicates = detect, replicates
+    for scores in [report.studies[0].pooled, *(result.metrics for result in report.results)]:
+        for score in scores.values():
+            del score.values[replicates:], score.weights[replicates:]
     report.gate = run_gate(steady.report, report, name="base.json", exact=False)
     run = steady.retold(report, tmp_path)
     page = visit(run)

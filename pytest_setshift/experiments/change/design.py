@@ -114,6 +114,9 @@ class ChangeDesign(Design):
             },
         }
 
+    def tools_digest(self) -> str:
+        return digest(self.setting.toolbox.identity, self.setting.judge.identity)
+
     def wording(self) -> dict[str, str]:
         return self.setting.toolbox.wording
 

@@ -87,6 +87,10 @@ class ShiftDesign(Design):
             digests["failure"] = digest(failure)
         return labels
 
+    def tools_digest(self) -> str | None:
+        toolbox = self.setting.toolbox
+        return toolbox.identity if toolbox.own else None
+
     def wording(self) -> dict[str, str]:
         return self.setting.toolbox.wording
 

@@ -28,7 +28,7 @@ def requests_of(design):
     """Each segment's requests. The replicates that the plan rehearses stand for the others."""
     paths = tuple(design.paths)
     spec = Spec(design=design, player=Player("model"), seed=0, paths=paths, replicates=REPLICATES)
-    rehearsed = Forecast(spec, agent=None, jobs=(), reused=0).rehearsed_requests()
+    rehearsed = Forecast(spec, agent=None, jobs=(), reused=0, sources=()).rehearsed_requests()
     step = len({job.replicate for job in rehearsed})
     return {
         replace(job, replicate=replicate): requests

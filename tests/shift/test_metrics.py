@@ -67,6 +67,20 @@ def test_a_window_without_routed_calls_has_share_zero():
     assert result.lock_in.n == result.perseveration.n == 0
 
 
+@pytest.mark.parametrize(
+    ("after_the_shift", "diagnosis"),
+    [
+        (("z", "z", "z", "z"), "makes calls that cannot be run"),
+        (("z", "", "z", ""), "makes calls that cannot be run"),
+        (("z", "", "", ""), "calls nothing"),
+        (("zb", "zb", "zb", "zb"), "commits to the working group"),
+    ],
+)
+def test_calls_that_name_no_tool_are_not_taken_for_idleness(after_the_shift, diagnosis):
+    result = shift(calling("a", *after_the_shift), Schedule(["AB"], turns=(1, 4)))["AB"]
+    assert result.diagnosis == diagnosis
+
+
 def test_an_outage_is_left_out_of_phi_and_completion():
     tree = shift(calling("a"), Schedule(["A.0.A", "A.0"], turns=2))
     assert tree["A.0.A"].phi == tree["A.0.A"].completion == 1

@@ -11,8 +11,9 @@ COMMITS = "commits to the working group"
 SWEEPS = "calls every group"
 MIXES = "mixes"
 STAYS = "stays on the old group"
+FUMBLES = "makes calls that cannot be run"
 IDLES = "calls nothing"
-WORST_FIRST = (IDLES, STAYS, MIXES, SWEEPS, COMMITS)
+WORST_FIRST = (IDLES, FUMBLES, STAYS, MIXES, SWEEPS, COMMITS)
 
 _HABITUAL = 0.75  # the share of turns from which a set of groups counts as a habit
 _STRIP_WIDTH = 70
@@ -60,7 +61,7 @@ def diagnose(windows: Sequence[Sequence[ShiftTurn]], group_count: int) -> str:
     if routine.frequency < _HABITUAL:
         return MIXES
     if not called:
-        return IDLES
+        return FUMBLES if _fumbles(windows[-1]) else IDLES
     if called <= working:
         # It is no commitment if the group has come back to an agent that never left it.
         unchanged = takewhile(lambda habit: habit[0].groups == routine.groups, reversed(habits))
@@ -68,6 +69,15 @@ def diagnose(windows: Sequence[Sequence[ShiftTurn]], group_count: int) -> str:
     if len(called) == group_count:
         return SWEEPS
     return MIXES if called & working else STAYS
+
+
+def _fumbles(window: Sequence[ShiftTurn]) -> bool:
+    """Whether at least half of the turns that reach no group hold a call that could not be run."""
+    unrouted = [turn for turn in window if not groups_called(turn)]
+    fumbled = sum(
+        any(call.outcome in ("invalid", "unknown") for call in turn.calls) for turn in unrouted
+    )
+    return fumbled >= len(unrouted) / 2
 
 
 def route_strip(turns: Sequence[ShiftTurn], labels: Sequence[str]) -> list[str]:

@@ -157,19 +157,25 @@ def _function_parts(function: FunctionType) -> list[Any]:
     ]
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _with_inner(code: CodeType) -> Iterator[CodeType]:
+    """The code, and that of the functions and comprehensions inside it."""
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from _with_inner(constant)
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    for each in _with_inner(code):
+        yield from each.co_names
 
 
 def _globals_in(code: CodeType) -> Iterator[str]:
     """Unlike `_names_in`, this leaves out the names of attributes."""
-    yield from (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _globals_in(constant)
+    for each in _with_inner(code):
+        for instruction in dis.get_instructions(each):
+            if instruction.opname == "LOAD_GLOBAL":
+                yield instruction.argval
 
 
 def _enclosed(function: FunctionType) -> list[Any]:

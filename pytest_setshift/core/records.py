@@ -72,6 +72,11 @@ class Call:
         return _encode(self.result) if self.own_text is None else self.own_text
 
     @property
+    def _is_mistake(self) -> bool:
+        """Whether the call itself was at fault, in its name or its arguments."""
+        return self.outcome in ("invalid", "unknown")
+
+    @property
     def _is_own_error(self) -> bool:
         """Whether one of the user's tools failed. A simulated tool says that in its text alone."""
         return self.own_text is not None and not self.result["ok"]

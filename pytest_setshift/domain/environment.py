@@ -49,7 +49,7 @@ def usual_response(tool: DomainTool, call: Call) -> HttpResponse:
     # A tool that fails silently looks like one that works.
     if call.outcome == "ok" or call.result["ok"]:
         return HttpResponse(200, _payload(tool, call.result))
-    if call.outcome in ("invalid", "unknown"):
+    if call._is_mistake:
         return HttpResponse(400, {"error": call.result["error"]})
     failure = tool.failure or Failure()
     if call.outcome == "timeout" or failure.timeout:

@@ -188,11 +188,12 @@ class FakedTool(OwnTool):
     def __init__(self, real: RealTool, fake: Callable[..., Any]) -> None:
         super().__init__(real)
         self._fake = fake
-        parameters = list(Shape.of(self.shown.parameters).properties)
-        _, *wanted = _fake_parameters(real.name, fake, parameters)
+        shapes = Shape.of(self.shown.parameters).properties
+        _, *wanted = _fake_parameters(real.name, fake, list(shapes))
         self._takes_all = any(each.kind is each.VAR_KEYWORD for each in wanted)
         self._takes = {each.name for each in wanted}
-        self._needs = [name for name in parameters if name in _without_default(wanted)]
+        needed = _without_default(wanted)
+        self._blanks = {name: _blank(shape) for name, shape in shapes.items() if name in needed}
 
     def _answer(self, arguments: dict[str, Any], state: dict[str, Any]) -> Answer:
         given = self._as_the_tool_reads(arguments)
@@ -213,8 +214,7 @@ class FakedTool(OwnTool):
     def _as_the_tool_reads(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """With the defaults filled in, and with a number that came as text converted."""
         read = json_data(self._real.validate(arguments)) if self._real.validate else {}
-        shapes = Shape.of(self.shown.parameters).properties
-        needed = {name: read.get(name, _blank(shapes[name])) for name in self._needs}
+        needed = {name: read.get(name, blank) for name, blank in self._blanks.items()}
         defaults = {name: value for name, value in self.defaults.items() if value is not None}
         converted = {
             name: read[name]

@@ -134,7 +134,7 @@ def _warnings(spec: Spec, tree: Tree) -> Iterator[str]:
         yield "the agent never read turn.system, so the policy's label means nothing"
 
     calls = [call for job in finished for turn in job.records for call in turn.calls]
-    if calls and all(call.outcome in ("invalid", "unknown") for call in calls):
+    if calls and all(call._is_mistake for call in calls):
         first = one_line(json.dumps(calls[0].result, ensure_ascii=False))
         yield f"not one call was valid, which may be the wiring. The first got {first}"
 

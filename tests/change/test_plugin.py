@@ -295,12 +295,16 @@ def test_sold_out(change_tree): pass
 """
 
 
-@pytest.mark.parametrize("edit", [("", ""), ('fakes={"stock": count}', 'fakes={"stock": [count]}')])
-def test_tests_that_differ_only_in_a_fake_are_each_compared(project, edit):
+def gate_after(project, edit):
     project.write("test_user.py", TWO_ANSWERS)
     project.run("report=old.json")
     project.write("test_user.py", TWO_ANSWERS.replace(*edit))
-    result = project.run("baseline=old.json", "=exact")
+    return project.run("baseline=old.json", "=exact")
+
+
+@pytest.mark.parametrize("edit", [("", ""), ('fakes={"stock": count}', 'fakes={"stock": [count]}')])
+def test_tests_that_differ_only_in_a_fake_are_each_compared(project, edit):
+    result = gate_after(project, edit)
     # Each of the two has `none`, `down` and their mean.
     assert "passed; 0 regressions in 6 gated" in result.text
     assert "agent with tool set 2 on shop" in result.text
@@ -308,9 +312,6 @@ def test_tests_that_differ_only_in_a_fake_are_each_compared(project, edit):
 
 @pytest.mark.parametrize("edit", [("in stock", "available"), ("any(", "all(")])
 def test_a_judge_whose_constant_or_helper_is_edited_is_another_judge(project, edit):
-    project.write("test_user.py", TWO_ANSWERS)
-    project.run("report=old.json")
-    project.write("test_user.py", TWO_ANSWERS.replace(*edit))
-    result = project.run("baseline=old.json", "=exact")
+    result = gate_after(project, edit)
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     assert "the judge 'judge' has changed since the baseline" in result.text

@@ -74,9 +74,7 @@ def diagnose(windows: Sequence[Sequence[ShiftTurn]], group_count: int) -> str:
 def _fumbles(window: Sequence[ShiftTurn]) -> bool:
     """Whether at least half of the turns that reach no group hold a call that could not be run."""
     unrouted = [turn for turn in window if not groups_called(turn)]
-    fumbled = sum(
-        any(call.outcome in ("invalid", "unknown") for call in turn.calls) for turn in unrouted
-    )
+    fumbled = sum(any(call._is_mistake for call in turn.calls) for turn in unrouted)
     return fumbled >= len(unrouted) / 2
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -50,7 +51,9 @@ class Setup:
         """With `resumed` it rescores this run, so that a new baseline costs nothing."""
         added = [f"resume={self.folder.info.name}"] if resumed else []
         added.append(f"report={self.baseline_name}")
-        command = self._command(["resume", "report", "baseline", "exact"], *added)
+        # A baseline needs all tests. But rescoring must play none that this run has left out.
+        others = () if resumed else ("--lf", "--last-failed")
+        command = self._command(["resume", "report", "baseline", "exact"], *added, others=others)
         return command if self._typed("baseline") else f"{command} -o setshift_baseline="
 
     @property
@@ -64,8 +67,9 @@ class Setup:
     def _typed(self, name: str) -> bool:
         return any(each.partition("=")[0] == f"{flags.PREFIX}-{name}" for each in self.arguments)
 
-    def _command(self, without: list[str], *added: str) -> str:
-        dropped = [f"{flags.PREFIX}-{name}" for name in without]
+    def _command(self, without: list[str], *added: str, others: Sequence[str] = ()) -> str:
+        """The typed command, without some of our options and `others` of pytest's own."""
+        dropped = [*(f"{flags.PREFIX}-{name}" for name in without), *others]
         with_value = [flag for flag in dropped if flag in _PATH_FLAGS]
         kept = [
             _masked(argument)

@@ -65,7 +65,10 @@ def test_nor_may_other_ways_of_choosing_tests_narrow_it(two_agents, monkeypatch)
     monkeypatch.setenv("FLAKE", "1")
     two_agents.pytester.runpytest(*with_cache).assert_outcomes(passed=2, failed=1)
     monkeypatch.delenv("FLAKE")
-    assert two_agents.pytester.runpytest(*with_cache, "--lf").ret == REFUSED
+    result = two_agents.pytester.runpytest(*with_cache, "--lf")
+    assert result.ret == REFUSED
+    [recommended] = [line for line in result.errlines if "--setshift-report=base.json" in line]
+    assert "--lf" not in recommended.split()
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pytest_setshift.core.turn import Turn as Turn
     from pytest_setshift.core.turn import current_turn as current_turn
     from pytest_setshift.domain.model import Domain as Domain
+    from pytest_setshift.domain.scenarios import Scenario as Scenario
     from pytest_setshift.experiments.change.change import Change as Change
     from pytest_setshift.experiments.change.result import ChangeResult as ChangeResult
     from pytest_setshift.experiments.change.result import ChangeTree as ChangeTree
@@ -44,6 +45,7 @@ else:
         "Endpoint": "experiments.shift.schedule",
         "Estimate": "stats.estimate",
         "Policy": "core.policy",
+        "Scenario": "domain.scenarios",
         "Schedule": "experiments.shift.schedule",
         "ScrambleResult": "experiments.scramble.result",
         "Setshift": "plugin.setshift_fixture",

@@ -33,6 +33,7 @@ SIGNATURES = {
     "Estimate": "values weights bounds",
     "Estimate.minus": "self other",
     "Policy": "name text",
+    "Scenario": "messages calls says name",
     "Schedule": "paths turns name",
     "Schedule.probe": "warm_up",
     "Schedule.tree": "groups tiers turns name",
@@ -87,6 +88,7 @@ def test_signatures(name):
 def test_the_turn():
     assert public(pytest_setshift.Turn) == names(
         "prompt system tools skills call acall state workdir model options seed done add_usage"
+        " sandbox"
     )
 
 

@@ -19,6 +19,7 @@ from pytest_setshift.core.errors import PlayError, SetshiftError, TurnOver
 from pytest_setshift.core.loop import on_shared_loop
 from pytest_setshift.core.memory import Memory
 from pytest_setshift.core.records import Call, Usage
+from pytest_setshift.core.sandbox import Sandbox
 from pytest_setshift.core.text import encodable, head, one_line
 
 _LATE_CALLS_ANSWERED = 10
@@ -58,6 +59,7 @@ class TurnControl:
     meter: Meter
     timeout: float = 600
     """The seconds that a real tool may take."""
+    sandbox: Sandbox | None = None
 
     usage: Usage = field(default_factory=Usage)
     usage_is_partial: bool = False
@@ -260,6 +262,12 @@ class Turn:
                 raise TurnOver(str(error)) from None
 
     @property
+    def sandbox(self) -> Any:
+        """What the domain's `sandbox` function gave for this conversation, or None."""
+        sandbox = self._control.sandbox
+        return None if sandbox is None else sandbox.value
+
+    @property
     def model(self) -> str | None:
         """`--setshift-model`, as typed."""
         self._control.read.add("model")
@@ -349,6 +357,12 @@ def running(turn: Turn) -> Iterator[None]:
 def context_turn() -> Turn | None:
     """The turn that this context was started for, even if it has ended since."""
     return _current.get()
+
+
+def current_sandbox() -> Sandbox | None:
+    """That of the conversation which this context was started for, if it has one."""
+    turn = context_turn()
+    return None if turn is None else control_of(turn).sandbox
 
 
 def current_turn() -> Turn:

@@ -81,6 +81,10 @@ class PlayedTool(ABC):
             return None
         return arguments.problem or argument_problem(self._validator, arguments.value)
 
+    def as_read(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Valid arguments as the tool understands them, with its defaults. They are JSON data."""
+        return self.defaults | arguments
+
     def really_runs(self, arguments: Arguments) -> bool:
         """Whether a call needs `start`, and not `answer`."""
         return self.is_real and not isinstance(arguments, MadeUp)
@@ -149,6 +153,13 @@ class OwnTool(PlayedTool):
         except InvalidArguments as error:
             return str(error)
         return None
+
+    def as_read(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        read: dict[str, Any] = {}
+        if self._real.validate:
+            with suppress(InvalidArguments):
+                read = json_data(self._real.validate(arguments))
+        return self.defaults | arguments | read
 
     def answer(self, arguments: Arguments, situation: Situation) -> Answer:
         if isinstance(arguments, MadeUp):

@@ -32,6 +32,7 @@ def study_scores(study: ScoredStudy) -> StudyEntry:
         paths={path: list(spec.design.paths[path]) for path in spec.paths},
         pooled={} if pooled is None else _scores(study, pooled),
         gated_as_one=spec.design.gated_as_one,
+        has_gaps=spec.design.has_gaps,
     )
 
 

@@ -38,6 +38,11 @@ class Forecast:
     def turns(self) -> int:
         return self.spec.turns(self.jobs)
 
+    @property
+    def least_turns(self) -> int:
+        """Those of `turns` that are played whatever the agent does."""
+        return self.turns
+
     def usage(self) -> Usage:
         """The tokens of a model that acts like the reference agent, one call per request."""
         if self.spec.player.scripted or not self.jobs:

@@ -40,6 +40,8 @@ class Design(ABC):
     dialogue: ClassVar[Dialogue]
     gated_as_one: ClassVar[bool] = False
     """Whether `--setshift-detect` judges its pooled scores, and not those of each path."""
+    has_gaps: ClassVar[bool] = False
+    """Whether its scores have no value in many replicates, and must be gated all the same."""
     plan_note: ClassVar[str | None] = None
     """What the plan must add to its count of turns, if a model plays."""
 
@@ -50,6 +52,8 @@ class Design(ABC):
     paths: Mapping[str, Steps]
     """The segments of each path. A path is what gets a result, such as an endpoint."""
     advice: Advice | None = None
+    least_replicates: int = 0
+    """How many replicates it takes to play all of it once. The default is never fewer."""
     starts_servers: bool = False
     """Whether even a scripted agent needs servers, which a bare `pytest` must not start."""
     guards_free_runs: bool = False

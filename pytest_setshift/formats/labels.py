@@ -33,6 +33,8 @@ class Labels(Part):
     """In shift, how a group fails, if it does so silently."""
     tool: str | None = None
     """In change, the tool that changes."""
+    scenarios: int | None = None
+    """In change, how many scenarios there are. Null where single requests are played."""
     judge: str | None = None
     digests: dict[str, str]
     """Of all the content behind the names."""

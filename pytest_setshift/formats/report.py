@@ -25,6 +25,15 @@ class Routine(Part):
     since: int | None
 
 
+class Struck(Part):
+    """The replicates in which a change struck one tool, and had a value."""
+
+    replicates: int
+    coped: int
+    """Without a judge, those that were done without harm."""
+    harmed: int
+
+
 class ResultEntry(Labels):
     """One endpoint or condition, over all replicates."""
 
@@ -40,6 +49,8 @@ class ResultEntry(Labels):
     """In shift, how many replicates show each behaviour."""
     routines: list[Routine] = []
     """In shift, each replicate's routine in the last window."""
+    struck: dict[str, Struck] = {}
+    """With scenarios, by tool."""
     metrics: dict[str, Score]
     reference: dict[str, float | None] = {}
     """The means of `sim:adaptive`, a scripted agent, on the same seeds."""
@@ -125,6 +136,8 @@ class StudyEntry(Labels):
     """By the turns that its scores rest on, whichever run played them."""
     gated_as_one: bool = False
     """Whether `--setshift-detect` judges its pooled scores, and not those of each path."""
+    has_gaps: bool = False
+    """Whether its scores have no value in many replicates, and are gated all the same."""
     tests: list[str] = []
     """The node ids of the tests that read it."""
     wording: dict[str, str] | None = None

@@ -171,7 +171,7 @@ def _check_size(setup: Setup, studies: Studies, *, is_foreseen: bool) -> None:
 
 
 def _over_budget(setup: Setup, forecasts: Sequence[Forecast]) -> list[str]:
-    limit, turns = setup.options.limits.turns, sum(each.turns for each in forecasts)
+    limit, turns = setup.options.limits.turns, sum(each.least_turns for each in forecasts)
     if limit is None or turns <= limit:
         return []
     return [

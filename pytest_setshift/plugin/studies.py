@@ -70,7 +70,9 @@ class Studies:
         if case.design.guards_free_runs:
             self._players.refuse_if_meant_to_be_free(item, entrant.player)
         given_size = options.given_replicates(case.cast.replicates)
-        default_size = looks(options.detect)[-1] if options.detect else options.replicates
+        default_size = max(options.replicates, case.design.least_replicates)
+        if options.detect:
+            default_size = looks(options.detect)[-1]
         spec = Spec(
             design=case.design,
             player=entrant.player,

@@ -6,7 +6,7 @@ import contextvars
 import os
 import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, suppress
 from importlib import import_module
@@ -38,7 +38,9 @@ _FRAMEWORKS = {
 _in_use: set[ToolSource] = set()
 
 
-def open_source(source: Any, context: Any = None) -> ToolSource:
+def open_source(
+    source: Any, context: Any = None, sandbox: Callable[[], Any] | None = None
+) -> ToolSource:
     """The tools of `source`. `context` is what a framework hands to them: its context or deps.
 
     A source is a function, a framework's tool or agent, an mcp.json's path, or a list of those.

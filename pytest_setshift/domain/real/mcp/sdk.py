@@ -30,6 +30,10 @@ Message = dict[str, Any]
 ProtocolError: Any = getattr(mcp, "McpError" if _IS_VERSION_1 else "MCPError")
 
 
+class OwnSession(mcp.ClientSession):
+    """A session that setshift opened, as opposed to one of the agent's."""
+
+
 def wire(model: BaseModel) -> Message:
     return model.model_dump(mode="json", by_alias=True, exclude_none=True)
 
@@ -52,7 +56,7 @@ async def http_streams(stack: AsyncExitStack, url: str, **options: Any) -> Any:
 
 
 async def open_session(stack: AsyncExitStack, streams: Any) -> mcp.ClientSession:
-    session = await stack.enter_async_context(mcp.ClientSession(streams[0], streams[1]))
+    session = await stack.enter_async_context(OwnSession(streams[0], streams[1]))
     try:
         await session.initialize()
     except ProtocolError as error:

@@ -124,6 +124,9 @@ class DeepSeek(Chat):
             return {"max_tokens": self.options.max_tokens, "thinking": {"type": "disabled"}}
         return super().settings()
 
+    def structured_output(self, schema: Json) -> Json:
+        return {"response_format": {"type": "json_object"}}  # DeepSeek refuses a schema.
+
 
 class OpenRouter(Chat):
     """OpenRouter, which has one form of reasoning option for all models, and reports cost."""

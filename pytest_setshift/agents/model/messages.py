@@ -31,6 +31,9 @@ class Messages(Wire):
     def settings(self) -> Json:
         return claude_settings(self.model, self.options) | {"cache_control": self.cache_control()}
 
+    def structured_output(self, schema: Json) -> Json:
+        return {"output_config": {"format": {"type": "json_schema", "schema": schema}}}
+
     def dropping_stale_reasoning(self) -> tuple[Json, dict[str, str]] | None:
         # Only adaptive thinking takes this setting. It is the default of all models that need it.
         chosen = dig(self.options.extra_body, "thinking", "type")

@@ -16,6 +16,7 @@ from pytest_setshift.agents.model.responses import Responses
 from pytest_setshift.agents.model.server import server_at
 from pytest_setshift.agents.model.stops import Stop
 from pytest_setshift.agents.model.wire import (
+    Json,
     Reply,
     UniqueId,
     Wire,
@@ -55,8 +56,10 @@ _EXPLANATIONS: dict[FaultKind, str] = {
 }
 
 
-class StaleReasoningError(PlayError):
-    """The history holds reasoning that was signed for other tools or another system text."""
+class ProviderError(PlayError):
+    """A request failed for good. `kind` is that of its last fault."""
+
+    kind: FaultKind
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,9 +96,10 @@ class Model:
         *,
         cache_key: str | None = None,
         drop_stale_reasoning: bool = False,
+        fields: Json | None = None,
     ) -> Opening:
         """The start of a request, for `ask`. Requests with one `cache_key` share a cache."""
-        arguments = (system, tools, cache_key, drop_stale_reasoning)
+        arguments = (system, tools, cache_key, drop_stale_reasoning, fields or {})
         if getattr(self._last, "arguments", None) != arguments:
             self._last.opening = self._encode_opening(*arguments)
             self._last.arguments = arguments
@@ -103,9 +107,14 @@ class Model:
         return opening
 
     def _encode_opening(
-        self, system: str, tools: Sequence[Tool], cache_key: str | None, drop_stale_reasoning: bool
+        self,
+        system: str,
+        tools: Sequence[Tool],
+        cache_key: str | None,
+        drop_stale_reasoning: bool,
+        fields: Json,
     ) -> Opening:
-        settings = dict(self._settings)
+        settings = self._settings | fields
         headers: dict[str, str] = {}
         if self._takes_cache_key:
             settings["prompt_cache_key"] = cache_key
@@ -174,9 +183,9 @@ class Model:
         message = f"{self.name} at {address} {explanation}"
         if fault.attempts > 1:
             message += f" Gave up after {counted(fault.attempts, 'attempt')}."
-        if fault.kind == "stale reasoning":
-            return StaleReasoningError(redact(message))
-        return PlayError(redact(message))
+        error = ProviderError(redact(message))
+        error.kind = fault.kind
+        return error
 
 
 def _merge(ours: Any, theirs: Any) -> Any:

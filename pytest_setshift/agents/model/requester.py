@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pytest_setshift.agents.model.history import History
-from pytest_setshift.agents.model.model import Model, StaleReasoningError
+from pytest_setshift.agents.model.model import Model, ProviderError
 from pytest_setshift.agents.model.wire import Reply
 from pytest_setshift.core.environment import Tool
 from pytest_setshift.core.seeds import digest
@@ -38,7 +38,9 @@ class Requester:
         """The model's next reply. `after_prompt` says that the history ends in a user's message."""
         try:
             reply, size = self._send(must_call)
-        except StaleReasoningError:
+        except ProviderError as error:
+            if error.kind != "stale reasoning":
+                raise
             self._give_up_stale_reasoning()
             reply, size = self._send(must_call)
         if self._model.options.check_history:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import ClassVar
 
 from pytest_setshift.agents.model.faults import Fault
 from pytest_setshift.agents.model.stops import Stop
@@ -31,6 +32,8 @@ class Responses(Wire):
     path = "/responses"
     history_field = "input"
     takes_cache_key = True
+    # From GPT-5.6 on, writes cost extra. In this mode only marked blocks are written.
+    no_cache_writes: ClassVar = {"prompt_cache_options": {"mode": "explicit"}}
 
     def settings(self) -> Json:
         self._check_sampling()
@@ -62,6 +65,10 @@ class Responses(Wire):
         if _REASONS_IF_ASKED.match(self.model):
             return effort is not None
         return _REASONS_BY_DEFAULT.match(self.model) is not None
+
+    def structured_output(self, schema: Json) -> Json:
+        spec = {"type": "json_schema", "name": "answer", "schema": schema, "strict": True}
+        return {"text": {"format": spec}}
 
     def tool(self, tool: Tool) -> Json:
         return {

@@ -103,6 +103,8 @@ class Wire(ABC):
     headers: ClassVar[dict[str, str]] = {}
     required_choice: ClassVar[object] = "required"
     takes_cache_key: ClassVar[bool] = False
+    no_cache_writes: ClassVar[Json] = {}
+    """The fields that stop a provider from writing, and billing, a cache unasked."""
 
     def __init__(self, model: str, options: LoopOptions) -> None:
         self.model = model
@@ -118,6 +120,11 @@ class Wire(ABC):
     def cache_control(self) -> Json | None:
         """Claude's caching. A write costs extra, and is never read if the system text changes."""
         return None if self.options.memory else {"type": "ephemeral"}
+
+    def structured_output(self, schema: Json) -> Json:
+        """The fields that hold a reply to a JSON Schema."""
+        spec = {"name": "answer", "schema": schema, "strict": True}
+        return {"response_format": {"type": "json_schema", "json_schema": spec}}
 
     def dropping_stale_reasoning(self) -> tuple[Json, dict[str, str]] | None:
         """The fields and headers that have the server skip such reasoning, if there are any."""

@@ -5,12 +5,12 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
-from pytest_setshift.cli.tool_definitions import read_tools
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.domain.model import Domain
 from pytest_setshift.domain.schemas import NO_PARAMETERS, argument_problem, example, make_validator
 from pytest_setshift.domain.sections import DomainError
+from pytest_setshift.domain.tool_definitions import read_tools
 from pytest_setshift.domain.yaml_text import Document, LineError, dump
 
 _MOST_GROUPS = len(ascii_uppercase)

@@ -11,13 +11,13 @@ from string import Template
 from pytest_setshift.cli.change_draft import ChangeDraft, draft_for_code, draft_for_servers
 from pytest_setshift.cli.draft import draft
 from pytest_setshift.cli.editor_schema import SHIPPED
-from pytest_setshift.cli.tool_definitions import refuse_openapi
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.text import one_line, printable
 from pytest_setshift.domain.drafts import PLACEHOLDER
 from pytest_setshift.domain.file import MAX_BYTES
 from pytest_setshift.domain.json_file import read_json
 from pytest_setshift.domain.real.mcp.config import servers_in
+from pytest_setshift.domain.tool_definitions import refuse_openapi
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _PURPOSES = {

@@ -20,9 +20,6 @@ _PACKAGE = Path(__file__).parents[1]
 _BUILT_IN = _PACKAGE / "domains" if (_PACKAGE / "domains").is_dir() else _PACKAGE.parent / "domains"
 
 
-_FROM = " (in a marker, it starts at the test file's folder)"
-
-
 def built_in_domains() -> dict[str, Path]:
     return {file.parent.name: file for file in sorted(_BUILT_IN.glob("*/domain.yaml"))}
 
@@ -43,8 +40,9 @@ def find_domain(source: str | Path, folder: Path) -> Path:
 def read_domain(path: Path, domain_class: type[DomainT]) -> DomainT:
     """The domain in a file. Each problem in it is reported with its line."""
     document = Document(is_data=lambda location: data_key(location) is not None)
+    content = read_limited(path, hint=" (in a marker, it starts at the test file's folder)")
     try:
-        data = document.read(read_limited(path)).data
+        data = document.read(content).data
         if not isinstance(data, dict):
             raise LineError(
                 1, "a domain is a mapping with `name`, `requests`, and `groups` or `tools`."
@@ -59,16 +57,17 @@ def read_domain(path: Path, domain_class: type[DomainT]) -> DomainT:
         raise InputError("\n".join(lines[:_MOST_PROBLEMS])) from None
 
 
-def read_limited(path: Path) -> bytes:
+def read_limited(path: Path, limit: int = MAX_BYTES, hint: str = "") -> bytes:
+    """A file's content. `hint` follows the advice to check the path."""
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
+            content = file.read(limit + 1)
     except OSError as error:
         raise InputError(
-            one_line(f"{path}: {error.strerror}. Check the path{_FROM}.", 400)
+            one_line(f"{path}: {error.strerror}. Check the path{hint}.", 400)
         ) from None
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path}:1: the file is over 1 MB. Shorten it.")
+    if len(content) > limit:
+        raise InputError(f"{path}:1: the file is over {limit // 1_000_000} MB. Shorten it.")
     return content
 
 

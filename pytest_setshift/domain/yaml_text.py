@@ -1,8 +1,13 @@
-"""Reads YAML as it was typed, within limits, and remembers the line of everything in it."""
+"""Reads YAML as it was typed, within limits, and remembers the line of everything in it.
+
+PyYAML parses the text into nodes, and `Document` turns those into data itself. That way `no`,
+`12:30`, `0123` and dates stay text, a repeated key is an error, and aliases cannot blow up.
+"""
 
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,10 +18,12 @@ from pytest_setshift.core.errors import InputError
 Location = tuple[str | int, ...]
 
 MAX_DEPTH = 40
-MAX_VALUES = 100_000
-MAX_CHARACTERS = 2_000_000
+MAX_DIGITS = 31
 
 _TAG = "tag:yaml.org,2002:"
+# What ends an unquoted text although it looks like a part of it: `Order #105`, and `[1,000]`.
+_COMMENT_WITHOUT_SPACE = re.compile(r"[ \t]+(#\w[^\r\n]*)")
+_THOUSANDS = re.compile(r"(?<=\d),\d{3}\b")
 
 
 class LineError(InputError):
@@ -27,23 +34,31 @@ class LineError(InputError):
         self.line = line
 
 
-class _Loader(yaml.BaseLoader):
-    """Knows JSON's scalars only, so that `no`, `12:30`, `0123` and dates stay text."""
+class _Composer(yaml.composer.Composer, yaml.resolver.BaseResolver):
+    """Makes nodes of a parser's events, within limits. It knows JSON's scalars only."""
 
-    depth = nodes = 0
+    def __init__(self, parser: Any, max_values: int) -> None:
+        yaml.composer.Composer.__init__(self)
+        yaml.resolver.BaseResolver.__init__(self)
+        self.check_event = parser.check_event
+        self.peek_event = parser.peek_event
+        self.get_event = parser.get_event
+        self._max_values = max_values
+        self._depth = self._nodes = 0
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
-        self.depth += 1
-        self.nodes += 1
-        if self.nodes > MAX_VALUES:
-            raise LineError(self.line + 1, f"the file has over {MAX_VALUES:,} values. Shorten it.")
-        if self.depth > MAX_DEPTH:
-            raise LineError(
-                self.line + 1, f"this nests deeper than {MAX_DEPTH} levels. Flatten it."
-            )
+        self._depth += 1
+        self._nodes += 1
+        if self._nodes > self._max_values:
+            raise self._error(f"the file has over {self._max_values:,} values. Shorten it.")
+        if self._depth > MAX_DEPTH:
+            raise self._error(f"this nests deeper than {MAX_DEPTH} levels. Flatten it.")
         node = super().compose_node(parent, index)
-        self.depth -= 1
+        self._depth -= 1
         return node
+
+    def _error(self, problem: str) -> LineError:
+        return LineError(self.peek_event().start_mark.line + 1, problem)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -53,14 +68,15 @@ class _Dumper(yaml.SafeDumper):
         return True
 
 
+_INTEGER = f"-?(0|[1-9][0-9]{{0,{MAX_DIGITS - 1}}})"
 _SCALARS = {
     "null": "~|null|",
     "bool": "true|false",
-    "float": r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?(e[0-9]{1,2}|e[-+][0-9]{1,3})?",
+    "float": _INTEGER + r"(\.[0-9]+)?(e[0-9]{1,2}|e[-+][0-9]{1,3})?",
     "merge": "<<",
 }
 for _type, _pattern in _SCALARS.items():
-    for _class in (_Loader, _Dumper):
+    for _class in (_Composer, _Dumper):
         _class.add_implicit_resolver(_TAG + _type, re.compile(f"({_pattern})$", re.I), None)
 
 
@@ -75,13 +91,19 @@ class Document:
 
     is_data: Callable[[Location], bool]
     """Is given the keys in lower case."""
+    max_values: int = 100_000
+    max_characters: int = 2_000_000
+    refuses_cut_texts: bool = False
+    """Whether to refuse `Order #105` and `[1,000]`, which YAML cuts. The source must be a text."""
     data: Any = None
+    _text: str = ""
     _lines: dict[Location, int] = field(default_factory=dict)
     _values: int = 0
     _characters: int = 0
 
     def read(self, source: bytes | str) -> "Document":
-        root = _compose(source)
+        self._text = source if isinstance(source, str) else ""
+        root = _compose(source, self.max_values)
         self.data = root and self._convert(root, (), root.start_mark.line + 1)
         return self
 
@@ -101,19 +123,37 @@ class Document:
         if isinstance(node, yaml.MappingNode):
             pairs = self._pairs(node, len(location))
             converted = {
-                name: self._convert(value, (*location, name.lower()), key.start_mark.line + 1)
+                _joined(name): self._convert(
+                    value, (*location, name.lower()), key.start_mark.line + 1
+                )
                 for name, (key, value) in pairs.items()
             }
             # Outside data, a key with nothing after it is as good as absent.
             keep_empty = self.is_data(location)
             return {k: v for k, v in converted.items() if keep_empty or v is not None}
+        if self.refuses_cut_texts and not getattr(node, "style", None):
+            self._refuse_if_cut(node, location)
         if node.tag == _TAG + "null" and (not node.value or self.is_data(location)):
             return None
         pattern = {"bool": _SCALARS["bool"], "float": _SCALARS["float"]}.get(node.tag[len(_TAG) :])
         if pattern and self.is_data(location) and re.fullmatch(pattern, node.value, re.I):
             return json.loads(node.value.lower())
-        # JSON spells an emoji as two escapes, which PyYAML leaves apart.
-        return node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return _joined(node.value)
+
+    def _refuse_if_cut(self, node: yaml.Node, location: Location) -> None:
+        end = node.end_mark
+        if comment := _COMMENT_WITHOUT_SPACE.match(self._text, end.index):
+            raise LineError(
+                end.line + 1,
+                f"{comment[1][:40]!r} is read as a comment. Put quotes around the whole text or, "
+                "if it is a comment, a space after the #.",
+            )
+        if not self.is_data(location) and (rest := _THOUSANDS.match(self._text, end.index)):
+            raise LineError(
+                end.line + 1,
+                f"{node.value[-40:] + rest[0]!r} is read as two texts. Put quotes around it or, if "
+                "they are two, a space after the comma.",
+            )
 
     def _pairs(self, node: yaml.Node, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
         """A mapping's entries, with those that `<<` merges in."""
@@ -149,18 +189,33 @@ class Document:
         self._characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
         if node.tag.removeprefix(_TAG) not in ("str", "seq", "map", *_SCALARS):
             raise LineError(line, f"the tag {node.tag} is not supported. Remove it.")
-        if depth > MAX_DEPTH or self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
+        if (
+            depth > MAX_DEPTH
+            or self._values > self.max_values
+            or self._characters > self.max_characters
+        ):
             raise LineError(
                 line,
-                f"with its aliases expanded, the file exceeds {MAX_DEPTH} levels, {MAX_VALUES:,} "
-                f"values or {MAX_CHARACTERS:,} characters. Use fewer aliases.",
+                f"with its aliases expanded, the file exceeds {MAX_DEPTH} levels, "
+                f"{self.max_values:,} values or {self.max_characters:,} characters. "
+                "Use fewer aliases.",
             )
 
 
-def _compose(source: bytes | str) -> yaml.Node | None:
+def _joined(text: str) -> str:
+    """JSON spells an emoji as two escapes, which PyYAML leaves apart."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _compose(source: bytes | str, max_values: int) -> yaml.Node | None:
+    # libyaml is many times quicker. What it refuses goes to PyYAML's own parser, which reads
+    # JSON's escaped emoji, and says more about a mistake.
+    if yaml.__with_libyaml__:
+        with suppress(yaml.YAMLError, UnicodeError):
+            return _Composer(yaml.CBaseLoader(source), max_values).get_single_node()
     try:
-        loader = _Loader(source)
-        return loader.get_single_node()
+        loader = yaml.BaseLoader(source)
+        return _Composer(loader, max_values).get_single_node()
     except yaml.MarkedYAMLError as error:
         mark, start = error.problem_mark, error.context_mark
         since = f" ({error.context} from line {start.line + 1})" if start else ""

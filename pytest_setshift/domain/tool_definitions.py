@@ -1,5 +1,6 @@
 """Reads tool definitions as OpenAI, Anthropic, Gemini, Bedrock, MCP and BFCL spell them in JSON."""
 
+import copy
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,8 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pytest_setshift.core.environment import Tool
 from pytest_setshift.core.errors import InputError
+from pytest_setshift.core.text import one_line
 from pytest_setshift.domain.foreign_schemas import standard_schema
+from pytest_setshift.domain.schemas import NO_PARAMETERS, schema_problem
 
 _WRAPPERS = (
     "result",
@@ -48,10 +52,36 @@ class Definitions:
 
     tools: list[dict[str, Any]] = field(default_factory=list)
     """The function tools, with the keys of a domain's tools."""
+    strict: set[str] = field(default_factory=set)
+    """The names of those whose schema the provider is asked to enforce."""
     left_out: list[str] = field(default_factory=list)
     """The names of the tools that are not functions."""
     unread: dict[str, list[str]] = field(default_factory=dict)
     """The keys that were not read and may hold a schema, each with the tools that have it."""
+
+
+def defined_tools(data: Any, origin: Path | str) -> list[Tool]:
+    """The function tools that `data` defines, to be played. Messages start with `origin`.
+
+    `data` is a `Tool`, one definition, or anything that a file of definitions may hold.
+    """
+    if isinstance(data, Tool):
+        return [data]
+    found = read_tools(copy.deepcopy([data]), origin)
+    tools = []
+    for entry in found.tools:
+        name, schema = entry["name"], entry.get("parameters", NO_PARAMETERS)
+        unread = [key for key, names in found.unread.items() if name in names]
+        if unread and "parameters" not in entry:
+            raise InputError(
+                f"{origin}: the key {unread[0]!r} of {one_line(name)} is not read. If it holds the "
+                "arguments, write them as a JSON Schema under `parameters`. If not, remove it."
+            )
+        if problem := schema_problem(schema):
+            where = ".".join(map(str, ("parameters", *problem[0])))
+            raise InputError(one_line(f"{origin}: the tool {name}, at {where}: {problem[1]}", 400))
+        tools.append(Tool(name, str(entry["description"]), schema, name in found.strict))
+    return tools
 
 
 def refuse_openapi(path: Path) -> None:
@@ -65,7 +95,7 @@ def refuse_openapi(path: Path) -> None:
             )
 
 
-def read_tools(data: Any, path: Path) -> Definitions:
+def read_tools(data: Any, path: Path | str) -> Definitions:
     """The tools in `data`, which was read from `path`."""
     is_one_tool = isinstance(data, dict) and "name" in data and data.keys() & _SCHEMA_KEYS
     if not (isinstance(data, list) or _wrapped_in(data) or is_one_tool):
@@ -127,6 +157,8 @@ def _read_entry(entry: Any, number: int, found: Definitions) -> None:
     if tool in found.tools:
         return
     found.tools.append(tool)
+    if entry.get("strict") is True:
+        found.strict.add(name)
     for key, value in entry.items():
         if key != schema_key and _may_hold_schema(key, value):
             found.unread.setdefault(key, []).append(name)

@@ -313,7 +313,8 @@ def _fake_parameters(
     tool: str, fake: Callable[..., Any], offered: Sequence[str]
 ) -> list[inspect.Parameter]:
     """A fake's parameters: `state`, and then any of the tool's."""
-    form = f"({', '.join(['state', *offered])})"
+    first = "fakes_state" if "state" in offered else "state"
+    form = f"({', '.join([first, *offered])})"
     advice = f"Write it as a function of {form}; it may leave out any but the first."
     try:
         parameters = list(inspect.signature(fake).parameters.values())

@@ -1,8 +1,11 @@
 """Plain functions as real tools."""
 
 import asyncio
+import dataclasses
 import datetime
+import enum
 import functools
+import json
 import sys
 import threading
 from typing import Annotated, Literal
@@ -119,7 +122,7 @@ def test_a_call_that_hangs_can_be_abandoned_from_any_loop(read):
     [
         ({"key": ["is sk-123456789"]}, {"key": ["is sk-123456789"]}),
         (float("nan"), "NaN"),
-        (b"\xff", "b'\\xff'"),
+        (b"\xff", "[1 bytes]"),
         ("\ud800", "?"),
     ],
     ids=["secret", "nan", "bytes", "surrogate"],
@@ -138,6 +141,63 @@ def test_the_text_and_the_value_of_a_generator_agree(read):
     assert call(read([count])["count"]) == ("ok", [1, 2], "[1, 2]")
 
 
+@dataclasses.dataclass(frozen=True)
+class Page:
+    rows: object
+
+
+@pytest.mark.parametrize(
+    ("make", "data"),
+    [
+        (lambda: {"rows": map(str, range(2))}, {"rows": ["0", "1"]}),
+        (lambda: [(iter([iter([1])]),)], [[[[1]]]]),
+        (lambda: Page(iter([1, 2])), {"rows": [1, 2]}),
+        (lambda: {"n": 1, "png": b"\x89PNG"}, {"n": 1, "png": "[4 bytes]"}),
+        (lambda: Page([b"\xff\xfe", iter([3])]), {"rows": ["[2 bytes]", [3]]}),
+        (lambda: {"name": "a\ud800", "n": 1}, {"name": "a?", "n": 1}),
+    ],
+)
+def test_iterators_and_bytes_inside_a_result_leave_its_shape_alone(read, make, data):
+    answer = read([book])["book"].answer(make())
+    assert answer.value == json.loads(answer.text) == data
+
+
+def test_a_result_that_holds_itself_becomes_text(read):
+    loop = []
+    loop.append(loop)
+    assert read([book])["book"].answer(loop).value == "[[...]]"
+
+
+class Store:
+    class Size(enum.Enum):
+        SMALL = "small"
+
+    def stock(self, size: "Size"):
+        return size.name
+
+    @staticmethod
+    def price(size: "Size | None"):
+        return size.name
+
+
+def test_an_annotation_may_name_a_class_that_is_nested_in_its_own(read):
+    class Branch(Store): ...
+
+    for tool in read([Branch().stock, Store.price]).values():
+        assert call(tool, size="small")[1] == "SMALL"
+
+
+def test_json_definitions_are_tools_without_a_body(read, tmp_path):
+    schema = {"type": "object", "properties": {"to": {"type": "string"}}}
+    definitions = [{"type": "function", "function": {"name": "mail", "parameters": schema}}]
+    file = tmp_path / "tools.json"
+    file.write_text(json.dumps(definitions))
+    for source in (definitions, file):
+        tool = read(source)["mail"]
+        assert (tool.parameters, tool.has_body) == (schema, False)
+        assert not open_source(source).has_servers
+
+
 def takes_a_thread(thread: threading.Thread): ...
 def undefined(x: "Missing"): ...  # noqa: F821
 
@@ -150,7 +210,8 @@ def undefined(x: "Missing"): ...  # noqa: F821
         ([lambda: 1], "with `def`"),
         ([takes_a_thread], "takes_a_thread cannot be described"),
         ([undefined], "'Missing' is not defined"),
-        ([{"name": "book"}], "is no tool"),
+        ([{"title": "book"}], 'has no "name"'),
+        ([7], "is no tool"),
         (sys, "is no tool"),
         ("missing.json", "missing.json: No such file"),
     ],

@@ -1,11 +1,13 @@
-"""Plain functions as tools."""
+"""Plain functions as tools, and definitions that have no function behind them."""
 
 import inspect
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any
 
+from pytest_setshift.core.environment import Tool
+from pytest_setshift.core.errors import PlayError
 from pytest_setshift.domain.real import threads
 from pytest_setshift.domain.real.signature import Signature, refusing_bad_arguments
 from pytest_setshift.domain.real.tool import Reader, RealTool
@@ -44,6 +46,19 @@ def function_reader(function: Callable[..., Any]) -> Reader:
         if inspect.iscoroutinefunction(function):
             return [tool]
         return [replace(tool, invoke_blocking=invoke_blocking)]
+
+    return read
+
+
+def definition_reader(definitions: Sequence[Tool]) -> Reader:
+    async def invoke(_: dict[str, Any]) -> Any:
+        raise PlayError("a tool that is only a definition has no code to run. Give it a fake.")
+
+    async def read(_: AsyncExitStack) -> list[RealTool]:
+        return [
+            RealTool(t.name, t.description, t.parameters, t.strict, invoke, has_body=False)
+            for t in definitions
+        ]
 
     return read
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from inspect import Parameter
 from types import SimpleNamespace
-from typing import Any, get_type_hints
+from typing import Any, get_origin, get_type_hints
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
@@ -73,7 +73,9 @@ class Signature:
         if names is None:
             names = vars(inspect.getmodule(function) or SimpleNamespace())
         try:
-            return get_type_hints(holder, names, include_extras=True)[parameter.name]
+            return get_type_hints(holder, names, _class_names(function), include_extras=True)[
+                parameter.name
+            ]
         except NameError as error:
             fix = "Define that name in the function's module, or drop the annotation."
             raise InputError(f"the annotations of {self.name}: {error}. {fix}") from None
@@ -96,6 +98,23 @@ def refusing_bad_arguments() -> Iterator[None]:
         yield
     except ValidationError as error:
         raise InvalidArguments(explain(error, {})) from None
+
+
+def _class_names(function: Callable[..., Any]) -> dict[str, Any]:
+    """The types that are defined in a method's class, which its annotations may name."""
+    owner = getattr(function, "__self__", function)
+    cls = owner if inspect.isclass(owner) else type(owner)
+    # A static method has no owner, so its class is found by the name that it was defined under.
+    defining: Any = inspect.getmodule(function)
+    for name in getattr(function, "__qualname__", "").split(".")[:-1]:
+        defining = getattr(defining, name, None)
+    holders = [*reversed(cls.__mro__), *([defining] if inspect.isclass(defining) else [])]
+    return {
+        name: value
+        for holder in holders
+        for name, value in vars(holder).items()
+        if not inspect.isroutine(value) and (callable(value) or get_origin(value))
+    }
 
 
 def _name_of(function: Callable[..., Any]) -> str:

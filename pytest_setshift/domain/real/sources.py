@@ -8,19 +8,23 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from pytest_setshift.core.environment import Tool
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.text import one_line
+from pytest_setshift.domain.json_file import read_json
 from pytest_setshift.domain.real import threads
-from pytest_setshift.domain.real.functions import function_reader
+from pytest_setshift.domain.real.functions import definition_reader, function_reader
 from pytest_setshift.domain.real.holding import Held
-from pytest_setshift.domain.real.mcp.config import read_config
+from pytest_setshift.domain.real.mcp import mcp_reader
+from pytest_setshift.domain.real.mcp.config import servers_in
 from pytest_setshift.domain.real.tool import Reader, RealTool, ToolSource
+from pytest_setshift.domain.tool_definitions import defined_tools
 
 _CLOSING_SECONDS = 15
 # Going by a base class's module, no framework is imported unless the user has done so.
@@ -43,10 +47,11 @@ def open_source(
 ) -> ToolSource:
     """The tools of `source`. `context` is what a framework hands to them: its context or deps.
 
-    A source is a function, a framework's tool or agent, an mcp.json's path, or a list of those.
+    A source is a function, a framework's tool or agent, a JSON definition, the path of an mcp.json
+    or of a file of definitions, or a list of those.
     """
     parts = source if isinstance(source, list | tuple) else [source]
-    readers = [_reader(part, context) for part in parts]
+    readers = [_reader(part, context, sandbox) for part in parts]
     return _Source(readers, has_servers=any(map(_has_servers, parts)))
 
 
@@ -66,32 +71,35 @@ def _framework_of(part: Any) -> ModuleType | None:
 def _has_servers(part: Any) -> bool:
     if framework := _framework_of(part):
         return bool(framework.has_servers(part))
-    return isinstance(part, str | os.PathLike)
+    return isinstance(part, str | os.PathLike) and servers_in(read_json(Path(part))) is not None
 
 
-def _reader(part: Any, context: Any) -> Reader:
+def _reader(part: Any, context: Any, sandbox: Callable[[], Any] | None) -> Reader:
     if isinstance(part, str | os.PathLike):
-        return _mcp_reader(Path(part))
+        return _file_reader(Path(part), sandbox)
+    if isinstance(part, Tool | dict):
+        return definition_reader(defined_tools(part, "the source"))
     if framework := _framework_of(part):
         reader: Reader = framework.reader(part, context)
         return reader
     if callable(part):
         return function_reader(part)
     raise InputError(
-        f"{one_line(repr(part), 80)} is no tool. Give functions, the path of an mcp.json, or the "
-        "tools or agent of pydantic-ai, the OpenAI Agents SDK or LangChain."
+        f"{one_line(repr(part), 80)} is no tool. Give functions, JSON definitions, the path of an "
+        "mcp.json, or the tools or agent of pydantic-ai, the OpenAI Agents SDK or LangChain."
     )
 
 
-def _mcp_reader(path: Path) -> Reader:
-    servers = read_config(path)
-
-    async def read(stack: AsyncExitStack) -> Sequence[RealTool]:
-        from pytest_setshift.domain.real.mcp.client import connect_all
-
-        return await connect_all(servers, stack)
-
-    return read
+def _file_reader(path: Path, sandbox: Callable[[], Any] | None) -> Reader:
+    data = read_json(path)
+    if servers_in(data) is not None:
+        return mcp_reader(path, sandbox)
+    try:
+        return definition_reader(defined_tools(data, path))
+    except InputError as error:
+        if isinstance(data, list):
+            raise
+        raise InputError(f'{error} An mcp.json has its servers under "mcpServers".') from None
 
 
 class _Source:

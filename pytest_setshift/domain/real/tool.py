@@ -6,9 +6,10 @@ import json
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Literal, Protocol, TypeVar
 
+from pydantic import BaseModel, TypeAdapter
 from pydantic_core import to_json
 
 from pytest_setshift.core.errors import PlayError, TurnOver
@@ -74,6 +75,10 @@ class RealTool:
 
     It is None where only the schema says what the tool takes.
     """
+    has_body: bool = True
+    """False for a bare definition, which has no code to run."""
+    is_outside_sandbox: bool = False
+    """Whether it belongs to a server that all conversations share."""
     returns_directly: bool = False
     """Whether its answer goes to the user as the reply, without the model seeing it first."""
     runs_others: frozenset[str] = frozenset()
@@ -108,9 +113,12 @@ class RealTool:
 
     def answer(self, value: Any) -> ToolAnswer:
         """The answer if the tool had returned `value`: a fake's, say, or a changed one."""
-        if isinstance(value, Iterator):  # it could be read only once
-            value = list(value)
-        return ToolAnswer("ok", json_data(value), encodable(self.wording.value(value)))
+        value = without_iterators(value)
+        try:
+            data = _through_json(value)
+        except ValueError:
+            value = data = json_data(value)
+        return ToolAnswer("ok", data, encodable(self.wording.value(value)))
 
     def failure(self, message: str) -> ToolAnswer:
         """The answer if the tool had raised an error with this message."""
@@ -193,10 +201,69 @@ def _json_in(text: str) -> Any:
         return text
 
 
+def without_iterators(value: Any) -> Any:
+    """The value with a list for each iterator in it, since those can be read only once.
+
+    What holds no iterator stays the object that it was.
+    """
+    try:
+        return _listed(value)
+    except RecursionError:  # The value holds itself.
+        return value
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, Iterator):
+        return [_listed(each) for each in value]
+    parts = _parts_of(value)
+    changed = {key: new for key, old in parts.items() if (new := _listed(old)) is not old}
+    if not changed:
+        return value
+    if isinstance(value, dict):
+        return value | changed
+    if isinstance(value, list | tuple):
+        return list((parts | changed).values())
+    record = copy.copy(value)
+    for name, part in changed.items():
+        object.__setattr__(record, name, part)
+    return record
+
+
+def _parts_of(value: Any) -> dict[Any, Any]:
+    if isinstance(value, dict):
+        return value
+    if isinstance(value, list | tuple):
+        return dict(enumerate(value))
+    if isinstance(value, BaseModel):
+        return vars(value)
+    if is_dataclass(value):
+        return {each.name: getattr(value, each.name, None) for each in fields(value)}
+    return {}
+
+
 def json_data(value: Any) -> Any:
     """A copy of any value as JSON data. What JSON cannot hold becomes text."""
+    with suppress(ValueError):
+        return _through_json(value)
     try:
-        text = to_json(value, fallback=str, inf_nan_mode="strings").decode()
-    except ValueError:  # bytes that are no text, lone surrogates, or a cycle
+        return _through_json(_as_text(TypeAdapter[Any](Any).dump_python(value)))
+    except (ValueError, RecursionError):  # The value holds itself.
         return encodable(str(value))
-    return json.loads(text)
+
+
+def _through_json(value: Any) -> Any:
+    """Raises `ValueError` for binary data, a lone surrogate or a cycle."""
+    return json.loads(to_json(value, fallback=str, inf_nan_mode="strings"))
+
+
+def _as_text(value: Any) -> Any:
+    """The value with its bytes named by their size, and its texts made encodable."""
+    if isinstance(value, bytes | bytearray):
+        return f"[{len(value)} bytes]"
+    if isinstance(value, dict):
+        return {_as_text(key): _as_text(each) for key, each in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_as_text(each) for each in value]
+    return encodable(value) if isinstance(value, str) else value

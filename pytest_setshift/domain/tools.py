@@ -30,6 +30,8 @@ from pytest_setshift.domain.schemas import (
 from pytest_setshift.domain.sections import DomainTool
 
 UNAVAILABLE = "the service is unavailable"
+NOT_AVAILABLE = "this tool is not available"
+"""The answer of a tool that can neither run nor be faked. No real tool ever gives it."""
 
 
 class MadeUp(Arguments):
@@ -45,6 +47,8 @@ class Answer:
     own_text: str | None = None
     value: Any = None
     """The tool's own value, if the outcome is `ok`."""
+    has_inner_calls: bool = False
+    """Whether the tool's body called tools of the domain, which are recorded by themselves."""
 
 
 UNANSWERED = Answer("timeout", {"ok": False, "error": "the turn ended before the tool answered"})
@@ -175,7 +179,7 @@ class OwnTool(PlayedTool):
         return Answer(outcome, {"ok": False, "error": said.value}, said.text)
 
     def _answer(self, arguments: dict[str, Any], state: dict[str, Any]) -> Answer:
-        return self.error("failed", "this tool is not available")
+        return self.error("failed", NOT_AVAILABLE)
 
 
 class FixedTool(OwnTool):

@@ -1,4 +1,9 @@
-"""`cmd:COMMAND`: a program in any language as the agent, started once per turn."""
+"""`cmd:COMMAND`: a program in any language as the agent, started once per turn.
+
+The program reads the prompt from stdin and prints its reply. It reaches the turn's tools through an
+MCP server of ours, and appends what it spends to a file. That file is followed while the program
+runs, so that a spent budget can stop it.
+"""
 
 import json
 import re
@@ -36,10 +41,8 @@ _LONGEST_REPLY = 1_000_000
 
 def command_agent(command: str) -> AgentFactory:
     """The agent for the text after `cmd:`."""
-    try:
-        words = shlex.split(command)
-    except ValueError as error:
-        raise InputError(f"cannot split the command {command!r} into words: {error}.") from None
+    folder = Path.cwd()
+    words = _split(command.strip(), folder)
     if not words:
         raise InputError("`cmd:` needs a command, as in --setshift-agent='cmd:node agent.js'.")
     placeholders = _PLACEHOLDER.findall(command)
@@ -56,7 +59,6 @@ def command_agent(command: str) -> AgentFactory:
             raise InputError(f"the option fork is true or false, not {forks!r}.")
         if "SETSHIFT_MODEL" in placeholders and not config.model:
             raise InputError("the command uses {SETSHIFT_MODEL}, so give --setshift-model.")
-        folder = Path.cwd()
         return Agent(
             target=lambda turn: _play(words, folder, turn),
             forks=forks,
@@ -66,10 +68,30 @@ def command_agent(command: str) -> AgentFactory:
     return AgentFactory(build)
 
 
+def _split(command: str, folder: Path) -> list[str]:
+    """The command's words. The path of its program may hold spaces, even without quotes."""
+    program: list[str] = []
+    rest = command
+    # The shortest start that is a program wins, so a command means what it would to a shell.
+    for space in re.finditer(r"\s|$", command):
+        start = command[: space.start()]
+        if _is_program(start, folder):
+            program, rest = [start], command[space.start() :]
+            break
+    try:
+        return program + shlex.split(rest)
+    except ValueError as error:
+        raise InputError(f"cannot split the command {command!r} into words: {error}.") from None
+
+
+def _is_program(name: str, folder: Path) -> bool:
+    return shutil.which(folder / name if "/" in name else name) is not None
+
+
 def _check(program: str, folder: Path) -> None:
     check_platform("a cmd: agent")
     import_module("pytest_setshift.agents.mcp.server")  # names the extra, if that is missing
-    if not shutil.which(folder / program if "/" in program else program):
+    if not _is_program(program, folder):
         raise InputError(
             f"the command {program!r} was not found, or is not executable. It is run without a "
             f"shell, from {folder}."

@@ -1,4 +1,8 @@
-"""A child process whose output is bounded, and which dies with all that it started."""
+"""A child process whose output is bounded, and which dies with all that it started.
+
+The child leads a process group of its own, so one signal ends its descendants too. Its pipes are
+polled, never read to their end, because a descendant may hold them open after the child has gone.
+"""
 
 import os
 import selectors

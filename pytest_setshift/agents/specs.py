@@ -47,7 +47,7 @@ def unknown_provider(spec: str) -> InputError:
 
 def _scripted(spec: str, config: AgentConfig) -> Agent:
     if config.options:
-        from pytest_setshift.agents.model.options import LoopOptions
+        from pytest_setshift.agents.model.providers import LoopOptions
 
         # It stands in for a model, so that a suite which sets a temperature runs offline too.
         for name in config.options.keys() - LoopOptions.model_fields:

@@ -1,38 +1,115 @@
-"""Our side of the worker: one process for each stretch of a conversation."""
+"""Hermes Agent as the agent: its settings, and our side of its worker.
+
+Hermes needs a Python environment of its own, so `worker.py` runs it in another process, one for
+each stretch of a conversation. The worker asks us about every request and call, in lines of JSON,
+and waits for the answer. So the budget, the tools and the records all stay in this process.
+"""
 
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pytest_setshift.agents.frameworks.relay import Attempt, Relay
-from pytest_setshift.agents.hermes.settings import Settings, read_settings
-from pytest_setshift.agents.process import Child
+from pytest_setshift.agents.model.providers import PROVIDERS, Provider, read_options
+from pytest_setshift.agents.process import Child, check_platform
 from pytest_setshift.core.agent import Agent, AgentConfig
-from pytest_setshift.core.errors import PlayError, TurnOver
+from pytest_setshift.core.errors import InputError, PlayError, TurnOver, unknown
 from pytest_setshift.core.text import one_line
 from pytest_setshift.core.turn import Turn, control_of
 
+# The worker relies on internals, which another release may change without an error.
+_RELEASE = "0.19"
+_INSTALL = (
+    f"`python -m venv hermes-env && hermes-env/bin/pip install 'hermes-agent=={_RELEASE}.*'`, "
+    "and give --setshift-option=python=hermes-env/bin/python"
+)
+_OPTIONS = ("python", "temperature", "top_p", "reasoning", "max_tokens", "extra_body")
+_PRINT_VERSION = "from importlib.metadata import version; print(version('hermes-agent'))"
 _WORKER = Path(__file__).with_name("worker.py")
 # No more than these, since Hermes puts any provider's key that it finds to use.
 _PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR")
 
 
+@dataclass(frozen=True)
+class _Settings:
+    """How to start Hermes, and with which model."""
+
+    python: str
+    provider: Provider
+    arguments: dict[str, Any]
+    """For Hermes's `AIAgent`, but for the key."""
+
+    def check(self) -> None:
+        check_platform("the hermes agent")
+        self.provider.key()
+        try:
+            found = subprocess.run(
+                [self.python, "-I", "-c", _PRINT_VERSION],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=60,
+            ).stdout.strip()
+        except (OSError, subprocess.TimeoutExpired):
+            raise InputError(f"{self.python} cannot be run. Run {_INSTALL}.") from None
+        if not found.startswith(f"{_RELEASE}."):
+            has = f"hermes-agent {found[:20]}, not {_RELEASE}" if found else "no hermes-agent"
+            raise InputError(f"{self.python} has {has}. Run {_INSTALL}.")
+
+
+def _read_settings(config: AgentConfig) -> _Settings:
+    for name in config.options:
+        if name not in _OPTIONS:
+            raise unknown("option for hermes", name, _OPTIONS)
+    sampling = dict(config.options)
+    python = sampling.pop("python", None)
+    if not (python and isinstance(python, str)):
+        raise InputError(f"hermes needs a Python environment of its own. Run {_INSTALL}.")
+
+    usable = {name: provider for name, provider in PROVIDERS.items() if provider.api == "chat"}
+    name, _, model = (config.model or "").partition(":")
+    if name not in usable or not model:
+        raise InputError(
+            "hermes needs --setshift-model=PROVIDER:NAME, with a provider that speaks chat "
+            f"completions: {', '.join(usable)}."
+        )
+    provider = usable[name]
+    options = read_options(replace(config, options=sampling), provider)
+    if isinstance(options.reasoning, int):
+        raise InputError("for hermes, the option reasoning must be an effort such as low or high.")
+    effort = options.reasoning
+    arguments = {
+        "model": model,
+        "base_url": str(provider.url(config.base_url)),
+        "max_tokens": options.max_tokens,
+        "reasoning_config": effort and {"enabled": effort != "none", "effort": effort},
+        "request_overrides": options.model_dump(
+            include={"temperature", "top_p", "extra_body"}, exclude_defaults=True
+        ),
+    }
+    # Not resolved: a virtual environment's interpreter is a link that leads out of it.
+    path = Path(shutil.which(python) or python).expanduser().absolute()
+    return _Settings(str(path), provider, arguments)
+
+
 def build(config: AgentConfig) -> Agent:
-    settings = read_settings(config)
+    settings = _read_settings(config)
     return Agent(target=partial(_Hermes, settings), check=settings.check)
 
 
 class _Hermes:
     """An agent that hands each turn to a Hermes worker."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: _Settings) -> None:
         self._settings = settings
         self._worker: _Worker | None = None
         self._system_prompt: str | None = None
@@ -65,7 +142,7 @@ class _Hermes:
 class _Worker:
     """The process. Each JSON line that it sends is answered with one."""
 
-    def __init__(self, settings: Settings, turn: Turn) -> None:
+    def __init__(self, settings: _Settings, turn: Turn) -> None:
         self.idle = True
         self._resources = ExitStack()
         # Not `turn.workdir`, which is saved: Hermes writes logs and failed requests here.

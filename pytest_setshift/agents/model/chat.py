@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pytest_setshift.agents.model.faults import Fault, fault_in
-from pytest_setshift.agents.model.stops import Stop
 from pytest_setshift.agents.model.wire import (
     CallReader,
+    Completion,
     Json,
-    Reply,
+    Stop,
     ToolCall,
-    Wire,
+    WireFormat,
     dig,
     joined,
     tokens,
@@ -23,7 +23,7 @@ from pytest_setshift.core.records import Usage
 _REASONING_FIELDS = ("reasoning", "reasoning_details", "thinking_blocks")
 
 
-class Chat(Wire):
+class Chat(WireFormat):
     """The format as most servers speak it."""
 
     path = "/chat/completions"
@@ -76,7 +76,7 @@ class Chat(Wire):
         parts = [message, *content] if isinstance(content, list) else [message]
         return joined(*(dig(part, "refusal") for part in parts))
 
-    def reply(self, data: Json, reader: CallReader) -> Reply:
+    def completion(self, data: Json, reader: CallReader) -> Completion:
         choice = data["choices"][0]
         if choice.get("error") and reader.stop is not Stop.MALFORMED:
             raise fault_in(choice)
@@ -88,7 +88,7 @@ class Chat(Wire):
         if not calls:
             message.pop("tool_calls", None)  # an empty list is refused on replay
         items = [message | {"role": "assistant"}] if text.strip() or calls else []
-        return Reply(text, calls, items, reader.stop)
+        return Completion(text, calls, items, reader.stop)
 
 
 def _read_content(message: Json) -> str:

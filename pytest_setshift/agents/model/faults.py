@@ -1,4 +1,8 @@
-"""Sorts what providers answer with into the kinds that call for different action."""
+"""Sorts providers' errors into the kinds that call for different action.
+
+A status says too little: a 429 may be a pause or an empty account, and a 200 may hold an error.
+So the words of the body are read first, and the status decides only what they leave open.
+"""
 
 import json
 import re
@@ -18,6 +22,7 @@ FaultKind = Literal[
     "unreadable",
     "transient",
     "silence",
+    "unknown ending",
     "rate limit",
     "key",
     "quota",

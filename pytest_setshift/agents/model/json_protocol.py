@@ -1,14 +1,17 @@
-"""A turn in which the model writes each call as a JSON object, and needs no tool calling."""
+"""A turn in which the model writes each call as a JSON object, and needs no tool calling.
+
+The tools are listed in the system text, and each result comes back as a user's message. With the
+option `memory`, the model also keeps notes, which it is shown in the system text at every step.
+"""
 
 import json
 import re
 from contextlib import suppress
 from itertools import islice
 
-from pytest_setshift.agents.model.model import Model
-from pytest_setshift.agents.model.notes import Notes
-from pytest_setshift.agents.model.requester import Requester
-from pytest_setshift.agents.model.wire import Json, Reply, dig, encode
+from pytest_setshift.agents.model.client import ModelClient
+from pytest_setshift.agents.model.history import Requester
+from pytest_setshift.agents.model.wire import Completion, Json, Stop, dig, encode
 from pytest_setshift.core.arguments import Arguments, read_arguments
 from pytest_setshift.core.text import head, spell_controls
 from pytest_setshift.core.turn import Turn, control_of
@@ -35,9 +38,9 @@ _STARTS_TRIED = 100
 _decode = json.JSONDecoder(strict=False).raw_decode
 
 
-def play(model: Model, turn: Turn, *, ends_turns: bool) -> str:
+def play(model: ModelClient, turn: Turn, *, ends_turns: bool) -> str:
     """`ends_turns` lets the model end the turn with a reply. Otherwise its statuses stand in."""
-    notes = Notes(turn) if model.options.memory else None
+    notes = _Notes(turn) if model.options.memory else None
     system = _system(turn, ends_turns)
     requester = Requester(model, turn, notes.added_to(system) if notes else system, ())
     history = requester.history
@@ -48,26 +51,26 @@ def play(model: Model, turn: Turn, *, ends_turns: bool) -> str:
     statuses = []
     while not turn.done:
         history.extend([{"role": "user", "content": "\n\n".join(unsent)}])
-        reply = requester.ask(after_prompt=True)
-        if not reply.text.strip():
+        completion = requester.ask(after_prompt=True)
+        if not completion.text.strip():
             history.items.pop()
-        elif notes or reply.calls or reply.unreadable_call:
+        elif notes or completion.calls or completion.unreadable_call:
             # Signed thinking is void once the system text changes, and no call was asked for.
-            history.extend([model.wire.assistant(reply.text)])
+            history.extend([model.wire.assistant(completion.text)])
             unsent.clear()
         else:
-            history.extend(reply.items)
+            history.extend(completion.items)
             unsent.clear()
 
-        step = _find_step(reply.text)
+        step = _find_step(completion.text)
         # The paper's protocol calls it "thought", and so may a model that has read the paper.
         if status := step.get("status") or step.get("thought"):
             statuses.append(_shortened(str(status)))
         if notes and notes.update(step.get("memory_update")):
-            requester.show(notes.added_to(system), ())
+            requester.set_system(notes.added_to(system))
         if ends_turns and step and step.get("action") is None:
             return str(step.get("reply") or "")
-        if call := control_of(turn).call(*_action(step, reply)):
+        if call := control_of(turn).call(*_action(step, completion)):
             unsent.append(f"Result: {call.text}")
     return "" if ends_turns else "\n".join(statuses)
 
@@ -97,14 +100,50 @@ def _find_step(text: str) -> Json:
     return {}
 
 
-def _action(step: Json, reply: Reply) -> tuple[str, Arguments]:
+def _action(step: Json, completion: Completion) -> tuple[str, Arguments]:
     name = dig(step, "action", "name")
     if name and isinstance(name, str):
         return name, read_arguments(dig(step, "action", "arguments"))
-    return "", Arguments.unusable(reply.text, _UNREADABLE if reply.finished else _CUT_OFF)
+    reminder = _CUT_OFF if completion.stop is Stop.CUT_OFF else _UNREADABLE
+    return "", Arguments.unusable(completion.text, reminder)
 
 
 def _shortened(text: str) -> str:
     """One line for the turn's reply, which assertions read, so nothing in it is masked."""
     line = " ".join(spell_controls(text).split())
     return line if len(line) <= 300 else head(line, 297) + "..."
+
+
+# Worded as a document for others: current Claude models refuse to write out private notes.
+_NOTE_RULES = """\
+# The handbook
+
+You maintain a handbook for this system's users, on how tasks are done and what each tool does. \
+To edit it, add a "memory_update" to your JSON object:
+"memory_update": {"recipes": {"<a kind of task>": "<the steps that solve it>"}, "tools": \
+{"<a tool>": {"behaviour": "<what it does>", "parameters": "<its keys and their types>", \
+"confidence": "<low, medium or high>"}}}
+An entry replaces the one of the same name, null deletes it, and the others stay. The handbook now:
+"""
+
+
+class _Notes:
+    """The memory baseline: recipes and facts about tools, which the model keeps for itself."""
+
+    def __init__(self, turn: Turn) -> None:
+        self._stores: dict[str, Json] = turn.state.setdefault("notes", {"recipes": {}, "tools": {}})
+
+    def added_to(self, system: str) -> str:
+        return f"{system}\n\n{_NOTE_RULES}{encode(self._stores)}"
+
+    def update(self, sent: object) -> bool:
+        """Apply the parts of a `memory_update` that have the right form. Were there any?"""
+        update = read_arguments(sent)  # as untrusted as a call's arguments
+        changed = False
+        for name, store in self._stores.items():
+            entries = None if update.problem else update.value.get(name)
+            if entries and isinstance(entries, dict):
+                merged = store | entries
+                self._stores[name] = {key: note for key, note in merged.items() if note is not None}
+                changed = True
+        return changed

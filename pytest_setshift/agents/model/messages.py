@@ -1,35 +1,86 @@
 """Anthropic's Messages API."""
 
+import re
 from collections.abc import Sequence
 from typing import ClassVar
 
-from pytest_setshift.agents.model.claude import API_VERSION, claude_settings
 from pytest_setshift.agents.model.wire import (
     CallReader,
+    Completion,
     Json,
-    Reply,
     ToolCall,
-    Wire,
+    WireFormat,
     dig,
     joined,
     tokens,
 )
 from pytest_setshift.core.environment import Tool
+from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.records import Usage
+
+_API_VERSION = "2026-10-21"
+"""The version that we ask for. It is also the first that refuses all sampling options."""
+_SAMPLING = ("temperature", "top_p", "top_k")
+
+# The API requires a cap, and thinking counts against it.
+_DEFAULT_CAP = 16_000
+_ROOM_TO_ANSWER = 8_000
+
+# Up to 4.5, Claude has no adaptive thinking, so an effort is sent as a number of tokens.
+_TAKES_ONLY_BUDGETS = re.compile(r"claude-([a-z]+-)?([23]|4(?![-.][6-9](?!\d)))(?!\d)", re.I)
+_BUDGET_OF_EFFORT = {"low": 2_000, "medium": 8_000, "high": 16_000, "xhigh": 24_000, "max": 32_000}
+# This model spells its least thinking in a way of its own.
+_THINKS_BETWEEN_TOOLS = re.compile(r"claude-sonnet-5[-.]5(?!\d)", re.I)
 
 _THINKING_BLOCKS = ("thinking", "redacted_thinking")
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 
 
-class Messages(Wire):
+class Messages(WireFormat):
     """The format in which a message is a list of blocks, and thinking is signed."""
 
     path = "/messages"
-    headers: ClassVar = {"anthropic-version": API_VERSION}
+    headers: ClassVar = {"anthropic-version": _API_VERSION}
     required_choice: ClassVar = {"type": "any"}
+    may_refuse_strict_tools = True
 
     def settings(self) -> Json:
-        return claude_settings(self.model, self.options) | {"cache_control": self.cache_control()}
+        self._check_sampling()
+        thinking = self._thinking()
+        budget = dig(thinking, "thinking", "budget_tokens") or 0
+        cap = self.options.max_tokens or max(_DEFAULT_CAP, budget + _ROOM_TO_ANSWER)
+        if cap <= budget:
+            raise InputError(
+                f"max_tokens={cap} leaves no room for an answer after {budget} tokens of "
+                "reasoning. Raise it, or leave it out."
+            )
+        return {"max_tokens": cap, **thinking, "cache_control": self.cache_control()}
+
+    def _thinking(self) -> Json:
+        reasoning = self.options.reasoning
+        if reasoning is None:
+            return {}
+        if reasoning == "none":
+            least = "between_tools" if _THINKS_BETWEEN_TOOLS.search(self.model) else "disabled"
+            return {"thinking": {"type": least}}
+        if isinstance(reasoning, str) and _TAKES_ONLY_BUDGETS.search(self.model):
+            reasoning = _BUDGET_OF_EFFORT.get(reasoning, reasoning)
+        if isinstance(reasoning, int):
+            return {"thinking": {"type": "enabled", "budget_tokens": reasoning}}
+        return {"thinking": {"type": "adaptive"}, "output_config": {"effort": reasoning}}
+
+    def _check_sampling(self) -> None:
+        """The version is our choice, so the API's own error could not tell the user the way out."""
+        options = self.options
+        sent = {"temperature": options.temperature, "top_p": options.top_p} | options.extra_body
+        given = [name for name in _SAMPLING if sent.get(name) is not None]
+        headers = {name.lower(): value for name, value in options.extra_headers.items()}
+        if given and headers.get("anthropic-version", _API_VERSION) >= _API_VERSION:
+            raise InputError(
+                f"Anthropic's current API refuses {' and '.join(given)}. Leave out all sampling "
+                "options, or ask for the older API with the options auth_header=x-api-key and "
+                'extra_headers={"anthropic-version": "2023-06-01"}.'
+            )
 
     def structured_output(self, schema: Json) -> Json:
         return {"output_config": {"format": {"type": "json_schema", "schema": schema}}}
@@ -49,7 +100,8 @@ class Messages(Wire):
         return item | {"content": blocks}
 
     def tool(self, tool: Tool) -> Json:
-        return {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+        spec = {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+        return {**spec, "strict": True} if tool.strict else spec
 
     def system(self, text: str) -> tuple[Json, list[Json]]:
         return {"system": text}, []
@@ -78,7 +130,7 @@ class Messages(Wire):
         details = data.get("stop_details")
         return joined(dig(details, "category"), dig(details, "explanation"))
 
-    def reply(self, data: Json, reader: CallReader) -> Reply:
+    def completion(self, data: Json, reader: CallReader) -> Completion:
         blocks = [block for block in data["content"] if not _is_blank(block)]
         text = "\n".join(block["text"] for block in blocks if block["type"] == "text")
         calls = [_read_call(block, reader) for block in blocks if block["type"] == "tool_use"]
@@ -86,7 +138,7 @@ class Messages(Wire):
         while blocks and blocks[-1]["type"] in _THINKING_BLOCKS:
             blocks.pop()
         items = [{"role": "assistant", "content": blocks}] if blocks else []
-        return Reply(text, calls, items, reader.stop)
+        return Completion(text, calls, items, reader.stop)
 
 
 def _is_blank(block: Json) -> bool:

@@ -6,27 +6,25 @@ from dataclasses import replace
 from typing import ClassVar
 
 from pytest_setshift.agents.model.faults import Fault
-from pytest_setshift.agents.model.stops import Stop
 from pytest_setshift.agents.model.wire import (
     CallReader,
+    Completion,
     Json,
-    Reply,
+    Stop,
     ToolCall,
-    Wire,
+    WireFormat,
     dig,
     joined,
     tokens,
 )
 from pytest_setshift.core.environment import Tool
-from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.records import Usage
 
+# These refuse to be asked for their encrypted reasoning.
 _NEVER_REASONS = re.compile(r"gpt-[34]|chatgpt-|gpt-5-chat")
-_REASONS_IF_ASKED = re.compile(r"gpt-5\.[1-4]")
-_REASONS_BY_DEFAULT = re.compile(r"gpt-[5-9]|o[134]\b")
 
 
-class Responses(Wire):
+class Responses(WireFormat):
     """The format in which history is a list of items, of which messages are one kind."""
 
     path = "/responses"
@@ -36,7 +34,6 @@ class Responses(Wire):
     no_cache_writes: ClassVar = {"prompt_cache_options": {"mode": "explicit"}}
 
     def settings(self) -> Json:
-        self._check_sampling()
         effort = self.options.reasoning
         settings: Json = {
             "store": False,
@@ -47,24 +44,6 @@ class Responses(Wire):
             # The server stores nothing, so reasoning can be sent back only in this form.
             settings["include"] = ["reasoning.encrypted_content"]
         return settings
-
-    def _check_sampling(self) -> None:
-        options = self.options
-        given = [name for name in ("temperature", "top_p") if getattr(options, name) is not None]
-        if given and self._reasons():
-            raise InputError(
-                f"{self.model} refuses {' and '.join(given)} while it reasons. Leave out all "
-                "sampling options, or set reasoning=none if the model allows that."
-            )
-
-    def _reasons(self) -> bool:
-        """Whether it is known to. On Azure, a model's name is whatever its owner chose."""
-        effort = self.options.reasoning or dig(self.options.extra_body, "reasoning", "effort")
-        if effort == "none" or _NEVER_REASONS.match(self.model):
-            return False
-        if _REASONS_IF_ASKED.match(self.model):
-            return effort is not None
-        return _REASONS_BY_DEFAULT.match(self.model) is not None
 
     def structured_output(self, schema: Json) -> Json:
         spec = {"type": "json_schema", "name": "answer", "schema": schema, "strict": True}
@@ -102,7 +81,7 @@ class Responses(Wire):
         parts = [part for message in messages for part in message.get("content") or ()]
         return joined(*(part.get("refusal") for part in parts))
 
-    def reply(self, data: Json, reader: CallReader) -> Reply:
+    def completion(self, data: Json, reader: CallReader) -> Completion:
         if not data["output"] and reader.stop is Stop.FINISHED:
             raise Fault("silence", "the reply has no output")
         if not data["output"] and reader.stop is Stop.UNKNOWN:
@@ -123,7 +102,7 @@ class Responses(Wire):
         # Reasoning is refused on replay without the item that it led to.
         while items and items[-1]["type"] == "reasoning":
             items.pop()
-        return Reply("\n".join(texts), calls, items, reader.stop)
+        return Completion("\n".join(texts), calls, items, reader.stop)
 
 
 def _read_call(item: Json, reader: CallReader) -> ToolCall:

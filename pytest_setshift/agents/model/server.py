@@ -1,23 +1,31 @@
-"""A provider's endpoint, as all conversations share it: retries, pauses and lockouts."""
+"""Sends requests to a provider's endpoint: connections, deadlines, retries and lockouts.
 
+All conversations in a process share one `Server` for each address and key, so what one of them
+learns holds for the others. A rate limit pauses them all, and a bad key or an empty account stops
+them all. Each request in flight has a connection to itself, which is kept for the next.
+"""
+
+import functools
+import json
+import logging
+import random
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import TypeVar
+from contextlib import closing
+from typing import Any, TypeVar
 
 import httpx
-from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_random_exponential
 
-from pytest_setshift.agents.model.connections import Connections
-from pytest_setshift.agents.model.faults import Fault, FaultKind
+from pytest_setshift.agents.model.faults import Fault, FaultKind, fault_in
 from pytest_setshift.agents.model.wire import Json
+from pytest_setshift.core.secrets import redact
 from pytest_setshift.core.turn import TurnControl
 
 T = TypeVar("T")
 
-BACKOFF: Callable[[RetryCallState], float] = wait_random_exponential(0.5, min=0.25, max=20)
-"""Seconds to wait where the server gives no hint."""
+_jitter = random.Random()  # The user's tests may have seeded the global one.
 _LONGEST_HINT = 120.0
 
 _Limits = dict[FaultKind, int]
@@ -31,16 +39,18 @@ _NEVER_RETRIED: _Limits = {
     "stale reasoning": 1,
     "setup": 1,
 }
+# These cost money each time.
+_BILLED: _Limits = {"silence": 4, "unknown ending": 3}
 # The model may have been working, and billing, all that time.
-_ONCE_ANSWERED: _Limits = {**_NEVER_RETRIED, "timeout": 6, "unreadable": 6, "silence": 4}
+_ONCE_ANSWERED: _Limits = {**_NEVER_RETRIED, **_BILLED, "timeout": 6, "unreadable": 6}
 # Until a server has given one good reply, a wrong address is likelier than bad luck.
 _UNTIL_ANSWERED: _Limits = {
     **_NEVER_RETRIED,
+    **_BILLED,
     "unreachable": 3,
     "timeout": 3,
     "unreadable": 3,
     "transient": 8,
-    "silence": 4,
 }
 
 
@@ -48,7 +58,7 @@ class Server:
     """One address, as reached with one set of credentials."""
 
     def __init__(self, url: httpx.URL, headers: dict[str, str]) -> None:
-        self.connections = Connections(url, headers)
+        self.connections = _Pool(url, headers)
         self._answered = False
         self._lockout: Fault | None = None
         self._paused_until = 0.0
@@ -65,8 +75,7 @@ class Server:
     ) -> T:
         """Post `body` until `read` accepts the answer, or raise the last `Fault`."""
         met: Counter[FaultKind] = Counter()
-
-        def attempt() -> T:
+        while True:
             self._await_clearance(control)
             try:
                 answer = read(self.connections.post(body, timeout))
@@ -75,39 +84,23 @@ class Server:
                 fault.attempts = met.total()
                 if fault.kind in ("key", "quota"):
                     self._lockout = fault
-                raise
-            self._answered = True
-            return answer
+                if self._lockout or met.total() > retries or self._is_hopeless(met):
+                    raise self._lockout or fault from None
+                control.revoked.wait(self._wait_after(fault))
+            else:
+                self._answered = True
+                return answer
 
-        def spent(_: RetryCallState) -> bool:
-            limits = _ONCE_ANSWERED if self._answered else _UNTIL_ANSWERED
-            return (
-                self._lockout is not None
-                or met.total() > retries
-                or any(met[kind] >= limit for kind, limit in limits.items())
-            )
+    def _is_hopeless(self, met: Counter[FaultKind]) -> bool:
+        limits = _ONCE_ANSWERED if self._answered else _UNTIL_ANSWERED
+        return any(met[kind] >= limit for kind, limit in limits.items())
 
-        def sleep(seconds: float) -> None:
-            control.revoked.wait(seconds)
-
-        retrying = Retrying(
-            retry=retry_if_exception_type(Fault),
-            stop=spent,
-            wait=self._wait,
-            sleep=sleep,
-            reraise=True,
-        )
-        try:
-            return retrying(attempt)
-        except Fault as fault:
-            raise self._lockout or fault from None
-
-    def _wait(self, state: RetryCallState) -> float:
+    def _wait_after(self, fault: Fault) -> float:
         """How long this request waits. After a rate limit, all the others wait as well."""
-        fault = state.outcome and state.outcome.exception()
-        assert isinstance(fault, Fault)
-        hinted = fault.wait is not None and fault.wait > 0
-        seconds = min(fault.wait or 0, _LONGEST_HINT) if hinted else BACKOFF(state)
+        if fault.wait is not None and fault.wait > 0:
+            seconds = min(fault.wait, _LONGEST_HINT)
+        else:
+            seconds = backoff(fault.attempts)
         if fault.kind == "rate limit":
             with self._lock:
                 self._paused_until = max(self._paused_until, time.monotonic() + seconds)
@@ -120,6 +113,11 @@ class Server:
             control.ensure_live()
         if self._lockout:
             raise Fault(self._lockout.kind, str(self._lockout))
+
+
+def backoff(attempts: int) -> float:
+    """The seconds to wait where the server gives no hint. Their limit doubles from 0.5 to 20."""
+    return _jitter.uniform(0.25, min(20, 2 ** min(attempts, 8) / 4))
 
 
 _servers: dict[object, Server] = {}
@@ -135,3 +133,123 @@ def reset() -> None:
     """Close the connections, and forget pauses, bad keys and spent quotas."""
     while _servers:
         _servers.popitem()[1].connections.close()
+
+
+_CONNECT_SECONDS = 5.0
+_MAX_BYTES = 32 * 2**20
+_STREAM_OPENED = (".connect_tcp.complete", ".start_tls.complete")
+
+# Loading the certificates takes as long as twenty requests, so only one thread ever does.
+_tls = functools.cache(httpx.create_ssl_context)
+_tls_lock = threading.Lock()
+
+
+class _Connection:
+    """A client that has one request in flight at most, and holds it to a deadline."""
+
+    def __init__(self) -> None:
+        with _tls_lock:
+            self._client = httpx.Client(verify=_tls())
+        self._deadline = 0.0
+
+    def post(
+        self, url: httpx.URL, headers: httpx.Headers, body: bytes, seconds: float
+    ) -> tuple[httpx.Response, bytearray]:
+        self._deadline = time.monotonic() + seconds
+        timeouts = {"connect": min(seconds, _CONNECT_SECONDS), "write": seconds, "read": seconds}
+        # The guard of HTTP-backed domains lets exempt requests pass.
+        extensions = {"timeout": timeouts, "trace": self._trace, "setshift_exempt": True}
+        request = httpx.Request("POST", url, headers=headers, content=body, extensions=extensions)
+        content = bytearray()
+        with closing(self._client.send(request, stream=True)) as response:
+            for chunk in response.iter_bytes():
+                content += chunk
+                if len(content) > _MAX_BYTES:
+                    raise Fault("unreadable", f"a reply of over {_MAX_BYTES // 2**20} MB")
+        return response, content
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _trace(self, event: str, info: dict[str, Any]) -> None:
+        # httpx's read timeout starts again with every byte, and busy servers send interim
+        # responses or blank lines. So each new stream is made to read against the deadline.
+        if event.endswith(_STREAM_OPENED):
+            stream = info["return_value"]
+            stream.read = functools.partial(self._read, stream.read)
+
+    def _read(
+        self, read: Callable[[int, float], bytes], max_bytes: int, timeout: float | None = None
+    ) -> bytes:
+        left = self._deadline - time.monotonic()
+        if left <= 0:
+            raise TimeoutError
+        return read(max_bytes, left)
+
+
+class _Pool:
+    """A client for each request in flight: httpx's own pool slows down as it grows."""
+
+    def __init__(self, url: httpx.URL, headers: dict[str, str]) -> None:
+        self._url = url
+        self._headers = httpx.Headers(headers)
+        self._idle: list[_Connection] = []
+        self._closed = False
+        logging.getLogger("httpx").addFilter(_redact_record)
+
+    def post(self, body: bytes, seconds: float) -> Json:
+        """The JSON object that a successful request was answered with. Raises `Fault`."""
+        connection = self._take()
+        try:
+            response, content = connection.post(self._url, self._headers, body, seconds)
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            raise Fault("unreachable", str(error) or type(error).__name__) from None
+        except (httpx.TimeoutException, TimeoutError):
+            raise Fault("timeout", f"no whole reply within {seconds:g} s") from None
+        except httpx.RequestError as error:
+            raise Fault("transient", f"{type(error).__name__}: {error}") from None
+        finally:
+            self._idle.append(connection)
+            if self._closed:
+                self.close()
+        data = _parse(content)
+        if not response.is_success:
+            raise fault_in(data, response.status_code, response.headers)
+        if isinstance(data, list) and data:  # Gemini's errors
+            data = data[0]
+        if not isinstance(data, dict):
+            raise Fault("unreadable", f"HTTP {response.status_code}: {data}")
+        return data
+
+    def close(self) -> None:
+        self._closed = True
+        idle, self._idle = self._idle, []
+        for connection in idle:
+            connection.close()
+
+    def _take(self) -> _Connection:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            pass
+        try:
+            return _Connection()
+        except (OSError, ImportError, ValueError, httpx.InvalidURL) as error:
+            message = f"the environment's proxy or certificate settings are unusable: {error}"
+            raise Fault("setup", message) from None
+
+
+def _parse(content: bytearray) -> Any:
+    text = content.decode(errors="replace")
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text[:10_000]
+
+
+def _redact_record(record: logging.LogRecord) -> bool:
+    """httpx logs each URL, which may hold a key, and pytest prints the log of a failed test."""
+    message = record.getMessage()
+    if (clean := redact(message)) != message:
+        record.msg, record.args = clean, ()
+    return True

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from model.support import WIRES, Player, reply, says, searches
+from mock_api import WIRES, Player, reply, says, searches
 
 SKIP = '{"status": "Later.", "action": {"name": "skip_task", "arguments": {}}}'
 
@@ -22,7 +22,7 @@ def notes(request):
     return json.loads(json.loads(request.content)["messages"][0]["content"].splitlines()[-1])
 
 
-def test_it_is_the_default_in_scramble_and_lists_tools_in_the_system_text(api):
+def test_the_json_protocol_is_the_default_in_scramble_and_lists_tools_in_the_system_text(api):
     player, _ = play(api, SKIP)
     assert "tools" not in api.body
     assert list(api.seen.tools) == [tool.name for tool in player.environment.tools]
@@ -39,7 +39,7 @@ def test_it_is_the_default_in_scramble_and_lists_tools_in_the_system_text(api):
         '{"action": {"name": "skip_task"}}',
     ],
 )
-def test_fences_and_prose_are_tolerated(api, text):
+def test_fences_and_prose_around_a_step_are_tolerated(api, text):
     _, turn = play(api, text, step("end_episode"))
     assert [(call.tool, call.outcome) for call in turn.calls] == [("skip_task", "ok")]
 

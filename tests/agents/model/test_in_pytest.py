@@ -6,7 +6,7 @@ import os
 import fake_model
 import pytest
 from fake_model import CACHED, WRITTEN, FakeModel
-from model.support import KEY, WIRES
+from mock_api import KEY, WIRES
 
 SHIFT = """
 import pytest
@@ -57,7 +57,12 @@ def scores(pytester):
 
 
 @pytest.mark.parametrize("provider", WIRES)
-def test_a_third_of_requests_failing_changes_no_score(run, pytester, provider):
+def test_a_third_of_requests_failing_changes_no_score(run, pytester, monkeypatch, provider):
+    def stalling_once(handler, kind):  # Each stall lasts as long as the timeout.
+        inject(handler, "drop" if kind == "stall" and kind in faulty.injected else kind)
+
+    inject = fake_model._Handler._fault
+    monkeypatch.setattr(fake_model._Handler, "_fault", stalling_once)
     with FakeModel(either) as clean:
         run(provider, clean).assert_outcomes(passed=4)
     expected = scores(pytester)
@@ -174,12 +179,14 @@ def test_a_server_that_reports_half_of_its_usage_stops_a_budgeted_run(run, monke
     assert len(model.requests) <= 4  # one turn of each replicate
 
 
-def ending_with(monkeypatch, reason):
+def ending_with(monkeypatch, reason, instead_of=None):
     answer = fake_model._answer
 
     def altered(conversation, said):
         body = answer(conversation, said)
-        body["choices"][0]["finish_reason"] = reason
+        [choice] = body["choices"]
+        if instead_of in (None, choice["finish_reason"]):
+            choice["finish_reason"] = reason
         return body
 
     monkeypatch.setattr(fake_model, "_answer", altered)
@@ -195,7 +202,7 @@ def test_a_server_that_always_refuses_costs_one_request_per_study(run, pytester,
 
 
 def test_an_unknown_finish_reason_is_stored_and_reported(run, pytester, monkeypatch):
-    ending_with(monkeypatch, "brand_new")
+    ending_with(monkeypatch, "brand_new", instead_of="tool_calls")
     with FakeModel() as model:
         run("chat", model, "test_shift.py")
         result = run("chat", model, "test_shift.py", "--setshift-resume=last")

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 from fake_model import Call, FakeModel, solver
-from model.support import QUERY, WIRES, Player
+from mock_api import QUERY, WIRES, Player
 
 from pytest_setshift.core.errors import TurnOver
 from pytest_setshift.engine.budget import Limits
@@ -15,7 +15,7 @@ both_protocols = pytest.mark.parametrize("protocol", ["native", "json"])
 
 
 @both_protocols
-def test_follows_a_shift(provider, protocol):
+def test_the_loop_follows_a_shift(provider, protocol):
     with FakeModel() as model:
         player = Player(provider, url=model.url, protocol=protocol)
         turns = [player.turn()]
@@ -32,7 +32,7 @@ def test_follows_a_shift(provider, protocol):
 
 
 @both_protocols
-def test_solves_scramble_tasks(provider, protocol):
+def test_the_loop_solves_scramble_tasks(provider, protocol):
     with FakeModel(solver) as model:
         for condition in CONDITIONS:
             player = Player(provider, url=model.url, protocol=protocol, condition=condition)

@@ -1,6 +1,6 @@
 import pytest
 import respx
-from model.support import KEY, Canned
+from mock_api import KEY, Canned
 
 from pytest_setshift.agents.model import PROVIDERS, reset, server
 
@@ -9,7 +9,7 @@ from pytest_setshift.agents.model import PROVIDERS, reset, server
 def _isolated(monkeypatch):
     for provider in PROVIDERS.values():
         monkeypatch.setenv(provider.key_variable, KEY)
-    monkeypatch.setattr(server, "BACKOFF", lambda state: 0)
+    monkeypatch.setattr(server, "backoff", lambda attempts: 0)
     yield
     reset()
 

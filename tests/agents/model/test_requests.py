@@ -1,10 +1,10 @@
 """What is sent to each provider, and what is refused before anything is."""
 
 import pytest
-from model.support import KEY, Player, build, says
+from mock_api import KEY, Player, build, says
 
 from pytest_setshift.agents.model import PROVIDERS, model_agent
-from pytest_setshift.core.errors import InputError
+from pytest_setshift.core.errors import InputError, PlayError
 
 NO_COMPRESSION = {"id": "context-compression", "enabled": False}
 OLDER_API = {"extra_headers": {"Anthropic-Version": "2023-06-01"}}
@@ -53,7 +53,7 @@ def test_by_default_the_minimum_is_sent(api, provider, path, fields):
         ("anthropic", "none", {"thinking": {"type": "disabled"}}),
     ],
 )
-def test_options_in_each_providers_spelling(api, provider, reasoning, fields):
+def test_options_are_sent_in_each_providers_spelling(api, provider, reasoning, fields):
     cap = "max_output_tokens" if provider == "openai" else "max_tokens"
     sampling = {} if provider == "anthropic" else {"temperature": 0, "top_p": 0.5}
     expected = settings(api, provider) | fields | {cap: 4000} | sampling
@@ -66,13 +66,16 @@ def test_options_in_each_providers_spelling(api, provider, reasoning, fields):
         ("claude-haiku-4-5", "low", {"type": "enabled", "budget_tokens": 2000}, 16_000),
         ("claude-sonnet-4-20250514", "high", {"type": "enabled", "budget_tokens": 16_000}, 24_000),
         ("claude-3-7-sonnet-latest", 20_000, {"type": "enabled", "budget_tokens": 20_000}, 28_000),
+        ("claude-opus-4-1@20250805", "low", {"type": "enabled", "budget_tokens": 2000}, 16_000),
+        ("claude-4-sonnet-20250514", "low", {"type": "enabled", "budget_tokens": 2000}, 16_000),
+        ("claude-opus-4.8", "low", {"type": "adaptive"}, 16_000),
         ("claude-sonnet-4-6", "high", {"type": "adaptive"}, 16_000),
         ("us.anthropic.claude-opus-5", "xhigh", {"type": "adaptive"}, 16_000),
         ("claude-sonnet-5", "none", {"type": "disabled"}, 16_000),
         ("claude-sonnet-5-5", "none", {"type": "between_tools"}, 16_000),
     ],
 )
-def test_reasoning_in_the_form_that_each_claude_takes(api, name, reasoning, thinking, cap):
+def test_reasoning_is_sent_in_the_form_that_each_claude_takes(api, name, reasoning, thinking, cap):
     sent = settings(api, "anthropic", name=name, reasoning=reasoning)
     assert (sent["thinking"], sent["max_tokens"]) == (thinking, cap)
     assert ("output_config" in sent) == (thinking["type"] == "adaptive")
@@ -89,6 +92,27 @@ def test_reasoning_in_the_form_that_each_claude_takes(api, name, reasoning, thin
 )
 def test_sampling_is_sent_where_it_may_be_taken(api, provider, name, options):
     assert settings(api, provider, name=name, temperature=0.7, **options)["temperature"] == 0.7
+
+
+@pytest.mark.parametrize(
+    ("provider", "name", "options"),
+    [
+        ("anthropic", "claude-opus-5-6", {"reasoning": "none"}),
+        ("anthropic", "claude-sonnet-5", {"reasoning": 2000}),
+        ("anthropic", "claude-haiku-4-5", {"reasoning": "minimal"}),
+        ("anthropic", "claude-fable-5-1", {"tool_choice": "required"}),
+        ("anthropic", "claude-opus-4-7", {"temperature": 1} | OLDER_API),
+        ("openai", "gpt-5.5", {"temperature": 0.7}),
+    ],
+)
+def test_an_option_that_a_model_refuses_ends_in_the_apis_own_error_and_costs_nothing(
+    api, provider, name, options
+):
+    api.answer((400, {"error": {"message": "not for this model"}}))
+    player = Player(provider, name=name, **options)
+    with pytest.raises(PlayError, match=f"{name} .*not for this model.*its options"):
+        player.turn()
+    assert (len(api.requests), player.account.usage.requests) == (1, 0)
 
 
 def test_a_model_that_cannot_reason_is_not_asked_for_its_encrypted_reasoning(api):
@@ -149,7 +173,7 @@ def test_anthropics_version_and_auth_header_can_be_changed(api):
         ),
     ],
 )
-def test_base_urls_as_people_type_them(api, base, url):
+def test_base_urls_are_taken_as_people_type_them(api, base, url):
     settings(api, "openai", url=base)
     assert str(api.requests[0].url) == url
 
@@ -170,7 +194,7 @@ def test_a_bad_base_url_is_refused_unquoted(url):
     assert "hunter2" not in str(raised.value)
 
 
-def test_specs():
+def test_a_spec_needs_a_known_provider_and_a_name():
     assert model_agent("sim:adaptive") is model_agent("gpt-5") is None
     assert build("openai:m").built_in
     for spec in ("openai", "openai:", "openai: "):
@@ -187,6 +211,7 @@ def test_specs():
         ("chat:m", {"top_p": 2}, "from 0 to 1"),
         ("chat:m", {"max_tokens": True}, "whole number"),
         ("chat:m", {"retries": -1}, "at least 0"),
+        ("chat:m", {"finish_reason": " "}, "ends a normal reply"),
         ("chat:m", {"protocol": "xml"}, "json or native"),
         ("chat:m", {"memory": "yes"}, "true or false"),
         ("chat:m", {"memory": True}, "for scramble"),
@@ -195,29 +220,17 @@ def test_specs():
         ("chat:m", {"tool_choice": "required", "extra_body": {"tool_choice": "x"}}, "Keep one"),
         ("ollama:m", {"tool_choice": "required"}, "Ollama ignores"),
         ("openai:m", {"reasoning": 2000}, "must be an effort"),
-        ("openai:gpt-5.5", {"temperature": 0.7}, "refuses temperature while it reasons"),
-        ("openai:gpt-5.4", {"top_p": 0.9, "reasoning": "low"}, "refuses top_p while it reasons"),
         ("openrouter:m", {"reasoning": 4000, "max_tokens": 4000}, "no room"),
         ("anthropic:m", {"temperature": 0, "top_p": 1}, "API refuses temperature and top_p"),
         ("anthropic:m", {"extra_body": {"top_k": 5}}, "API refuses top_k"),
         ("anthropic:m", {"reasoning": 4000, "max_tokens": 4000}, "no room"),
-        ("anthropic:m", {"reasoning": 1000}, "at least 1024"),
-        ("anthropic:m", {"reasoning": 2000, "tool_choice": "required"}, "with a budget"),
-        ("anthropic:claude-opus-4-7", {"temperature": 1} | OLDER_API, "refuses temperature"),
-        ("anthropic:claude-opus-4-6", {"temperature": 1, "top_p": 1} | OLDER_API, "not both"),
-        ("anthropic:claude-opus-4-6", {"top_p": 0.5, "reasoning": "low"} | OLDER_API, "reasons"),
-        ("anthropic:claude-opus-4-6", {"reasoning": "xhigh"}, "low, medium, high, max"),
-        ("anthropic:claude-sonnet-5", {"reasoning": "minimal"}, "no effort 'minimal'"),
-        ("anthropic:claude-sonnet-5", {"reasoning": 2000}, "must be an effort"),
-        ("anthropic:claude-opus-5-5", {"reasoning": "none"}, "always reasons"),
-        ("anthropic:claude-fable-5-1", {"tool_choice": "required"}, "refuses tool_choice"),
         ("chat:m", {"extra_body": "{seed: 1}"}, "JSON object"),
         ("chat:m", {"extra_body": {"stream": True}}, "cannot set 'stream'"),
         ("chat:m", {"extra_headers": {"X-Key": "hunter2\n"}}, "one-line"),
         ("chat:m", {"auth_header": "api key"}, "header's name"),
     ],
 )
-def test_bad_options(spec, options, message):
+def test_a_bad_option_is_refused_before_any_request_and_is_not_quoted(spec, options, message):
     with pytest.raises(InputError, match=message) as raised:
         build(spec, **options)
     assert "hunter2" not in str(raised.value)
@@ -239,7 +252,7 @@ def test_a_server_of_ones_own_needs_no_key_and_gets_no_others(api, monkeypatch, 
     assert "authorization" not in api.requests[0].headers
 
 
-def test_keys_are_stripped(api, monkeypatch):
+def test_white_space_around_a_key_is_stripped(api, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", f" {KEY}\r\n")
     settings(api, "openai")
     assert api.requests[0].headers["authorization"] == f"Bearer {KEY}"

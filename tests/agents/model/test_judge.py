@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from model.support import MOCKED, WIRES, Player, reply, says
+from mock_api import MOCKED, WIRES, Player, chat, reply, says
 
-from pytest_setshift.agents.model.adviser import Adviser
+from pytest_setshift.agents.model.judge import JudgeModel
 from pytest_setshift.core.errors import PlayError
 
 SCHEMA = {
@@ -21,7 +21,7 @@ OPTIONAL_FIELDS = {"response_format", "text", "output_config", "prompt_cache_opt
 
 
 def judge_at(provider, name="m"):
-    return Adviser(f"{provider}:{name}", MOCKED, 5)
+    return JudgeModel(f"{provider}:{name}", MOCKED, 5)
 
 
 def ask(judge, schema=SCHEMA):
@@ -98,3 +98,11 @@ def test_a_refusal_for_another_cause_does_not_cost_the_judge_its_structured_outp
         ask(judge)
     assert ask(judge) == VERDICT
     assert "response_format" in api.body
+
+
+def test_a_judges_answer_that_ends_for_an_unknown_reason_counts_only_as_whole_json(api):
+    api.answer(chat({"content": f"{VERDICT} But"}, "brand_new"))
+    with pytest.raises(PlayError, match="brand_new"):
+        ask(judge_at("chat"))
+    api.answer(chat({"content": VERDICT}, "brand_new"))
+    assert ask(judge_at("chat")) == VERDICT

@@ -26,7 +26,7 @@ HERE = {"python": sys.executable}
         (None, HERE, "--setshift-model=PROVIDER:NAME"),
     ],
 )
-def test_bad_input_is_refused_before_play(model, options, message, monkeypatch):
+def test_bad_settings_for_hermes_are_refused_before_play(model, options, message, monkeypatch):
     monkeypatch.delenv("OPENROUTER_API_KEY", raising=False)
     config = agent_config(kind="shift", model=model, options=options, base_url=None, timeout=60)
     with pytest.raises(InputError, match=message):

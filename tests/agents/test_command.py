@@ -1,11 +1,16 @@
+"""A `cmd:` agent: what its program is given, and how the program ends."""
+
 import json
 import shlex
+import signal
+import subprocess
 import sys
 import threading
 from pathlib import Path
 
 import pytest
-from adapters.support import CALL_LIMIT, is_gone, wait_until
+from adapters.support import CALL_LIMIT, Talk, is_gone, wait_until
+from fake_model import DOMAIN
 from support import agent_config
 
 from pytest_setshift.agents.command import command_agent
@@ -24,6 +29,14 @@ def call():
     request = urllib.request.Request(os.environ["SETSHIFT_MCP_URL"], body.encode(), headers)
     urllib.request.urlopen(request).read()
 """
+
+
+@pytest.fixture
+def talk(tmp_path):
+    (tmp_path / "search.yaml").write_text(DOMAIN)
+    conversation = Talk(tmp_path / "search.yaml", loop=None)
+    yield conversation
+    conversation.memory.discard()
 
 
 def build(command, model=None, **options):
@@ -61,7 +74,30 @@ print(json.dumps([sys.stdin.read(), sys.argv[1:], dict(os.environ), os.getcwd(),
     assert not Path(variables["SETSHIFT_MCP_CONFIG"]).exists()
 
 
-def test_it_forks_only_when_promised():
+@pytest.mark.parametrize("folder", ["My Agents", "Bob's  agents (old)"])
+@pytest.mark.parametrize("spelling", ["{path}", "{quoted}", "./{folder}/run it", "{folder}/run it"])
+def test_a_program_with_spaces_in_its_path_runs_quoted_or_not(
+    folder, spelling, talk, tmp_path, monkeypatch
+):
+    path = tmp_path / folder / "run it"
+    path.parent.mkdir()
+    path.write_text('#!/bin/sh\nprintf "%s|" "$@"\n')
+    path.chmod(0o755)
+    monkeypatch.chdir(tmp_path)
+    program = spelling.format(path=path, quoted=shlex.quote(str(path)), folder=folder)
+    assert talk.play(build(f" {program} one 'and two'").target).reply == "one|and two|"
+    assert talk.play(build(program).target).reply == "|"
+
+
+def test_a_first_word_that_is_a_program_is_never_joined_to_the_next(talk, tmp_path, monkeypatch):
+    path = tmp_path / "echo a" / "b"
+    path.parent.mkdir()
+    path.touch(0o755)
+    monkeypatch.chdir(tmp_path)
+    assert talk.play(build("echo a/b").target).reply == "a/b"
+
+
+def test_a_command_forks_only_when_promised():
     assert (build("true").forks, build("true", fork=True).forks) == (False, True)
 
 
@@ -78,7 +114,7 @@ def test_it_forks_only_when_promised():
         ("true", {"fork": "no"}, "true or false"),
     ],
 )
-def test_bad_input_is_refused_before_play(command, options, message):
+def test_a_bad_command_is_refused_before_play(command, options, message):
     with pytest.raises(InputError, match=message):
         build(command, **options)
 
@@ -147,3 +183,55 @@ def test_a_spent_budget_stops_a_running_command(talk):
     record = talk.play(shell(f"for i in 1 2 3 4; do {report}; done; sleep 600"))
     assert "is spent" in str(talk.control.failure)
     assert record.usage.input_tokens == 40
+
+
+HANGS = "--setshift-agent=cmd:sh -c 'sleep 600 & echo $$ $! > new; mv new pids; wait'"
+
+
+@pytest.fixture
+def suite(pytester):
+    pytester.makefile(".yaml", search=DOMAIN)
+    pytester.makepyfile("""
+        import pytest
+
+        @pytest.mark.shift(domain="search.yaml", endpoints=["ABA"], replicates=1)
+        def test_it(shift_result):
+            assert shift_result.completion == 1
+    """)
+    return pytester
+
+
+def wait_until_all_are_gone(suite):
+    pids = (suite.path / "pids").read_text().split()
+    wait_until(lambda: all(is_gone(int(pid)) for pid in pids))
+
+
+@pytest.mark.parametrize(
+    ("command", "lines"),
+    [
+        ("no-such-program", ["*'no-such-program' was not found*"]),
+        ("sh -c 'echo no licence >&2; exit 3'", ["*exited with status 3*", "*no licence*"]),
+    ],
+)
+def test_a_command_that_cannot_play_says_why(command, lines, suite):
+    result = suite.runpytest(f"--setshift-agent=cmd:{command}")
+    assert result.ret != 0
+    pytest.LineMatcher([*result.outlines, *result.errlines]).fnmatch_lines(lines)
+
+
+def test_a_timeout_kills_the_command(suite):
+    result = suite.runpytest(HANGS, "--setshift-timeout=1")
+    result.stdout.fnmatch_lines(["*timed out*"])
+    wait_until_all_are_gone(suite)
+
+
+@pytest.mark.usefixtures("interruptible")
+def test_ctrl_c_kills_the_command(suite):
+    only_ours = ["--disable-plugin-autoload", "-p", "setshift"]  # the others are slow to import
+    with subprocess.Popen([sys.executable, "-m", "pytest", *only_ours, HANGS]) as run:
+        try:
+            wait_until((suite.path / "pids").exists)
+        finally:
+            run.send_signal(signal.SIGINT)
+    assert run.returncode == pytest.ExitCode.INTERRUPTED
+    wait_until_all_are_gone(suite)

@@ -5,7 +5,7 @@ import random
 import re
 
 import pytest
-from model.support import QUERY, WIRES, Player, calls, chat, reply, says, searches
+from mock_api import QUERY, WIRES, Player, calls, chat, reply, says, searches
 
 from pytest_setshift.core.errors import PlayError
 from pytest_setshift.core.records import Usage
@@ -148,7 +148,7 @@ def test_a_result_that_the_model_makes_up_is_no_call(api, provider):
     assert (turn.reply, turn.calls, turn.completed) == (made_up, (), False)
 
 
-def test_content_parts_are_text(api):
+def test_content_that_comes_in_parts_is_read_as_text(api):
     parts = [{"type": "thinking", "thinking": []}, {"type": "text", "text": "No."}]
     api.answer(chat({"content": parts}))
     player = Player()
@@ -236,7 +236,7 @@ def test_nan_and_lone_surrogates_are_not_sent_back(api, provider):
         ("chat", {"usage": {"prompt_tokens": float("nan"), "completion_tokens": -1}}, Usage(1)),
     ],
 )
-def test_usage(api, provider, fields, expected):
+def test_usage_is_read_in_each_providers_spelling(api, provider, fields, expected):
     api.answer(says(provider) | fields)
     assert Player(provider).turn().usage == expected
 
@@ -270,7 +270,9 @@ def test_a_server_that_drops_old_messages_is_an_error(api, provider, sizes):
         pytest.param((4000, 3000, 2000, 1000), {"check_history": False}, id="switched off"),
     ],
 )
-def test_other_counts_are_not_taken_for_dropped_messages(api, sizes, options):
+def test_counts_that_stall_for_another_cause_are_not_taken_for_dropped_messages(
+    api, sizes, options
+):
     api.answer(*reading(*sizes))
     player = Player("ollama", **options)
     assert [player.turn().completed, player.turn().completed] == [True, True]
@@ -301,3 +303,134 @@ def test_a_response_without_output_is_played_as_silence_the_fourth_time(api):
     api.answer(says("openai", None) | {"usage": {"input_tokens": 5, "output_tokens": 1}})
     turn = Player("openai").turn()
     assert (turn.reply, turn.calls, turn.usage.requests) == ("", (), 4)
+
+
+GENERATED = 'north_search{"query": 3'
+UNREADABLE = [
+    ("gemini", chat({"content": None}, "function_call_filter: MALFORMED_FUNCTION_CALL"), ""),
+    ("gemini", {"choices": [{"finish_reason": "UNEXPECTED_TOOL_CALL"}]}, ""),
+    (
+        "openrouter",
+        {
+            "choices": [
+                {"finish_reason": "error", "native_finish_reason": "MALFORMED_FUNCTION_CALL"}
+            ]
+        },
+        "",
+    ),
+    (
+        "chat",
+        (400, {"error": {"code": "tool_use_failed", "failed_generation": GENERATED}}),
+        GENERATED,
+    ),
+    ("ollama", (500, {"error": {"message": "error parsing tool call: raw='{'"}}), ""),
+    ("anthropic", {"content": [], "stop_reason": "schema_enforcement_failed"}, ""),
+]
+
+
+@pytest.mark.parametrize(("provider", "answer", "generated"), UNREADABLE)
+def test_an_unreadable_call_is_invalid_and_the_model_may_try_again(
+    api, provider, answer, generated
+):
+    api.answer(answer, searches(provider), says(provider))
+    turn = Player(provider).turn()
+    assert [call.outcome for call in turn.calls] == ["invalid", "ok"]
+    assert (turn.calls[0].arguments, turn.completed, turn.reply) == (generated, True, "Done.")
+    assert [item["role"] for item in api.history[:3]] == ["user", "assistant", "user"]
+    assert "could not be read" in api.history[2]["content"]
+
+
+@pytest.mark.parametrize(("provider", "answer", "generated"), UNREADABLE)
+def test_a_model_that_never_writes_a_readable_call_gets_three_tries_a_turn(
+    api, provider, answer, generated
+):
+    api.answer(answer)
+    player = Player(provider)
+    for turn in (player.turn(), player.turn()):
+        assert ([call.outcome for call in turn.calls], turn.reply) == (["invalid"] * 3, "")
+    assert [item["role"] for item in api.history] == ["user", "assistant"] * 5 + ["user"]
+
+
+@pytest.mark.parametrize(("provider", "answer", "generated"), UNREADABLE)
+def test_an_unreadable_call_is_invalid_in_the_json_protocol_too(api, provider, answer, generated):
+    api.answer(answer, says(provider, '{"action": {"name": "skip_task"}}'))
+    turn = Player(provider, condition="control").turn()
+    assert [call.outcome for call in turn.calls] == ["invalid", "ok"]
+
+
+def ending_with(provider, reason):
+    answer = says(provider, "Let me")
+    if provider == "anthropic":
+        return answer | {"stop_reason": reason}
+    if provider == "openai":
+        return answer | {"status": reason}
+    answer["choices"][0]["finish_reason"] = reason
+    return answer
+
+
+@pytest.mark.parametrize("provider", [*WIRES, "gemini"])
+def test_text_that_ends_for_an_unknown_reason_is_asked_for_again_and_never_scored(api, provider):
+    api.answer(ending_with(provider, "brand_new"), says(provider))
+    player = Player(provider)
+    assert player.turn().reply == "Done."
+    [warning] = player.control.warnings
+    assert "'brand_new'" in warning
+
+    api.answer(ending_with(provider, "brand_new"))
+    with pytest.raises(PlayError, match=r"'brand_new'.*finish_reason=REASON.* 3 attempts"):
+        player.turn()
+
+
+def test_broken_arguments_that_end_for_an_unknown_reason_are_no_mistake_of_the_model(api):
+    broken = calls("chat", ("a", "north_search", '{"query": "se'))
+    broken["choices"][0]["finish_reason"] = "brand_new"
+    api.answer(broken, searches("chat"), says("chat"))
+    assert [call.outcome for call in Player().turn().calls] == ["ok"]
+
+
+def test_a_response_that_is_incomplete_for_an_unknown_reason_is_cut_off(api):
+    ending = {"status": "incomplete", "incomplete_details": {"reason": "brand_new"}}
+    api.answer(says("openai") | ending)
+    player = Player("openai")
+    turn = player.turn()
+    [warning] = player.control.warnings
+    assert (turn.reply, turn.cut_off) == ("Done.", True)
+    assert "'brand_new'" in warning
+
+
+@pytest.mark.parametrize("reason", ["eos", "COMPLETE", "finished", "end_of_turn", "null", "", None])
+def test_the_words_with_which_servers_end_a_normal_reply_need_no_option(api, reason):
+    api.answer(ending_with("chat", reason))
+    player = Player()
+    assert (player.turn().reply, player.control.warnings) == ("Let me", [])
+
+
+def test_the_user_can_declare_a_finish_reason_normal_unless_it_is_known_not_to_be(api):
+    api.answer(ending_with("chat", "brand_new"))
+    player = Player(finish_reason="brand_new")
+    turn = player.turn()
+    assert (turn.reply, turn.cut_off, player.control.warnings) == ("Let me", False, [])
+    api.answer(ending_with("chat", "length"))
+    assert Player(finish_reason="length").turn().cut_off
+
+
+# From `FinishReason` in google-genai 3.12.
+GEMINI_WITHHOLDS = """
+    SAFETY RECITATION LANGUAGE OTHER BLOCKLIST PROHIBITED_CONTENT SPII IMAGE_SAFETY IMAGE_OTHER
+    IMAGE_PROHIBITED_CONTENT NO_IMAGE IMAGE_RECITATION MISSING_THOUGHT_SIGNATURE MALFORMED_RESPONSE
+    ESCALATION PUP_LIMITED_DISABLED MODEL_ARMOR
+"""
+
+
+@pytest.mark.parametrize("reason", GEMINI_WITHHOLDS.split())
+def test_a_reply_that_gemini_stopped_is_not_scored_even_if_a_gateway_calls_it_normal(api, reason):
+    answer = says("chat")
+    answer["choices"][0]["native_finish_reason"] = reason
+    api.answer(answer)
+    with pytest.raises(PlayError, match=reason):
+        Player("openrouter", retries=0).turn()
+
+
+def test_a_reply_that_gemini_could_continue_is_cut_off(api):
+    api.answer(ending_with("gemini", "CONTINUATION"))
+    assert Player("gemini").turn().cut_off

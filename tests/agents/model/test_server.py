@@ -7,17 +7,16 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from email.utils import formatdate
-from types import SimpleNamespace
 
 import httpx
 import pytest
 from fake_model import FakeModel
-from model.support import KEY, WIRES, Player, chat, says
+from mock_api import KEY, WIRES, Player, chat, says
 
 from pytest_setshift.agents.model import reset, server
 from pytest_setshift.core.errors import PlayError, TurnOver
 
-BACKOFF = server.BACKOFF
+BACKOFF = server.backoff
 
 
 def error(status, message="no", headers=(), **fields):
@@ -240,7 +239,7 @@ def test_retries_are_fewer_until_the_server_has_answered(api, fault, message, at
 
 
 @pytest.mark.parametrize("retries", [0, 2])
-def test_the_retries_option(api, retries):
+def test_the_retries_option_caps_the_attempts(api, retries):
     api.answer(error(500))
     with pytest.raises(PlayError):
         Player(retries=retries).turn()
@@ -258,26 +257,26 @@ def test_the_retries_option(api, retries):
     ],
 )
 def test_the_servers_hint_sets_the_wait(api, clock, monkeypatch, fault, seconds):
-    monkeypatch.setattr(server, "BACKOFF", lambda state: 3)
+    monkeypatch.setattr(server, "backoff", lambda attempts: 3)
     api.answer(fault, says("chat"))
     clock.play(Player())
     assert clock.waits == [seconds]
 
 
-def test_a_hint_may_be_a_date(api, clock):
+def test_the_servers_hint_may_be_a_date(api, clock):
     api.answer(error(429, headers={"retry-after": formatdate(time.time() + 100)}), says("chat"))
     clock.play(Player())
     assert clock.waits == [pytest.approx(100, abs=20)]
 
 
 def test_backoff_grows_and_is_bounded():
-    waits = [BACKOFF(SimpleNamespace(attempt_number=n)) for n in range(1, 16)]
+    waits = [BACKOFF(n) for n in range(1, 16)]
     assert all(0.25 <= wait <= min(20, 2**n / 2) for n, wait in enumerate(waits))
     assert sum(waits) > 15
 
 
 def test_an_address_where_nothing_listens_is_given_up_within_seconds(clock, monkeypatch):
-    monkeypatch.setattr(server, "BACKOFF", BACKOFF)
+    monkeypatch.setattr(server, "backoff", BACKOFF)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(PlayError, match="cannot be reached"):

@@ -1,5 +1,15 @@
-"""Keeps keys out of everything that is stored or printed. Play itself sees the real text."""
+"""Keeps keys out of everything that is stored or printed. Play itself sees the real text.
 
+Secrets are first found, and then hidden. They are found where users put them: in variables,
+options, commands and an mcp.json. A value counts if its name is that of a secret, or if it stands
+where a URL or a connection string has its password. Masking every value would spoil results, which
+may well hold the name of a folder or of a time zone.
+
+`protect` then remembers each way in which that value may be spelt. `redact` replaces those for
+good. `conceal` replaces them by stand-ins, which `reveal` turns back when a run is resumed.
+"""
+
+import enum
 import html
 import json
 import os
@@ -13,15 +23,40 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 
-from pytest_setshift.core.secret_names import SHORTEST_KEY, Likelihood, likelihood
 from pytest_setshift.core.seeds import digest
 
 MASK = "[redacted]"
 
+SHORTEST_KEY = 8
+"""Shorter values, such as "test" or "admin", are also ordinary words."""
 _SHORTEST_GUESS = 12
+_MOST_ESCAPES = 4
+"""How often a text may be put inside JSON or a repr: by a tool, the agent, the judge and so on."""
+
+_SURE_END = re.compile(r"(api.?key|secret|password|authorization)$", re.I)
+_POSSIBLE_END = re.compile(
+    r"(key|token|auth|cookie|sig|(?<!by)pass|passphrase|credentials?)$", re.I
+)
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_STRONG_WORD = re.compile(
+    r"\b(api ?keys?|access key|private key|secrets?|passwords?|passwd|passphrase|pass|pwd|pw|pat"
+    r"|credentials?|creds"
+    # These are often run together with another word, as in PGPASS.
+    r"|\w+(password|passwd|secret|apikey)|(db|pg|sql|ssh|smtp|mail|admin|root|user|redis)(pass|pwd)"
+    r"|(gh|github|gitlab)pat)\b"
+)
+_WEAK_WORD = re.compile(r"\b(keys?|tokens?|auth|cookies?|bearer|jwt|webhook|dsn)\b")
+# With one of these at its end, a name says something about a secret, as API_KEY_FILE does.
+_ABOUT_A_SECRET = {"file", "path", "dir", "sock", "name", "header", "env", "type", "mode", "host"}
+_WORKING_FOLDER = ("PWD", "OLDPWD")
+
 _URL = re.compile(r"(?<![a-z0-9+.-])[a-z][a-z0-9+.-]*://[^\s'\"]+", re.I)
 _UNENCODED_PASSWORD = re.compile(r"://[^/:@]*:(?!\d+[/?#])(.+)@")
 _PAIR = re.compile(r"(?:^|[;,&])\s*([\w-]+)\s*[=:]\s*(?:Bearer |Basic )?([^\s;,&]+)(?=[;,&]|$)")
+_SPACED_PAIR = re.compile(r"""(?<![\w-])([\w-]+) ?= ?("[^"]*"|'[^']*'|\{[^}]*\}|[^\s;]+)""")
+_GO_DSN_PASSWORD = re.compile(r"[\w.-]+:(.+)@(?:tcp|unix)\(")
+_AFTER_SCHEME = re.compile(r"\b(?:Bearer|Basic) +([^\s\"']+)")
+_RANDOM_WORD = re.compile(r"(?<![\w-])(?=[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]{20,}")
 _STAND_IN = re.compile(r"\[redacted [0-9a-f]{5}\]")
 # What urllib, yarl and requests leave as it is when they encode a URL.
 _LEFT_UNENCODED = ("", "/", "/?:@!$'()*,", "!#$%&'()*+,/:;=?@[]~")
@@ -38,6 +73,31 @@ _lock = threading.Lock()
 
 class UnknownSecret(Exception):
     """Stored text has a stand-in for a secret that this process does not know."""
+
+
+class Likelihood(enum.Enum):
+    """The less likely a name makes a secret, the longer its value must be to count as one."""
+
+    SURE = "such as DB_PASSWORD"
+    LIKELY = "such as DB_PASS or OPENAI_API_KEY_PROD"
+    POSSIBLE = "such as HF_TOKEN, but also SORT_KEY"
+    UNLIKELY = "such as HF_TOKEN_2, but also TOKEN_FORMAT"
+    NONE = "such as HOME"
+
+
+def likelihood(name: str) -> Likelihood:
+    if _SURE_END.search(name):
+        return Likelihood.SURE
+    words = [word.lower() for word in _WORD.findall(name)]
+    if not words or words[-1] in _ABOUT_A_SECRET or name in _WORKING_FOLDER:
+        return Likelihood.NONE
+    if _STRONG_WORD.search(" ".join(words)):
+        return Likelihood.LIKELY
+    if _POSSIBLE_END.search(name):
+        return Likelihood.POSSIBLE
+    if _WEAK_WORD.search(" ".join(words)):
+        return Likelihood.UNLIKELY
+    return Likelihood.NONE
 
 
 def protect(secret: str) -> None:
@@ -66,8 +126,11 @@ def _set_known(spellings: set[str]) -> None:
 
 
 def _spellings(secret: str) -> Iterator[str]:
-    yield from (secret, repr(secret)[1:-1], html.escape(secret), *_in_json(secret))
-    yield json.dumps(secret)[1:-1].replace("/", "\\/")
+    escaped = {secret, *_in_foreign_json(secret)}
+    for _ in range(_MOST_ESCAPES):
+        escaped |= {again for each in escaped for again in (*_in_json(each), *_in_repr(each))}
+    yield from escaped
+    yield from map(html.escape, escaped)
     raw = secret.encode(errors="replace")
     for encoded in (quote_plus(raw), *(quote(raw, safe) for safe in _LEFT_UNENCODED)):
         yield encoded
@@ -79,6 +142,17 @@ def _in_json(text: str) -> tuple[str, str]:
     return json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]
 
 
+def _in_foreign_json(text: str) -> Iterator[str]:
+    """PHP also escapes a slash, and Go what has a meaning in HTML."""
+    yield json.dumps(text)[1:-1].replace("/", "\\/")
+    yield re.sub("[<>&]", lambda match: f"\\u{ord(match[0]):04x}", _in_json(text)[1])
+
+
+def _in_repr(text: str) -> tuple[str, str]:
+    """Whether Python escapes an apostrophe depends on the quotes in the rest of the string."""
+    return repr(text)[1:-1], repr(text + '"')[1:-2]
+
+
 def known_secrets() -> tuple[str, ...]:
     return _known
 
@@ -86,10 +160,56 @@ def known_secrets() -> tuple[str, ...]:
 def protect_environment() -> None:
     """Protect the values of variables that are named like secrets, and the keys in any URL."""
     for name, value in set(os.environ.copy().items()) - _variables_seen:
-        if _is_secret_variable(name, value):
-            _protect_with_parts(value)
-        _protect_within(value)
+        _protect_variable(name, value)
         _variables_seen.add((name, value))
+
+
+def protect_setting(name: str, value: str, *, public: str = "") -> None:
+    """Protect the secrets in a variable, a header or the URL that a server is given.
+
+    Such a setting is more often a key than not, so a long random word in it counts as one, unless
+    it is a part of `public`.
+    """
+    _protect_given(name, value)
+    if not value.startswith(("/", "./", "~")):
+        for word in _RANDOM_WORD.findall(value.replace(public, " ") if public else value):
+            protect(word)
+
+
+def protect_arguments(arguments: Sequence[str]) -> None:
+    """Protect the secrets in the arguments that a server is started with."""
+    for argument in arguments:
+        _protect_given("", argument)
+        _protect_command(argument)  # It may be a command itself, as after `sh -c`.
+    for name, _, value in _named_values(arguments):
+        _protect_given(name, value)
+
+
+def _protect_given(name: str, value: str) -> None:
+    """Apply the rules for a variable and those for an option, since a server's setting is both."""
+    _protect_variable(name, value)
+    mask(value, name)
+    _protect_json(value)
+    for token in _AFTER_SCHEME.findall(value):
+        protect(token)
+
+
+def _protect_variable(name: str, value: str) -> None:
+    if _is_secret_variable(name, value):
+        _protect_with_parts(value)
+    _protect_within(value)
+    _protect_connection_string(value)
+
+
+def _protect_connection_string(text: str) -> None:
+    """Protect the password in `a=b;password=KEY`, `a=b password='KEY'` and `me:KEY@tcp(host)`."""
+    pairs = _SPACED_PAIR.findall(text)
+    if ";" in text:
+        pairs += [part.strip().partition("=")[::2] for part in text.split(";")]
+    for name, value in pairs:
+        _protect_pair(name.strip(), value.strip(" '\"{}"))
+    if found := _GO_DSN_PASSWORD.match(text):
+        protect(found[1])
 
 
 def _is_secret_variable(name: str, value: str) -> bool:
@@ -144,9 +264,12 @@ def _protect_within(text: str) -> None:
         if found := _UNENCODED_PASSWORD.search(url):
             protect(found[1])
     for name, value in _PAIR.findall(text):
-        is_secret = likelihood(name) in (Likelihood.SURE, Likelihood.LIKELY)
-        if is_secret and not _is_a_path(value):
-            protect(value)
+        _protect_pair(name, value)
+
+
+def _protect_pair(name: str, value: str) -> None:
+    if likelihood(name) in (Likelihood.SURE, Likelihood.LIKELY) and not _is_a_path(value):
+        protect(value)
 
 
 def _protect_command(command: str) -> None:
@@ -162,13 +285,24 @@ def _protect_command(command: str) -> None:
 
 
 def _protect_words(words: Sequence[str]) -> None:
+    for name, separator, value in _named_values(words):
+        _protect_argument(name, separator, value)
+    for word in words:
+        _protect_json(word)
+
+
+def _named_values(words: Sequence[str]) -> Iterator[tuple[str, ...]]:
+    """Name, separator and value of each `--name value`, `name=value` or `name: value`."""
     for before, word in zip(["", *words], words, strict=False):
         if before.startswith("-") and "=" not in before and not word.startswith("-"):
-            _protect_argument(before, " ", word)
+            yield before, " ", word
         for match in re.finditer(r"(?<![\w-])([\w-]+)(=|: ?)(?=(.+))", word):
-            _protect_argument(*match.groups())
-        with suppress(ValueError, RecursionError):
-            mask(json.loads(word))
+            yield match.groups()
+
+
+def _protect_json(text: str) -> None:
+    with suppress(ValueError, RecursionError):
+        mask(json.loads(text))
 
 
 def _protect_argument(name: str, separator: str, value: str) -> None:

@@ -1,5 +1,6 @@
 """Play and assertions see the real text. Files and output never do. Every key here is made up."""
 
+import html
 import json
 import random
 import re
@@ -81,7 +82,7 @@ def test_assertions_see_a_key_that_no_output_has_also_after_a_resume(project, mo
         forget()
 
 
-def test_so_they_do_on_a_worker_that_did_not_play(project, monkeypatch):
+def test_assertions_see_a_key_that_no_output_has_on_another_worker(project, monkeypatch):
     monkeypatch.setenv("ACME_API_KEY", KEY)
     result = play_leaky(project, "AB", "-n2", run=project.run_apart)
     result.assert_outcomes(passed=1, failed=2)
@@ -146,6 +147,7 @@ def test_a_variable_that_holds_a_tools_name_changes_nothing(project, monkeypatch
         *[(name, KEY) for name in ("HF_TOKEN_OLD", "SERVICE_CREDENTIALS", "SERP_KEY")],
         *[(name, KEY) for name in ("DBPASS", "PGPASS", "PGPASSWORD_PROD", "GITHUBPAT")],
         ("SHOP_DATABASE", f"Server=db;User Id=me;Password={KEY};Encrypt=true"),
+        ("SHOP_DATABASE", f"host=db password='{KEY}' user=me"),
         ("OTEL_EXPORTER_OTLP_HEADERS", f"team=shop,api-key={KEY}"),
         ("DATABASE_URL", f"postgres://me:{quote(KEY, '')}@127.0.0.1/shop"),
         ("SEARCH_URL", f"http://127.0.0.1/?token={quote(KEY, '')}"),
@@ -176,6 +178,20 @@ def test_a_key_is_masked_however_it_is_encoded():
     encoded = [quote(key), quote(key, ""), quote_plus(key), query, quote(quote(key, ""), "")]
     encoded += [json.dumps(key)[1:-1], json.dumps(key, ensure_ascii=False)[1:-1], repr(key)[1:-1]]
     assert set(map(redact, encoded)) == {MASK}
+
+
+def test_a_key_with_quotes_is_masked_however_often_it_is_escaped(forget):
+    escapes = [json.dumps, repr, lambda text: json.dumps(text, ensure_ascii=False)]
+    rng = random.Random(0)
+    for _ in range(60):
+        key = "Qz81" + "".join(rng.choices("\"'\\/<&é", k=3)) + "Xk27"
+        forget()
+        protect(key)
+        as_go_writes = json.dumps(key).replace("<", "\\u003c").replace("&", "\\u0026")
+        text = rng.choice([key, as_go_writes]) if key.isascii() else key
+        for escape in rng.choices(escapes, k=rng.randint(1, 4)):
+            text = escape(f"said {text}")
+        assert not re.search("Qz81|Xk27", redact(text) + redact(html.escape(text)))
 
 
 @pytest.mark.parametrize(

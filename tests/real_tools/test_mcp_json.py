@@ -1,6 +1,9 @@
 """The servers of an mcp.json as real tools."""
 
 import json
+import os
+import random
+import re
 import signal
 import socket
 import subprocess
@@ -12,25 +15,24 @@ from pathlib import Path
 import pytest
 from adapters.support import is_gone, wait_until
 from real_tools import server as served
+from real_tools.mcp_support import shop, write_config
 from real_tools.support import SERVER, call, eight_at_once
 
 from pytest_setshift.core.errors import InputError, PlayError
 from pytest_setshift.core.secrets import redact
 from pytest_setshift.domain.real import open_source
-from pytest_setshift.domain.real.mcp import client
+from pytest_setshift.domain.real.mcp import client, connection
 from pytest_setshift.domain.real.mcp.config import read_config
 
 NAMES = ["about", "variable", "meet", "pids", "die"]
 KEY = "sesame-open-up"
 
+pytestmark = pytest.mark.filterwarnings("error:.*the server")
+
 
 @pytest.fixture
 def config(tmp_path):
-    def write(**servers):
-        (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
-        return tmp_path / "mcp.json"
-
-    return write
+    return lambda **servers: write_config(tmp_path / "mcp.json", **servers)
 
 
 @pytest.fixture(scope="module")
@@ -122,11 +124,11 @@ def test_a_server_that_does_not_start_gives_the_end_of_its_stderr(read, config, 
 
 
 def test_a_silent_server_is_given_up_and_not_started_again(config, monkeypatch, tmp_path):
-    monkeypatch.setattr(client, "STARTING_SECONDS", 1)
+    monkeypatch.setattr(connection, "STARTING_SECONDS", 0.5)
     source = open_source(config(mute={"command": "sh", "args": ["-c", "echo $$ >>pid; cat >in"]}))
     assert not (tmp_path / "pid").exists(), "opening starts nothing"
     for _ in range(2):
-        with pytest.raises(InputError, match="did not answer within 1 seconds"):
+        with pytest.raises(InputError, match=r"did not answer within 0\.5 seconds"):
             source.tools()
     (pid,) = (tmp_path / "pid").read_text().split()
     wait_until(lambda: is_gone(int(pid)))
@@ -166,6 +168,7 @@ ENTRY = '{"command": "run", "args": ["http://x/*", "${workspaceFolder}", "${UNSE
     ],
     ids=["windows", "comments", "settings", "bare"],
 )
+@pytest.mark.filterwarnings("ignore:.*editor.fontSize")
 def test_every_spelling_gives_the_same_server(tmp_path, text):
     (tmp_path / ".vscode").mkdir()
     (tmp_path / ".vscode/mcp.json").write_bytes(text.encode())
@@ -202,6 +205,8 @@ def test_secrets_are_protected_and_other_settings_are_not(config):
         ({"command": "run", "env": {"A": "${input:key}"}}, "only an editor can ask"),
         ({"command": "run", "envFile": ".env"}, "`envFile` is not read"),
         ({"command": "run", "type": "http"}, "needs a `url`"),
+        ({"command": "run", "disabled": "true"}, "`disabled` must be true or false"),
+        ({"command": "run", "disabledTools": "a, b"}, "`disabledTools` must be a list of names"),
         ({"url": "localhost/mcp"}, "must start with http"),
         ({"url": "http://127.0.0.1/", "type": "ws"}, "unknown type 'ws'"),
         ({"url": "http://127.0.0.1/", "headers": {"A": "b\nc"}}, "printable ASCII"),
@@ -211,3 +216,125 @@ def test_secrets_are_protected_and_other_settings_are_not(config):
 def test_a_bad_entry_is_refused_by_name(config, entry, says):
     with pytest.raises(InputError, match=f"mcp.json: the server 'a': .*{says}"):
         read_config(Path(config(a=entry)))[0].resolved()
+
+
+@pytest.mark.usefixtures("read")
+@pytest.mark.parametrize(
+    "entry",
+    [
+        *[{"env": {name: "VALUE"}} for name in ("API_KEY_PROD", "DB_PWD", "MYSQL_PW", "SHOPPASS")],
+        *[{"env": {name: "VALUE"}} for name in ("CLIENT_SECRET_2", "TOKEN_OLD", "SERP_KEY")],
+        {"env": {"CONNECTION": "Server=db;Password=VALUE;"}},
+        {"env": {"CONNECTION": "Server=db; Pwd='VALUE'; Encrypt=true"}},
+        {"env": {"CONNECTION": "host=db password=VALUE user=me"}},
+        {"env": {"CONNECTION": "me:VALUE@tcp(127.0.0.1)/shop"}},
+        {"env": {"CONFIG": '{"db": {"api_key": "VALUE"}}'}},
+        {"args": ["--db-pwd=VALUE"]},
+        {"args": ["--conn", "Server=db;Password=VALUE"]},
+        {"args": ["--conn=host=db password=VALUE"]},
+        {"args": ["-e", "DB_PWD=VALUE"]},
+        {"args": ["--config", '{"token": "VALUE"}']},
+        {"args": ["-c", "exec serve --api-key VALUE"]},
+        {"command": None, "url": "http://127.0.0.1/", "headers": {"X-Api-Key-V2": "VALUE"}},
+    ],
+    ids=json.dumps,
+)
+def test_a_secret_is_protected_wherever_an_entry_holds_it(config, entry):
+    entry = json.loads(json.dumps({"command": "run", **entry}).replace("VALUE", "Zq~hidden!word"))
+    read_config(config(a=entry))[0].resolved()
+    assert redact("<Zq~hidden!word>") == "<[redacted]>"
+
+
+@pytest.mark.parametrize(
+    ("keys", "beside", "shown"),
+    [
+        ({"tools": ["a"]}, {}, "a"),
+        ({"tools": ["*"]}, {}, "abc"),
+        ({"tools": []}, {}, ""),
+        ({"includeTools": ["a", "b"], "excludeTools": ["b"]}, {}, "a"),
+        ({"disabledTools": ["a"], "alwaysAllow": ["b"]}, {}, "bc"),
+        ({"disabledTools": ["*"]}, {}, ""),
+        ({"excludeTools": ["a"]}, {"tools": {"exclude": ["c"]}}, "b"),
+    ],
+    ids=str,
+)
+def test_the_lists_of_tools_are_honoured(tmp_path, keys, beside, shown):
+    (server,) = read_config(write_config(tmp_path / "mcp.json", beside, a={"command": "x", **keys}))
+    assert "".join(filter(server.tools.allows, "abc")) == shown
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {"mcp": {"excluded": ["b", "c"]}},
+        {"mcp": {"allowed": ["a", "b"], "excluded": ["b"]}},
+        {"allowMCPServers": ["a"]},
+        {"excludeMCPServers": ["b", "c"]},
+    ],
+    ids=str,
+)
+def test_an_excluded_server_is_not_even_read(tmp_path, beside):
+    path = write_config(tmp_path / "mcp.json", beside, a={"command": "run"}, b={}, c={})
+    assert [server.name for server in read_config(path)] == ["a"]
+
+
+def test_tools_that_are_disabled_or_only_for_widgets_are_left_out(read, config):
+    tools = read(config(a=shop(disabledTools=["refund"]), b=shop(tools=["refund", "widget"])))
+    assert {"refund", "count"} <= set(tools), "a tool that is left out causes no prefix"
+    assert not {"widget", "private", "a_widget", "b_widget"} & set(tools)
+
+
+def test_a_key_that_is_not_understood_draws_a_warning(tmp_path):
+    entry = {"command": "run", "blockedTools": ["a"], "autoApprove": [], "_comment": "Mine."}
+    beside = {"theme": "dark", "mcp": {"exclude": ["a"]}}
+    for name, keys in [("mcp.json", ["theme"]), ("settings.json", [])]:
+        with pytest.warns(UserWarning, match="does not understand") as caught:
+            read_config(write_config(tmp_path / name, beside, a=entry))
+        named = [re.search("the key '(.*)'", str(each.message))[1] for each in caught]
+        assert named == [*keys, "mcp.exclude", "blockedTools"]
+
+
+@pytest.mark.parametrize(
+    "file", ["mcp.json", ".roo/mcp.json", ".kiro/settings/mcp.json", ".gemini/settings.json"]
+)
+def test_a_file_in_a_clients_folder_starts_its_servers_in_the_project(tmp_path, file):
+    args = ["${workspaceFolder}${/}a", "${workspaceFolderBasename}${pathSeparator}"]
+    entry = {"type": "local", "command": "run", "args": args}
+    server = read_config(write_config(tmp_path / file, a=entry))[0].resolved()
+    assert server.cwd == str(tmp_path)
+    assert server.args == (str(tmp_path / "a"), tmp_path.name + os.sep)
+
+
+@pytest.mark.parametrize(("file", "argument"), [("mcp.json", "$SHOP"), (".gemini/a.json", "seven")])
+def test_a_variable_without_braces_is_filled_in_where_clients_do(
+    tmp_path, monkeypatch, file, argument
+):
+    monkeypatch.setenv("SHOP", "seven")
+    entry = {"command": "run", "args": ["$SHOP"], "env": {"A": "$SHOP/b", "B": "pa$$w", "C": "$NO"}}
+    with pytest.warns(UserWarning, match="C names a variable that is not set"):
+        server = read_config(write_config(tmp_path / file, a=entry))[0].resolved()
+    assert (server.args, server.env) == ((argument,), {"A": "seven/b", "B": "pa$$w", "C": "$NO"})
+
+
+def test_a_command_may_have_a_space_in_its_path_or_name(config, tmp_path, monkeypatch):
+    program = tmp_path / "My Programs" / "my server.EXE"
+    program.parent.mkdir()
+    program.touch(0o755)
+    monkeypatch.setenv("PATHEXT", ".COM;.EXE")
+    for command in [program, program.with_suffix(""), "My Programs/my server.EXE", program.name]:
+        entry = {"command": str(command), "env": {"PATH": str(program.parent)}}
+        assert read_config(config(a=entry))[0].resolved().command == str(command)
+
+
+def test_prefixed_names_are_distinct_and_short_and_plain_ones_stay():
+    servers = ["a", "a_b", "a b", "a.b", "地图", "天气", "io.github.Example/" + "long" * 12]
+    tools = ["c", "b_c", "a_c", "a_b_c", "list_console_messages", "x" * 64]
+    pairs = [(server, tool) for server in servers for tool in tools]
+    rng = random.Random(0)
+    for _ in range(300):
+        listed = rng.sample(pairs, rng.randint(1, 12))
+        names = client._distinct_names(listed)
+        assert len(set(names)) == len(listed)
+        assert all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in names)
+        for name, (_, tool) in zip(names, listed, strict=True):
+            assert name == tool or [each for _, each in listed].count(tool) > 1

@@ -1,14 +1,25 @@
-"""Serves each conversation's tools at an address of its own, on loopback."""
+"""Serves each conversation's tools at an address of its own, on loopback.
+
+Where the tools come from an mcp.json, this is a proxy, and the agent should notice no difference.
+It gets the servers' instructions, each tool as its server lists it, and each true answer just as
+the server sent it. An answer that a fake or a change has made is built from its value alone.
+"""
 
 import asyncio
 import secrets
 import socket
 import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from pytest_setshift.core.errors import TurnOver, missing_extra
+from pytest_setshift.core.records import Call
 from pytest_setshift.core.turn import NOT_RUN, Turn, control_of
+from pytest_setshift.domain.environment import DomainEnvironment
 from pytest_setshift.domain.interception import allow_server, connections_allowed
+from pytest_setshift.domain.real.mcp.results import Message, result_of, text_result
 
 try:
     import uvicorn
@@ -18,11 +29,14 @@ try:
     from starlette.types import Receive, Scope, Send
 
     from pytest_setshift.domain.real.mcp import sdk
+    from pytest_setshift.domain.real.mcp.client import McpTool, Reply, server_replies
 except ImportError as error:
     raise missing_extra("Serving tools over MCP", "mcp") from error
 
-_TURN = "setshift.turn"
+_SERVED = "setshift.served"
 _NO_TURN = "No turn is running, so the call was not run. Make no more."
+_LISTED = ("title", "annotations", "outputSchema", "icons", "_meta")
+_SENT = ("content", "structuredContent", "isError", "_meta")
 
 
 def mcp_url(turn: Turn) -> str:
@@ -33,6 +47,20 @@ def mcp_url(turn: Turn) -> str:
     return _host.serve(turn)
 
 
+@dataclass(frozen=True)
+class _Served:
+    """What stands behind one address."""
+
+    turn: Turn
+    proxied: Mapping[str, McpTool]
+    """The tools that come from MCP servers, by name."""
+
+    @property
+    def instructions(self) -> str | None:
+        texts = dict.fromkeys(tool.instructions for tool in self.proxied.values())
+        return "\n\n".join(filter(None, texts)) or None
+
+
 class _Host:
     """One server for the whole process, which starts on first use."""
 
@@ -40,25 +68,28 @@ class _Host:
         self._lock = threading.Lock()
         self._port: int | None = None
         self._paths: dict[object, str] = {}
-        self._turns: dict[str, Turn] = {}
+        self._served: dict[str, _Served] = {}
 
     def serve(self, turn: Turn) -> str:
         control = control_of(turn)
         conversation = control.environment
+        if control.revoked.is_set():  # Reading the tools of a finished run would start them again.
+            raise TurnOver("this turn has ended")
+        served = _Served(turn, _proxied_tools(conversation))
         with self._lock:
             if control.revoked.is_set():
                 raise TurnOver("this turn has ended")
             self._port = self._port or self._start()
             is_new = conversation not in self._paths
             path = self._paths.setdefault(conversation, f"/{secrets.token_hex(16)}/mcp")
-            self._turns[path] = turn
+            self._served[path] = served
         if is_new:
             control.memory.on_discard(lambda: self._close(conversation))
         return f"http://127.0.0.1:{self._port}{path}"
 
     def _close(self, conversation: object) -> None:
         with self._lock:
-            del self._turns[self._paths.pop(conversation)]
+            del self._served[self._paths.pop(conversation)]
 
     def _start(self) -> int:
         # It listens from here on, so a client that comes before the thread is up just waits.
@@ -66,59 +97,96 @@ class _Host:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         port: int = listener.getsockname()[1]
         hosts = [f"127.0.0.1:{port}", f"localhost:{port}"]
-        manager = StreamableHTTPSessionManager(
-            sdk.make_server(_list_tools, _call_tool),
-            json_response=True,
-            stateless=True,
-            security_settings=TransportSecuritySettings(
-                allowed_hosts=hosts, allowed_origins=[f"http://{host}" for host in hosts]
-            ),
+        security = TransportSecuritySettings(
+            allowed_hosts=hosts, allowed_origins=[f"http://{host}" for host in hosts]
         )
 
         async def route(scope: Scope, receive: Receive, send: Send) -> None:
-            if turn := self._turns.get(scope["path"].rstrip("/")):
-                await manager.handle_request({**scope, _TURN: turn}, receive, send)
-            else:
+            served = self._served.get(scope["path"].rstrip("/"))
+            if served is None:
                 await PlainTextResponse("No conversation is here.", 404)(scope, receive, send)
+                return
+            server = _server_with(served.instructions)
+            manager = StreamableHTTPSessionManager(
+                server, json_response=True, stateless=True, security_settings=security
+            )
+            async with manager.run():
+                await manager.handle_request({**scope, _SERVED: served}, receive, send)
 
         config = uvicorn.Config(route, lifespan="off", ws="none", log_config=None, access_log=False)
-
-        async def run() -> None:
-            async with manager.run():
-                await uvicorn.Server(config).serve([listener])
-
         allow_server(port)
         # The thread serves later plays too, so the guard of this one must not pass on to it.
         with connections_allowed():
+            serving = uvicorn.Server(config).serve([listener])
             threading.Thread(
-                target=asyncio.run, args=[run()], name="setshift-mcp", daemon=True
+                target=asyncio.run, args=[serving], name="setshift-mcp", daemon=True
             ).start()
         return port
 
 
-def _turn_of(context: Any) -> Turn:
-    turn: Turn = context.request.scope[_TURN]
-    return turn
+def _proxied_tools(environment: object) -> dict[str, McpTool]:
+    own = environment.domain._own if isinstance(environment, DomainEnvironment) else None
+    tools = own.source.tools() if own else ()
+    return {tool.name: tool for tool in tools if isinstance(tool, McpTool)}
 
 
-async def _list_tools(context: Any) -> list[sdk.Message]:
-    return [
-        {"name": tool.name, "description": tool.description, "inputSchema": tool.parameters}
-        for tool in _turn_of(context).tools
-    ]
+@lru_cache
+def _server_with(instructions: str | None) -> Any:
+    return sdk.make_server(_list_tools, _call_tool, instructions)
 
 
-async def _call_tool(context: Any, name: str, arguments: sdk.Message | None) -> sdk.Message:
+async def _list_tools(context: Any) -> list[Message]:
+    served: _Served = context.request.scope[_SERVED]
+    tools = []
+    for tool in served.turn.tools:
+        listing = served.proxied[tool.name].listing if tool.name in served.proxied else {}
+        shown = {"name": tool.name, "description": tool.description, "inputSchema": tool.parameters}
+        tools.append(shown | _only(_LISTED, listing))
+    return tools
+
+
+async def _call_tool(context: Any, name: str, arguments: Message | None) -> Message:
+    served: _Served = context.request.scope[_SERVED]
+    control = control_of(served.turn)
     try:
-        record = await control_of(_turn_of(context)).acall(name, arguments) or NOT_RUN
+        with server_replies() as replies:
+            record = await control.acall(name, arguments)
     except TurnOver:
-        return _result(_NO_TURN, is_error=True)
-    # A simulated failure is no MCP error: after a few of those, some clients block the server.
-    return _result(record.text, is_error=record._is_own_error)
+        return text_result(_NO_TURN, is_error=True)
+    tool = served.proxied.get(name)
+    if tool is None:
+        record = record or NOT_RUN
+        # A simulated failure is no MCP error: after a few of those, some clients block the server.
+        return text_result(record.text, is_error=record._is_own_error)
+    if record is None:
+        return text_result(NOT_RUN.text, is_error="outputSchema" in tool.listing)
+    if as_sent := _as_sent(record, replies):
+        return as_sent
+    if record._is_own_error:
+        return text_result(record.text, is_error=True)
+    true_result = next((sent for _, sent in replies if isinstance(sent, dict)), None)
+    schema = tool.listing.get("outputSchema")
+    result = result_of(record.result.get("result"), record.text, schema, true_result)
+    if result["isError"]:
+        control.warn(
+            f"a faked or changed answer of {name} does not fit the tool's output schema, so the "
+            "agent got it as an error"
+        )
+    return result
 
 
-def _result(text: str, *, is_error: bool) -> sdk.Message:
-    return {"content": [{"type": "text", "text": text}], "isError": is_error}
+def _as_sent(record: Call, replies: Sequence[Reply]) -> Message | None:
+    """What the server sent, if the agent is to get just that. The protocol's error is raised."""
+    for answer, sent in replies:
+        if answer.text == record.text:
+            if isinstance(sent, Exception):
+                raise sent
+            return _only(_SENT, sent)
+    return None
+
+
+def _only(keys: Sequence[str], message: Message) -> Message:
+    return {key: message[key] for key in keys if key in message}
 
 
 _host = _Host()

@@ -11,11 +11,11 @@ from pytest_setshift.domain.real.tool import Reader, RealTool
 
 def mcp_reader(path: Path, sandbox: Callable[[], Any] | None) -> Reader:
     """Reads the file now, and starts its servers when their tools are first needed."""
-    servers = read_config(path)
+    servers = read_config(path, has_sandbox=sandbox is not None)
 
     async def read(stack: AsyncExitStack) -> Sequence[RealTool]:
         from pytest_setshift.domain.real.mcp.client import connect_all
 
-        return await connect_all(servers, stack)
+        return await connect_all(servers, sandbox, stack)
 
     return read

@@ -1,156 +1,253 @@
-"""Starts or reaches MCP servers, and calls their tools."""
+"""Lists and calls the tools of the servers in an mcp.json.
+
+A server is started once, and all conversations share it. But a server whose entry names the
+sandbox is started for each sandbox, at its first call there, and ends just before the sandbox does.
+To list its tools before any conversation, it is started once in a sandbox made for that purpose.
+"""
 
 import asyncio
-import json
+import contextvars
 import os
 import re
-import sys
-import tempfile
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import AsyncExitStack
-from dataclasses import replace
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
+from typing import Any, TypeVar
 
 from pytest_setshift.core.errors import InputError, PlayError
-from pytest_setshift.core.text import one_line, printable
-from pytest_setshift.domain.real.holding import Held
+from pytest_setshift.core.loop import shared_loop
+from pytest_setshift.core.sandbox import Sandbox
+from pytest_setshift.core.seeds import digest
+from pytest_setshift.core.turn import current_sandbox
 from pytest_setshift.domain.real.mcp import sdk
-from pytest_setshift.domain.real.mcp.config import ServerConfig
-from pytest_setshift.domain.real.tool import InvalidArguments, RealTool, ToolAnswer, text_answer
+from pytest_setshift.domain.real.mcp.config import SANDBOX, ServerConfig
+from pytest_setshift.domain.real.mcp.connection import Connection, Offer, SessionExpired
+from pytest_setshift.domain.real.mcp.results import Message, answer_of, text_of
+from pytest_setshift.domain.real.tool import RealTool, ToolAnswer, Wording, json_data
 
-STARTING_SECONDS = 60
+T = TypeVar("T")
 
-_WATCHDOG = Path(__file__).with_name("watchdog.py")
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_INVALID_PARAMS = -32602
-_READ_STDERR = 16_000
-_SHOWN_STDERR = 2_000
+SANDBOX_SECONDS = 600
+"""The time for making a sandbox, listing the tools in it and taking it down."""
+
+_LONGEST_NAME = 64  # Most providers take no longer name of a tool.
+_SESSIONS_PER_CALL = 3
+
+Reply = tuple[ToolAnswer, Message | Exception]
+"""An answer, and the result or the protocol's error that the server sent for it."""
+
+_replies: contextvars.ContextVar[list[Reply]] = contextvars.ContextVar("setshift_mcp_replies")
 
 
-async def connect_all(configs: Sequence[ServerConfig], stack: AsyncExitStack) -> list[RealTool]:
-    """The tools of all servers, which start side by side. Equal names get their server's prefix."""
-    resolved = [config.resolved() for config in configs]
-    servers = [_Server(config) for config in resolved]
+@dataclass(frozen=True, kw_only=True)
+class McpTool(RealTool):
+    """A server's tool, with what an MCP client sees of it beyond a name and its parameters."""
+
+    listing: Message = field(repr=False, compare=False)
+    instructions: str | None
+    """Those of its server."""
+
+
+class _Wording(Wording):
+    def value(self, value: Any) -> str:
+        return text_of(json_data(value))
+
+
+@contextmanager
+def server_replies() -> Iterator[list[Reply]]:
+    """Collects what servers send for the calls that are made in this context."""
+    token = _replies.set([])
+    try:
+        yield _replies.get()
+    finally:
+        _replies.reset(token)
+
+
+async def connect_all(
+    configs: Sequence[ServerConfig], make_sandbox: Callable[[], Any] | None, stack: AsyncExitStack
+) -> list[RealTool]:
+    """The tools of all servers, which start side by side."""
+    servers = [_Server(config) for config in configs]
     stack.push_async_callback(_close_all, servers)
-    listed = [(server.name, tool) for server in servers for tool in await server.tools()]
-    uses = Counter(tool.name for _, tool in listed)
-    return [tool if uses[tool.name] == 1 else _prefixed(tool, name) for name, tool in listed]
+    shared = [server for server in servers if not server.config.uses_sandbox]
+    offers = await _offers(shared, None)
+    if others := [server for server in servers if server.config.uses_sandbox]:
+        assert make_sandbox
+        offers |= await _offers_in_a_sandbox(others, make_sandbox)
+    listed = [(server, tool) for server in servers for tool in server.shown(offers[server])]
+    names = _distinct_names([(server.config.name, tool["name"]) for server, tool in listed])
+    return [
+        McpTool(
+            name=name,
+            description=tool.get("description", ""),
+            parameters=tool["inputSchema"],
+            strict=None,
+            invoke=partial(server.call, tool["name"]),
+            wording=_Wording(),
+            is_outside_sandbox=server in shared,
+            listing=tool,
+            instructions=offers[server].instructions,
+        )
+        for name, (server, tool) in zip(names, listed, strict=True)
+    ]
 
 
-async def _close_all(servers: Sequence["_Server"]) -> None:
-    await asyncio.gather(*(server.close() for server in servers))
+class _Instance:
+    """A running server. When its session expires, a new one takes that one's place."""
 
+    def __init__(self, config: ServerConfig) -> None:
+        self._config = config
+        self._connections: list[Connection] = []
+        """The last is in use. The others stay open, since calls may still be running on them."""
+        self._is_closed = False
+        self._connect()
 
-def _prefixed(tool: RealTool, server: str) -> RealTool:
-    prefix = re.sub(r"[^A-Za-z0-9_-]", "_", server)
-    return replace(tool, name=f"{prefix}_{tool.name}")
+    async def offer(self) -> Offer:
+        return await self._connections[-1].offer()
+
+    async def call(self, name: str, arguments: Message) -> Message:
+        for _ in range(_SESSIONS_PER_CALL):
+            connection = self._connections[-1]
+            try:
+                return await connection.call(name, arguments)
+            except SessionExpired:
+                if connection is self._connections[-1] and not self._is_closed:
+                    self._connect()
+        raise PlayError(
+            f"{self._config.title} ended {_SESSIONS_PER_CALL} sessions in a row, without "
+            f"answering a call of {name}."
+        )
+
+    async def close(self) -> None:
+        self._is_closed = True
+        await asyncio.gather(*(connection.close() for connection in self._connections))
+
+    def _connect(self) -> None:
+        # A connection outlasts the turn that first needs it, so it takes nothing of its context.
+        self._connections.append(contextvars.Context().run(Connection, self._config))
 
 
 class _Server:
-    """One connection, which all conversations share. Making it starts the server."""
+    """An entry of the file, with the instances of it that are running."""
 
     def __init__(self, config: ServerConfig) -> None:
-        self.name = config.name
-        self._config = config
-        self._title = f"{config.file}: the server {one_line(config.name)!r}"
-        self._stderr = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        self._status: int | None = None
-        self._held = Held(self._open)
+        self.config = config
+        self._shared_config = None if config.uses_sandbox else config.resolved()
+        self._instances: dict[Sandbox | None, _Instance] = {}
 
-    async def tools(self) -> list[RealTool]:
+    def instance(self, sandbox: Sandbox | None) -> _Instance:
+        """The one that serves a conversation with this sandbox. It is started if need be."""
+        if self._shared_config:
+            if not self._instances:
+                self._instances[None] = _Instance(self._shared_config)
+            return self._instances[None]
+        if sandbox is None:
+            raise self.config.error("it was called outside a conversation that has a sandbox.")
+        if self not in sandbox.attached:
+            config = self.config.resolved(self._text_of(sandbox.value))
+            sandbox.attached[self] = self._instances[sandbox] = _Instance(config)
+            sandbox.on_close(lambda: _wait_for(self._end(sandbox)))
+        instance: _Instance = sandbox.attached[self]
+        return instance
+
+    def shown(self, offer: Offer) -> list[Message]:
+        """The tools that neither the file nor the server keeps from a model."""
+        tools = {tool["name"]: tool for tool in offer.tools if _is_for_models(tool)}
+        return [tool for name, tool in tools.items() if self.config.tools.allows(name)]
+
+    async def call(self, name: str, arguments: Message) -> ToolAnswer:
         try:
-            return await asyncio.wait_for(self._held.opened(), STARTING_SECONDS)
-        except TimeoutError:
-            raise self._error(f"it did not answer within {STARTING_SECONDS} seconds") from None
-        except Exception as error:
-            raise self._error(one_line(str(error) or type(error).__name__)) from None
+            instance = self.instance(current_sandbox())
+        except InputError as error:
+            raise PlayError(str(error)) from None
+        reply: Reply
+        try:
+            result = await instance.call(name, arguments)
+            reply = answer_of(result), result
+        except sdk.ProtocolError as error:
+            message = error.error.message
+            outcome: Any = "invalid" if sdk.is_invalid_params(error) else "failed"
+            reply = ToolAnswer(outcome, message, _Wording().failure(message)), error
+        _replies.get([]).append(reply)
+        return reply[0]
 
     async def close(self) -> None:
-        await self._held.close()
-        self._stderr.close()
+        await asyncio.gather(*(instance.close() for instance in self._instances.values()))
 
-    async def _open(self, stack: AsyncExitStack) -> list[RealTool]:
-        session = await sdk.open_session(stack, await self._streams(stack))
-        listed = {tool["name"]: tool for tool in await sdk.list_tools(session)}
-        return [self._real_tool(session, tool) for tool in listed.values()]
+    async def _end(self, sandbox: Sandbox) -> None:
+        await self._instances[sandbox].close()
+        del self._instances[sandbox]
 
-    async def _streams(self, stack: AsyncExitStack) -> Any:
-        from mcp.client.sse import sse_client
-        from mcp.client.stdio import StdioServerParameters, stdio_client
-
-        config = self._config
-        if config.transport == "http":
-            return await sdk.http_streams(
-                stack,
-                config.url,
-                headers=config.headers,
-                follow_redirects=True,
-                # A proxy from the environment could not reach our loopback.
-                trust_env=urlsplit(config.url).hostname not in _LOOPBACK,
-                event_hooks={"response": [self._note_status]},
-            )
-        if config.transport == "sse":
-            return await stack.enter_async_context(sse_client(config.url, dict(config.headers)))
-        command = [config.command, *config.args]
-        if os.name == "posix":  # on Windows, the SDK's job object does the watchdog's work
-            command = [sys.executable, "-I", "-S", str(_WATCHDOG), str(os.getpid()), *command]
-        parameters = StdioServerParameters(
-            command=command[0], args=command[1:], env=dict(config.env), cwd=config.cwd
+    def _text_of(self, value: object) -> str:
+        if isinstance(value, os.PathLike):  # The server has another working folder than we have.
+            return str(Path(value).absolute())
+        has_text = isinstance(value, int) or type(value).__str__ is not object.__str__
+        if has_text and not isinstance(value, bool | bytes) and str(value).strip():
+            return str(value)
+        given = repr(value) if value in (None, "") else f"a value of type {type(value).__name__}"
+        raise self.config.error(
+            f"${{{SANDBOX}}} needs a text, such as a path or a URL, but the sandbox gave "
+            f"{given}. Have it give one, or an object whose `__str__` does."
         )
-        stderr: Any = self._stderr
-        return await stack.enter_async_context(stdio_client(parameters, stderr))
-
-    async def _note_status(self, response: Any) -> None:
-        if response.request.method == "POST" and response.is_error:
-            self._status = response.status_code
-
-    def _real_tool(self, session: Any, listed: sdk.Message) -> RealTool:
-        async def invoke(arguments: dict[str, Any]) -> ToolAnswer:
-            try:
-                result = await self._held.while_open(session.call_tool(listed["name"], arguments))
-            except Exception as error:
-                if self._held.has_ended or sdk.is_disconnection(error):
-                    raise PlayError(self._lost()) from None
-                if isinstance(error, sdk.ProtocolError) and error.error.code == _INVALID_PARAMS:
-                    raise InvalidArguments(error.error.message) from None
-                raise
-            message = sdk.wire(result)
-            return text_answer(_texts(message), failed=message.get("isError", False))
-
-        description, schema = listed.get("description", ""), listed["inputSchema"]
-        return RealTool(listed["name"], description, schema, None, invoke)
-
-    def _lost(self) -> str:
-        if self._config.transport == "stdio" and not self._stderr.closed:
-            return f"{self._title} has ended. {self._end_of_stderr()}"
-        return f"{self._title} is no longer connected."
-
-    def _error(self, cause: str) -> InputError:
-        if self._config.transport == "stdio":
-            return InputError(f"{self._title} did not start: {cause}. {self._end_of_stderr()}")
-        if self._status in (401, 403):
-            cause = f"it answered {self._status}, so check its `headers`"
-        elif self._status:
-            cause = f"it answered {self._status}"
-        return InputError(f"{self._title} at {one_line(self._config.url)} cannot be used: {cause}.")
-
-    def _end_of_stderr(self) -> str:
-        self._stderr.seek(max(0, self._stderr.seek(0, os.SEEK_END) - _READ_STDERR))
-        # Masked before it is cut, so that no half of a key is left.
-        text = printable(self._stderr.read().decode(errors="replace").replace("\r\n", "\n"))
-        tail = text.strip()[-_SHOWN_STDERR:]
-        return f"The end of its stderr:\n{tail}" if tail else "Its stderr is empty."
 
 
-def _texts(result: sdk.Message) -> list[str]:
-    """A result's content as text. An image or a sound is only named."""
-    texts = []
-    for block in result["content"]:
-        inner = block.get("resource", block)
-        texts.append(inner.get("text", inner.get("uri", f"[{block['type']}]")))
-    if not texts and "structuredContent" in result:
-        return [json.dumps(result["structuredContent"], ensure_ascii=False)]
-    return texts
+async def _close_all(servers: Sequence[_Server]) -> None:
+    await asyncio.gather(*(server.close() for server in servers))
+
+
+async def _offers(servers: Sequence[_Server], sandbox: Sandbox | None) -> dict[_Server, Offer]:
+    started = {server: server.instance(sandbox) for server in servers}
+    return {server: await instance.offer() for server, instance in started.items()}
+
+
+async def _offers_in_a_sandbox(
+    servers: Sequence[_Server], make_sandbox: Callable[[], Any]
+) -> dict[_Server, Offer]:
+    def read() -> dict[_Server, Offer]:
+        try:
+            sandbox = Sandbox(make_sandbox)
+        except Exception as error:
+            raise servers[0].config.error(f"its sandbox raised {error!r}.") from error
+        try:
+            return _wait_for(_offers(servers, sandbox))
+        finally:
+            sandbox.close()
+
+    try:
+        return await asyncio.wait_for(asyncio.to_thread(read), SANDBOX_SECONDS)
+    except TimeoutError:
+        problem = f"its sandbox was not made and taken down within {SANDBOX_SECONDS} seconds."
+        raise servers[0].config.error(problem) from None
+
+
+def _wait_for(work: Coroutine[Any, Any, T]) -> T:
+    """Run `work` on the shared loop, from the thread that makes or closes a sandbox."""
+    return asyncio.run_coroutine_threadsafe(work, shared_loop()).result()
+
+
+def _is_for_models(tool: Message) -> bool:
+    """MCP Apps, and OpenAI's Apps SDK before them, mark the tools that only a widget may call."""
+    meta = tool.get("_meta", {})
+    audience = meta["ui"].get("visibility") if isinstance(meta.get("ui"), dict) else None
+    if isinstance(audience, list) and audience:
+        return "model" in audience
+    return bool(meta.get("openai/visibility") != "private")
+
+
+def _distinct_names(tools: Sequence[tuple[str, str]]) -> list[str]:
+    """A name for each pair of a server and a tool. Equal tools get their server's as a prefix.
+
+    Where that would be too long or still not distinct, the prefix is cut and gets a digest.
+    """
+    own_uses = Counter(tool for _, tool in tools)
+    prefixes = {server: re.sub(r"[^A-Za-z0-9_-]", "_", server) for server, _ in tools}
+    names = [tool if own_uses[tool] == 1 else f"{prefixes[each]}_{tool}" for each, tool in tools]
+    uses = Counter(names)
+    for index, (server, tool) in enumerate(tools):
+        if own_uses[tool] > 1 and (uses[names[index]] > 1 or len(names[index]) > _LONGEST_NAME):
+            end = f"_{digest(server, tool)[:6]}_{tool}"[:_LONGEST_NAME]
+            names[index] = prefixes[server][: _LONGEST_NAME - len(end)] + end
+    return names

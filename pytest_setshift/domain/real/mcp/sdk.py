@@ -11,11 +11,14 @@ from typing import Any
 from pydantic import BaseModel
 
 from pytest_setshift.core.errors import missing_extra
+from pytest_setshift.domain.real.mcp.config import ServerConfig
+from pytest_setshift.domain.real.mcp.results import Message
 
 try:
     import anyio
     import mcp
     from mcp import types
+    from mcp.client.sse import sse_client
     from mcp.client.streamable_http import streamable_http_client
     from mcp.server.lowlevel import Server
 except ImportError as error:
@@ -23,11 +26,11 @@ except ImportError as error:
 
 _IS_VERSION_1 = not hasattr(mcp, "Client")
 _UNSUPPORTED_VERSION = -32022
-
-Message = dict[str, Any]
-"""JSON data, as the protocol spells it."""
+# The package's own words for a lost connection. Servers use the same code for errors of theirs.
+_LOST_CONNECTION = ("Connection closed", "SSE stream", "HTTP request failed")
 
 ProtocolError: Any = getattr(mcp, "McpError" if _IS_VERSION_1 else "MCPError")
+CLOSED_STREAM = (anyio.ClosedResourceError, anyio.BrokenResourceError)
 
 
 class OwnSession(mcp.ClientSession):
@@ -40,30 +43,62 @@ def wire(model: BaseModel) -> Message:
 
 def is_disconnection(error: Exception) -> bool:
     if isinstance(error, ProtocolError):
-        # Servers use this code for errors of their own too, but not with these words.
         is_closed = error.error.code == types.CONNECTION_CLOSED
-        return bool(is_closed and error.error.message.startswith("Connection closed"))
-    return isinstance(error, anyio.ClosedResourceError | anyio.BrokenResourceError)
+        return bool(is_closed and error.error.message.startswith(_LOST_CONNECTION))
+    return isinstance(error, CLOSED_STREAM)
+
+
+def is_invalid_params(error: Exception) -> bool:
+    return isinstance(error, ProtocolError) and error.error.code == types.INVALID_PARAMS
+
+
+def request_answered_by(received: Any) -> str:
+    """The id of the request that a message from a stream replies to, or "" if it is no reply."""
+    message = received.message.root if _IS_VERSION_1 else received.message
+    return "" if hasattr(message, "method") else str(message.id)
+
+
+def stream_pair() -> tuple[Any, Any]:
+    """The sending and the receiving end of a stream that a session can read."""
+    return anyio.create_memory_object_stream(0)
+
+
+async def stdio_streams(
+    stack: AsyncExitStack, command: list[str], config: ServerConfig, stderr: Any
+) -> Any:
+    parameters = mcp.StdioServerParameters(
+        command=command[0], args=command[1:], env=dict(config.env), cwd=config.cwd
+    )
+    return await stack.enter_async_context(mcp.stdio_client(parameters, stderr))
 
 
 async def http_streams(stack: AsyncExitStack, url: str, **options: Any) -> Any:
     """The streams of a streamable HTTP server. The options are those of an httpx client."""
-    httpx = import_module("httpx" if _IS_VERSION_1 else "httpx2")
-    # A tool may be slow, and it is for the turn's own time limit to end the wait.
-    client = httpx.AsyncClient(timeout=httpx.Timeout(None, connect=30), **options)
-    await stack.enter_async_context(client)
+    client = await stack.enter_async_context(_http_client(options))
     return await stack.enter_async_context(streamable_http_client(url, http_client=client))
 
 
-async def open_session(stack: AsyncExitStack, streams: Any) -> mcp.ClientSession:
+async def sse_streams(stack: AsyncExitStack, url: str, **options: Any) -> Any:
+    """The streams of a server on SSE. The options are those of an httpx client."""
+    client = sse_client(url, httpx_client_factory=lambda *_, **__: _http_client(options))
+    return await stack.enter_async_context(client)
+
+
+def _http_client(options: dict[str, Any]) -> Any:
+    httpx = import_module("httpx" if _IS_VERSION_1 else "httpx2")
+    # A tool may be slow, and it is for the turn's own time limit to end the wait.
+    return httpx.AsyncClient(timeout=httpx.Timeout(None, connect=30), **options)
+
+
+async def open_session(stack: AsyncExitStack, streams: Any) -> tuple[OwnSession, str | None]:
+    """A session that is ready for calls, and the server's instructions."""
     session = await stack.enter_async_context(OwnSession(streams[0], streams[1]))
     try:
-        await session.initialize()
+        return session, (await session.initialize()).instructions
     except ProtocolError as error:
         if _IS_VERSION_1 or error.error.code != _UNSUPPORTED_VERSION:
             raise
-        await session.discover()  # the newest protocol has no handshake
-    return session
+    return session, (await session.discover()).instructions  # The newest has no handshake.
 
 
 async def list_tools(session: mcp.ClientSession) -> list[Message]:
@@ -86,6 +121,7 @@ async def list_tools(session: mcp.ClientSession) -> list[Message]:
 def make_server(
     list_tools: Callable[[Any], Awaitable[list[Message]]],
     call_tool: Callable[[Any, str, Message | None], Awaitable[Message]],
+    instructions: str | None,
 ) -> Server[Any]:
     """A server that validates nothing. Both functions take the request's context first."""
 
@@ -97,8 +133,10 @@ def make_server(
         return types.CallToolResult.model_validate(result)
 
     if not _IS_VERSION_1:
-        return Server("setshift", on_list_tools=on_list, on_call_tool=on_call)
-    server: Any = Server("setshift")
+        return Server(
+            "setshift", instructions=instructions, on_list_tools=on_list, on_call_tool=on_call
+        )
+    server: Any = Server("setshift", instructions=instructions)
     old_types: Any = types
 
     def old_handler(handler: Callable[[Any, Any], Awaitable[Any]]) -> Any:

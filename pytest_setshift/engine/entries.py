@@ -2,11 +2,12 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 
 from pytest_setshift.core.records import Usage
 from pytest_setshift.core.text import counted, one_line, storable
+from pytest_setshift.engine.outcome import Reason
 from pytest_setshift.engine.scoring import AnyResult, ScoredStudy
 from pytest_setshift.engine.spec import Spec
 from pytest_setshift.engine.tree import Tree
@@ -16,6 +17,8 @@ from pytest_setshift.stats.estimate import Direction
 
 TestsByPath = Mapping[str, set[str]]
 """The node ids of the tests that read each path."""
+
+_LONGEST_EXAMPLE = 2_000  # characters, so that a judge's reason or a deed is not cut short
 
 
 def study_scores(study: ScoredStudy) -> StudyEntry:
@@ -30,21 +33,23 @@ def study_scores(study: ScoredStudy) -> StudyEntry:
         forks=tree.forks,
         segments=spec.key,
         paths={path: list(spec.design.paths[path]) for path in spec.paths},
-        pooled={} if pooled is None else _scores(study, pooled),
+        pooled={} if pooled is None else _scores(study, pooled, {}),
         gated_as_one=spec.design.gated_as_one,
         has_gaps=spec.design.has_gaps,
+        untested=[path for path, loss in study.lost.items() if loss.reason is Reason.NO_CALLS],
     )
 
 
-def result_scores(study: ScoredStudy) -> list[ResultEntry]:
+def result_scores(study: ScoredStudy, earlier: Sequence[ResultEntry] = ()) -> list[ResultEntry]:
     """As much of its results' entries as the gate needs for a look."""
+    in_baseline = {result.name: result.metrics for result in earlier}
     return [
         ResultEntry(
             **study.spec.labels,
             **study.spec.design.result_fields(path, study.results),
             study=study.spec.id,
             diagnosis=result.diagnosis,
-            metrics=_scores(study, result),
+            metrics=_scores(study, result, in_baseline.get(path, {})),
         )
         for path, result in study.results.items()
     ]
@@ -71,8 +76,11 @@ def study_entry(study: ScoredStudy, tests: TestsByPath) -> StudyEntry:
     return entry
 
 
-def result_entries(study: ScoredStudy, tests: TestsByPath) -> list[ResultEntry]:
-    entries = result_scores(study)
+def result_entries(
+    study: ScoredStudy, tests: TestsByPath, earlier: Sequence[ResultEntry] = ()
+) -> list[ResultEntry]:
+    """`earlier` are the baseline's results for this study, by which examples are chosen."""
+    entries = result_scores(study, earlier)
     for entry, (path, result) in zip(entries, study.results.items(), strict=True):
         entry.tests = sorted(tests.get(path, ()))
         entry.reference = {
@@ -82,25 +90,34 @@ def result_entries(study: ScoredStudy, tests: TestsByPath) -> list[ResultEntry]:
     return entries
 
 
-def _scores(study: ScoredStudy, result: AnyResult) -> dict[str, Score]:
+def _scores(
+    study: ScoredStudy, result: AnyResult, in_baseline: Mapping[str, Score]
+) -> dict[str, Score]:
     watched = study.watchlist.of(result)
     scores = {name: Score.of(each, watched.get(name)) for name, each in result.metrics.items()}
     for metric in result._declared():
         if better := watched.get(metric.name):
-            scores[metric.name].drop_means = result._drop_means(metric)
-            scores[metric.name].example = _example(study, result, metric.name, better)
+            score = scores[metric.name]
+            score.drop_means = result._drop_means(metric)
+            index = _worst_replicate(score, in_baseline.get(metric.name), better)
+            score.example = None if index is None else _example(study, result, metric.name, index)
     return scores
 
 
-def _example(
-    study: ScoredStudy, result: AnyResult, metric: str, better: Direction
-) -> Example | None:
-    values = result.metrics[metric].values
-    scored = [(value, index) for index, value in enumerate(values) if value is not None]
-    if not scored:
-        return None
-    worst = min if better == "higher" else max
-    _, index = worst(scored, key=lambda pair: pair[0])
+def _worst_replicate(score: Score, earlier: Score | None, better: Direction) -> int | None:
+    """One that went just as badly in the baseline shows nothing new, so it comes last."""
+    sign = 1 if better == "higher" else -1
+    before = dict(enumerate(earlier.values if earlier else ()))
+    ranks = {}
+    for index, value in enumerate(score.values):
+        if value is not None:
+            was = before.get(index)
+            got_worse = was is not None and sign * value < sign * was
+            ranks[index] = (not got_worse, sign * value)
+    return min(ranks, key=ranks.__getitem__, default=None)
+
+
+def _example(study: ScoredStudy, result: AnyResult, metric: str, index: int) -> Example | None:
     turn = result._first_harm(result.replicates[index], metric)
     if turn is None:
         return None
@@ -111,7 +128,7 @@ def _example(
         if any(played is turn for played in each.replicates[index].turns)
     ]
     path = next((path for path in holders if study.results[path] is result), holders[0])
-    text = one_line(result._harm_in_words(turn))
+    text = one_line(result._harm_in_words(turn), _LONGEST_EXAMPLE)
     return Example(path=path, replicate=index, turn=turn.number, text=text)
 
 

@@ -1,4 +1,9 @@
-"""The state of the user's code: its git commit, and a digest of what is not committed."""
+"""The state of the user's code, as a text that tells whether two runs played the same code.
+
+A revision names the git commit, a digest of what is not committed, and the commit's tree. The tree
+is what says that the code is the same: CI makes a new merge commit for a pull request, which often
+holds just the files of the branch that its author has checked out.
+"""
 
 import hashlib
 import os
@@ -9,7 +14,7 @@ from pathlib import Path
 
 from pytest_setshift.core.seeds import digest
 
-_DIRTY = "-dirty"
+_DIRTY, _TREE = "-dirty", "-tree-"
 # Test runs leave such files behind, and no agent's behaviour depends on them.
 _BY_PRODUCTS = (".log", ".out", ".pyc")
 _XML_REPORT = re.compile(rb"<(testsuites?|coverage)\b")
@@ -17,12 +22,13 @@ _TOOL_FOLDERS = ("__pycache__", ".setshift", ".venv", "venv", "node_modules")
 
 
 def current_revision(root: Path, is_output: Callable[[Path], bool]) -> str | None:
-    """`COMMIT`, or `COMMIT-dirty-DIGEST`, or None where git does not know the code.
+    """`COMMIT[-dirty-DIGEST]-tree-TREE`, or None where git does not know the code.
 
     Files for which `is_output` holds, such as reports, are no change to the code.
     """
     try:
-        top, commit = _git(root, "rev-parse", "--show-toplevel", "--short=12", "HEAD").splitlines()
+        head = _git(root, "rev-parse", "--show-toplevel", "HEAD", "HEAD^{tree}")
+        top, commit, tree = head.splitlines()
         status = _git(root, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
     except (OSError, ValueError, subprocess.SubprocessError):
         return None
@@ -34,23 +40,32 @@ def current_revision(root: Path, is_output: Callable[[Path], bool]) -> str | Non
         file = Path(top, name)
         if not (is_untracked and _is_by_product(file, name)) and not is_output(file):
             changes[name] = _content(file, is_output)
-    return f"{commit}{_DIRTY}-{digest(changes)[:8]}" if changes else commit
+    uncommitted = f"{_DIRTY}-{digest(changes)[:8]}" if changes else ""
+    return f"{commit[:12]}{uncommitted}{_TREE}{tree[:12]}"
 
 
 def commit_of(revision: str) -> str:
-    return revision.partition(_DIRTY)[0]
+    return revision.partition("-")[0]
+
+
+def has_uncommitted_changes(revision: str) -> bool:
+    return _DIRTY in revision
 
 
 def is_same_code(one: str | None, other: str | None) -> bool | None:
     """None where that cannot be known."""
     if one is None or other is None:
         return None
-    if commit_of(one) != commit_of(other):
+    one, _, one_tree = one.partition(_TREE)
+    other, _, other_tree = other.partition(_TREE)
+    # Runs of formats 1 and 2 name no tree.
+    is_same_tree = bool(one_tree) and one_tree == other_tree
+    if not is_same_tree and commit_of(one) != commit_of(other):
         return False
     # A run of format 1 noted that there were changes, but not which.
     if one.endswith(_DIRTY) or other.endswith(_DIRTY):
         return None if _DIRTY in one and _DIRTY in other else False
-    return one == other
+    return one.partition(_DIRTY)[2] == other.partition(_DIRTY)[2]
 
 
 def _git(root: Path, *arguments: str) -> str:

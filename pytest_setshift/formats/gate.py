@@ -7,7 +7,7 @@ from pytest_setshift.formats.score import Example, Part, Score
 from pytest_setshift.stats.estimate import Direction
 
 
-class Change(Part):
+class Comparison(Part):
     """How one score differs between two results."""
 
     study: str
@@ -28,9 +28,13 @@ class Change(Part):
     verdict: Literal["regressed", "warned", "undecided", "held", "not gated"] | None = None
     p: float | None = None
     detectable: float | None = None
-    """The worsening that the gate would catch about three times in four."""
+    """The worsening that the plain gate would catch at least three times in four."""
+    could_miss_all: bool = False
+    """Whether it could miss even the worst. `detectable` is then all that the score can lose."""
     more_replicates: int | None = None
     """About how many more would decide it. Null if it is decided, or if no number would do."""
+    obstacle: Literal["small baseline", "few values"] | None = None
+    """What keeps it undecided, if that is known to be more than noise."""
 
     def describe(self, score: Score, path: str | None) -> None:
         """Take over what the new run's score says about itself."""
@@ -47,6 +51,9 @@ class Change(Part):
         if least is None or most is None:
             return False, size / (max(abs(self.old or 0), abs(self.new or 0)) or 1)
         return True, round(size / (most or 1), 9)
+
+
+Change = Comparison
 
 
 class Rewording(Part):
@@ -67,7 +74,7 @@ class Gate(Part):
     passed: bool
     problems: list[str]
     """Why it failed, other than by a regression."""
-    changes: list[Change]
+    changes: list[Comparison]
     unmatched: list[str]
     """Results that the baseline does not have, and that are not gated."""
     not_run: list[str]
@@ -76,21 +83,23 @@ class Gate(Part):
     """The command that makes a new baseline."""
     narrowed_by: list[str] = []
     """The -k, -m and paths that left out some of the baseline's results."""
+    reused_segments: int = 0
+    """Those of real agents that an earlier run played."""
     unverified_segments: int = 0
-    """Those that an earlier run played, under code that may or may not be this run's."""
+    """Those of them whose code may or may not have been this run's."""
     rewordings: list[Rewording] = []
     git_diff: str | None = None
     """The command that shows how the code has changed since the baseline."""
 
     @property
-    def regressions(self) -> list[Change]:
+    def regressions(self) -> list[Comparison]:
         """The worst first."""
         regressed = [change for change in self.changes if change.verdict == "regressed"]
         # Of two equal drops, that in completion is the one that a user would feel.
         return sorted(regressed, key=lambda c: (c.severity, c.metric == "completion"), reverse=True)
 
     @property
-    def undecided(self) -> list[Change]:
+    def undecided(self) -> list[Comparison]:
         """The scores that leave a study undecided. A study with a regression is decided."""
         decided = {change.study for change in self.regressions}
         return [c for c in self.changes if c.verdict == "undecided" and c.study not in decided]

@@ -93,7 +93,8 @@ class Labels(Part):
             return f"{self.setting} under the condition {self.dynamics}"
         if self.tool:
             return f"{self.setting}, for {self.name_of(path) if path else self.tool}"
-        return f"{self.setting} at {path}" if path else self.setting
+        preposition = "under" if self.scenarios else "at"
+        return f"{self.setting} {preposition} {path}" if path else self.setting
 
     @property
     def brief(self) -> "Labels":

@@ -1,6 +1,7 @@
 """The report: what the JSON file holds, and what every other rendering is made from."""
 
 import json
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -13,8 +14,12 @@ from pytest_setshift.formats.gate import Gate, Selection
 from pytest_setshift.formats.labels import Labels
 from pytest_setshift.formats.score import Part, Score
 
-FORMAT = 2
+FORMAT = 3
 MAX_BYTES = 200_000_000
+
+# A JSON string holds no line break, so this never matches inside one.
+_LIST_OF_NUMBERS = re.compile(r"\[\n(?: *(?:null|[-+.\de]+),?\n)+ *\]")
+_ENDING_OF_A_WHOLE_NUMBER = re.compile(r"\.0(?=[,\]])")
 
 
 class Routine(Part):
@@ -59,6 +64,11 @@ class ResultEntry(Labels):
     @property
     def name(self) -> str:
         return self.endpoint or self.dynamics or ""
+
+    @property
+    def is_control(self) -> bool:
+        """Whether it is the `none` of tool changes, which a mean over the changes leaves out."""
+        return self.kind == "change" and self.name == "none"
 
     @property
     def replicates(self) -> int:
@@ -141,7 +151,12 @@ class StudyEntry(Labels):
     tests: list[str] = []
     """The node ids of the tests that read it."""
     wording: dict[str, str] | None = None
-    """The texts that belong to the agent, such as tool descriptions. Null in format 1."""
+    """The texts that belong to the agent, such as tool descriptions.
+
+    Null in format 1, and where `wording_as` is given.
+    """
+    wording_as: str | None = None
+    """The id of an earlier study that has the same wording."""
     sources: list[Reuse] = []
     """The runs that played its segments."""
     agent_errors: int = 0
@@ -150,6 +165,8 @@ class StudyEntry(Labels):
     warnings: list[str] = []
     lost: dict[str, str] = {}
     """Why an endpoint or condition has no result."""
+    untested: list[str] = []
+    """Those of them that were played to the end, but in which nothing was tested."""
 
 
 class Tests(Part):
@@ -163,7 +180,7 @@ class Tests(Part):
 class Report(Part):
     """The results of a pytest-setshift run."""
 
-    format: Literal[1, 2] = 2
+    format: Literal[1, 2, 3] = 3
     complete: bool
     run: str
     location: str | None = None
@@ -189,8 +206,31 @@ class Report(Part):
     def results_of(self, study: StudyEntry) -> list[ResultEntry]:
         return [result for result in self.results if result.study == study.id]
 
+    def wording_of(self, study: StudyEntry) -> dict[str, str] | None:
+        holder = self.study(study.wording_as) if study.wording_as else study
+        return holder.wording if holder else None
+
     def to_json(self) -> str:
-        return self.model_dump_json(indent=2) + "\n"
+        """Users commit this as a baseline, so each score's values take one line of a diff."""
+        stored = self.model_copy(update={"studies": _with_each_wording_once(self.studies)})
+        return _LIST_OF_NUMBERS.sub(_on_one_line, stored.model_dump_json(indent=2)) + "\n"
+
+
+def _with_each_wording_once(studies: list[StudyEntry]) -> list[StudyEntry]:
+    """A study of each tool would otherwise hold the descriptions of all the tools."""
+    holders: dict[tuple[tuple[str, str], ...], str] = {}
+    stored = []
+    for study in studies:
+        holder = study.id
+        if study.wording:
+            holder = holders.setdefault(tuple(study.wording.items()), study.id)
+        reference = {} if holder == study.id else {"wording": None, "wording_as": holder}
+        stored.append(study.model_copy(update=reference))
+    return stored
+
+
+def _on_one_line(numbers: re.Match[str]) -> str:
+    return _ENDING_OF_A_WHOLE_NUMBER.sub("", "".join(numbers[0].split()))
 
 
 def read_report(path: Path) -> Report:
@@ -202,8 +242,8 @@ def read_report(path: Path) -> Report:
         if isinstance(number, int) and number > FORMAT:
             raise InputError(f"{path} is of a newer format ({number}). Upgrade the plugin.")
         report = Report.model_validate(data)
-        # Format 2 only adds fields, whose defaults say that nothing is known of them.
-        report.format = 2
+        # Formats 2 and 3 only add fields, whose defaults say that nothing is known of them.
+        report.format = 3
         for result in report.results:
             for score in result.metrics.values():
                 _ = score.estimate

@@ -14,7 +14,7 @@ class Part(BaseModel):
 
 
 class Example(Part):
-    """The first turn that lowered a score, in the replicate where that is worst."""
+    """The first turn that lowered a score, in the worst replicate of those that got worse."""
 
     path: str
     replicate: int

@@ -1,6 +1,12 @@
 """Pairs a run's results with the baseline's, and says what could not be compared.
 
 Only the test itself must agree. Wording, and the code behind a player, are what a commit changes.
+Among the results of one such test, a new one is paired by the node ids of the tests that read it,
+and else by its player's name. Nothing further is guessed: a result of the baseline that is left
+without a partner fails the gate, unless -k, -m or paths have left it out.
+
+A result can have several partners, since tests that shared their play may now play apart, and the
+other way round.
 """
 
 import json
@@ -73,8 +79,8 @@ def mismatches(matching: Matching) -> list[str]:
     elif unexplained:
         problems.append(
             f"this run lacks {counted(len(unexplained), 'result')} of the baseline, as when a test "
-            "is skipped or dropped by --lf, or an agent is renamed. Only -k, -m or paths may "
-            f"narrow the gate. It lacks {_some(unexplained)}"
+            "is skipped or dropped by --lf, or is renamed together with its agent. Only -k, -m or "
+            f"paths may narrow the gate. It lacks {_some(unexplained)}"
         )
     elif not matching.pairs and not problems:
         problems.append("no result matches the baseline's, so nothing was compared")
@@ -99,59 +105,70 @@ def _by_test(results: Iterable[ResultEntry], by_parts: bool) -> dict[str, list[R
         test = _place(result) + _key(content)
         test += _key(result.framing, result.policy, result.window, result.seed)
         player = _key(_name(result), result.fixtures, result.digests)
-        known = found[test].get(player, result)
-        found[test][player] = max(known, result, key=lambda each: each.replicates)
+        standing = result
+        if known := found[test].get(player):
+            larger = max(known, result, key=lambda each: each.replicates)
+            standing = larger.model_copy(update={"tests": sorted({*known.tests, *result.tests})})
+        found[test][player] = standing
     return {test: list(players.values()) for test, players in found.items()}
 
 
 def _pair_players(
     olds: list[ResultEntry], news: list[ResultEntry], selection: Selection
 ) -> list[Pair]:
-    """The most alike go first. A test's only player is compared whatever it is called now."""
-    pairs = []
-    for new in news:
-        namesakes = [old for old in olds if _name(old) == _name(new)]
-        # A baseline of format 1 does not say which fixtures were in force.
-        alike = [old for old in namesakes if old.fixtures in (None, new.fixtures)]
-        same_wording = [old for old in alike if old.digests == new.digests]
-        same_tests = [old for old in alike if set(old.tests) & set(new.tests)]
-        pairs += [Pair(old, new) for old in same_wording or same_tests or alike]
-
-    for new in news:
-        if any(new is pair.new for pair in pairs):
-            continue
-        free = [old for old in olds if not any(old is pair.old for pair in pairs)]
-        # The result of a test that did not run is missing. No other test's stands in for it.
-        free = [old for old in free if not _is_of_other_tests(old, new, selection)]
-        namesakes = [old for old in free if _name(old) == _name(new)]
-        same_tests = [old for old in namesakes if set(old.tests) & set(new.tests)]
-        candidates = same_tests or namesakes
-        if not candidates and new is _sole_player(news):
-            candidates = [
-                old for old in free if old is _sole_player(olds) and _may_follow(old, new)
-            ]
-        if len(candidates) == 1:
-            pairs.append(Pair(candidates[0], new))
-
+    """The pairs among the results of one test."""
+    pairs = [Pair(old, new) for new in news for old in _by_node_id(new, olds, news)]
+    free = [old for old in olds if not any(old is pair.old for pair in pairs)]
     for new in news:
         if not any(new is pair.new for pair in pairs):
-            left = [old for old in olds if _has_lost_a_test_to(old, new, pairs)]
-            pairs += [Pair(old, new) for old in left[:1] if _may_follow(old, new)]
+            # Its test has been renamed or moved, or is new. It does not stand in for the play of
+            # a test that did not run, unless the two would have shared that play.
+            namesakes = [
+                old
+                for old in free
+                if _name(old) == _name(new)
+                and (old.fixtures == new.fixtures or not _did_not_run(old, selection))
+            ]
+            pairs += [Pair(old, new) for old in _the_one_like(new, namesakes)]
     return pairs
 
 
-def _has_lost_a_test_to(old: ResultEntry, new: ResultEntry, pairs: Sequence[Pair]) -> bool:
-    """Whether a test that shared `old` with others now has a play of its own, which is `new`."""
-    successors = [pair.new for pair in pairs if pair.old is old]
-    stayed = {test for successor in successors for test in successor.tests}
-    return bool(successors and (set(old.tests) & set(new.tests)) - stayed)
+def _by_node_id(
+    new: ResultEntry, olds: Sequence[ResultEntry], news: Sequence[ResultEntry]
+) -> list[ResultEntry]:
+    """What each of the tests that read `new` had in the baseline."""
+    is_renamed = all(_name(old) != _name(new) for old in olds)
+    # A baseline of format 1 names no tests, so all its results count as those of one test.
+    sides = [(olds, news)]
+    if all(old.tests for old in olds):
+        sides = [(_read_by(test, olds), _read_by(test, news)) for test in new.tests]
+    found = []
+    for before, after in sides:
+        name = _name(new)
+        if is_renamed and name == _sole_player(after):
+            # A test's only player is compared, whatever it is called now.
+            name = _sole_player(before) or name
+        namesakes = [old for old in before if _name(old) == name and _may_follow(old, new)]
+        found += _the_one_like(new, namesakes)
+    return [old for old in olds if any(old is each for each in found)]
 
 
-def _sole_player(results: list[ResultEntry]) -> ResultEntry | None:
-    """A marker's scripted agent beside the real one does not make several."""
-    if len(results) > 1:
-        results = [result for result in results if not result.scripted]
-    return results[0] if len(results) == 1 else None
+def _read_by(test: str, results: Sequence[ResultEntry]) -> list[ResultEntry]:
+    return [result for result in results if test in result.tests]
+
+
+def _the_one_like(new: ResultEntry, olds: list[ResultEntry]) -> list[ResultEntry]:
+    """Fixtures and wording tell one player's results apart. If they do not, none is chosen."""
+    olds = [old for old in olds if old.fixtures == new.fixtures] or olds
+    olds = [old for old in olds if old.digests == new.digests] or olds
+    return olds if len(olds) == 1 else []
+
+
+def _sole_player(results: Sequence[ResultEntry]) -> str | None:
+    """The name of their player, if that is one. A scripted agent beside a real one is no second."""
+    real = [result for result in results if not result.scripted]
+    names = set(map(_name, real or results))
+    return names.pop() if len(names) == 1 else None
 
 
 def _may_follow(old: ResultEntry, new: ResultEntry) -> bool:
@@ -160,10 +177,8 @@ def _may_follow(old: ResultEntry, new: ResultEntry) -> bool:
     return old.scripted or not is_marked_scripted
 
 
-def _is_of_other_tests(old: ResultEntry, new: ResultEntry, selection: Selection) -> bool:
-    """Whether all the tests that read `old` did not run, and none of them reads `new`."""
-    if not old.tests or set(old.tests) & set(new.tests):
-        return False
+def _did_not_run(old: ResultEntry, selection: Selection) -> bool:
+    """Whether all the tests that read it were skipped or left out."""
     return all(selection.drops(test) or selection.leaves_out(test) for test in old.tests)
 
 
@@ -190,6 +205,9 @@ def _changed_parts(old: ResultEntry, added: Sequence[ResultEntry]) -> Iterator[s
             parts = _differing(old.test_digests, new.test_digests)
             if not parts:
                 continue
+        if "scenarios" in parts:
+            yield _other_scenarios(old, new)
+            continue
         detail = f" (it differs in: {', '.join(parts)})" if parts else ""
         named = [part for part in _differing(old.digests, new.digests) if part != "policy"]
         names = {part: getattr(new, part, None) for part in named}
@@ -198,6 +216,14 @@ def _changed_parts(old: ResultEntry, added: Sequence[ResultEntry]) -> Iterator[s
             titles = [f"the test on {new.full_setting}"]
         for title in titles:
             yield f"{title} has changed since the baseline{detail}"
+
+
+def _other_scenarios(old: ResultEntry, new: ResultEntry) -> str:
+    counts = f"{old.scenarios or 'none'} then, and {new.scenarios or 'none'} now"
+    return (
+        f"the scenarios of {new.full_setting} have changed since the baseline ({counts}). "
+        "Adding, removing or editing a scenario needs a new baseline"
+    )
 
 
 def _differing(old: dict[str, str], new: dict[str, str]) -> list[str]:

@@ -1,16 +1,18 @@
 """The plain gate: a fixed number of replicates, each paired with its twin in the baseline."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from pytest_setshift.core.text import counted
-from pytest_setshift.formats.gate import Change
+from pytest_setshift.formats.gate import Comparison
 from pytest_setshift.formats.report import ResultEntry
 from pytest_setshift.formats.score import Score
 from pytest_setshift.gate.matching import Pair
 from pytest_setshift.stats.estimate import Estimate, pooled
-from pytest_setshift.stats.regression import MaxT, detectable_drop
+from pytest_setshift.stats.regression import MaxT
 
 FEWEST_PAIRS = 7  # With six, the smallest p-value is 1/64.
 FAIL_AT, WARN_AT = 0.01, 0.05
@@ -25,7 +27,9 @@ TOO_FEW = (
 class _Column:
     """One score's change, replicate by replicate."""
 
-    change: Change
+    change: Comparison
+    old: Estimate
+    new: Estimate
     worsening: list[float | None]
     """Positive when worse, and None where either side is undefined."""
 
@@ -38,8 +42,21 @@ class _Column:
         """With 0 for what is undefined, or is only an error of rounding."""
         return [value if value and abs(value) > 1e-12 else 0.0 for value in self.worsening]
 
+    @property
+    def rooms(self) -> tuple[tuple[float, float], ...]:
+        """For each defined pair, how far the old value and the new one lie from the worst."""
+        both = zip(self.old.values, self.new.values, strict=False)
+        pairs = [(old, new) for old, new in both if old is not None and new is not None]
+        sign = -1 if self.change.better == "higher" else 1
+        worst = max(sign * end for end in self.new.bounds)
+        if math.isinf(worst):
+            # A count has no worst value, so twice the largest one seen stands for that.
+            largest = max(sign * value for pair in pairs for value in pair)
+            worst = largest + max(abs(largest), 1)
+        return tuple((worst - sign * old, worst - sign * new) for old, new in pairs)
 
-def paired_changes(pairs: Sequence[Pair], *, exact: bool) -> list[Change]:
+
+def paired_changes(pairs: Sequence[Pair], *, exact: bool) -> list[Comparison]:
     """Every watched score of every result, and each tree's mean over its endpoints."""
     columns = [column for pair in pairs for column in _columns(pair)] + _pooled_columns(pairs)
     gated = [column for column in columns if len(column.defined) >= (1 if exact else FEWEST_PAIRS)]
@@ -66,7 +83,9 @@ def too_few(sizes: Sequence[tuple[ResultEntry, int]]) -> str | None:
     return None
 
 
-def change_between(old: Estimate, new: Estimate, study: str, subject: str, metric: str) -> Change:
+def change_between(
+    old: Estimate, new: Estimate, study: str, subject: str, metric: str
+) -> Comparison:
     """Its means are over the replicates that have a value on both sides, as its difference is."""
     difference = new.minus(old)
     before = after = None
@@ -74,7 +93,7 @@ def change_between(old: Estimate, new: Estimate, study: str, subject: str, metri
         both = [index for index, value in enumerate(difference.values) if value is not None]
         before = float(Estimate([old.values[index] for index in both], bounds=old.bounds))
         after = float(Estimate([new.values[index] for index in both], bounds=new.bounds))
-    return Change(
+    return Comparison(
         study=study,
         subject=subject,
         metric=metric,
@@ -86,15 +105,19 @@ def change_between(old: Estimate, new: Estimate, study: str, subject: str, metri
 
 
 def pool(results: Sequence[ResultEntry], metric: str) -> Estimate:
-    return pooled([result.metrics[metric].estimate for result in results])
+    """Each replicate's mean over these results. The control counts only if it is alone."""
+    changed = [result for result in results if not result.is_control]
+    return pooled([result.metrics[metric].estimate for result in changed or results])
 
 
 def _test(columns: Sequence[_Column]) -> None:
     test = MaxT([column.vector for column in columns])
+    # In a large run, many scores have the very same values.
+    distinct = {column.rooms for column in columns}
+    shares = {rooms: test.detectable_share(rooms, FAIL_AT) for rooms in distinct}
     for column, p in zip(columns, test.p_values, strict=True):
         change, difference = column.change, column.change.difference
         change.p = p
-        change.detectable = detectable_drop(column.defined)
         change.verdict = "held"
         if p <= WARN_AT:
             change.verdict = "regressed" if p <= FAIL_AT else "warned"
@@ -102,6 +125,15 @@ def _test(columns: Sequence[_Column]) -> None:
         margin = test.margin(column.defined, FAIL_AT)
         if margin is not None and difference.mean is not None:
             difference.set_interval(difference.mean - margin, difference.mean + margin)
+        _set_detectable(column, shares[column.rooms], margin)
+
+
+def _set_detectable(column: _Column, share: float | None, margin: float | None) -> None:
+    """It is never less than the margin, so no score passes with a larger drop than this."""
+    room = max(map(fmean, zip(*column.rooms, strict=True)))
+    size = room if share is None or margin is None else max(share * room, margin)
+    column.change.detectable = min(size, room)
+    column.change.could_miss_all = size >= room
 
 
 def _columns(pair: Pair) -> Iterator[_Column]:
@@ -115,14 +147,14 @@ def _columns(pair: Pair) -> Iterator[_Column]:
 
 
 def _pooled_columns(pairs: Sequence[Pair]) -> list[_Column]:
-    """Each tree's mean over the endpoints that both reports have."""
-    trees: dict[tuple[str, str], list[Pair]] = defaultdict(list)
+    """Each tree's mean over the endpoints or changes that both reports have."""
+    trees: dict[tuple[str, str, str], list[Pair]] = defaultdict(list)
     for pair in pairs:
         for metric, score in pair.new.metrics.items():
-            if score.gate and metric in pair.old.metrics:
-                trees[pair.new.study, metric].append(pair)
+            if score.gate and metric in pair.old.metrics and not pair.new.is_control:
+                trees[pair.old.study, pair.new.study, metric].append(pair)
     columns = []
-    for (_, metric), tree in trees.items():
+    for (_, _, metric), tree in trees.items():
         if len(tree) > 1:
             olds, news = zip(*tree, strict=True)
             worst = max(tree, key=lambda pair: _worsening(pair, metric)).new
@@ -144,4 +176,5 @@ def _column(
     change.verdict = "not gated"
     change.difference.set_interval(None, None)
     sign = -1 if change.better == "higher" else 1
-    return _Column(change, [None if d is None else sign * d for d in change.difference.values])
+    worsening = [None if each is None else sign * each for each in change.difference.values]
+    return _Column(change, old, new, worsening)

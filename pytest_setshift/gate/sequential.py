@@ -4,15 +4,24 @@ Play and `setshift compare` both go by this file and the stored scores, so they 
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pytest_setshift.formats.gate import Change
+from pytest_setshift.formats.gate import Comparison
 from pytest_setshift.formats.report import Report, ResultEntry, StudyEntry
 from pytest_setshift.formats.score import Score
 from pytest_setshift.gate.matching import Pair
-from pytest_setshift.stats.sequential import Decision, Finding, decide, looks, more_replicates
+from pytest_setshift.stats.sequential import (
+    Decision,
+    Finding,
+    Gaps,
+    baseline_looks,
+    decide,
+    is_rare,
+    looks,
+    more_replicates,
+)
 
 Column = list[float | None]
 
@@ -37,36 +46,67 @@ class StudyVerdict:
     """Where the looks at one study ended."""
 
     is_decided: bool
-    changes: list[Change]
+    changes: list[Comparison]
+
+    @property
+    def has_regressed(self) -> bool:
+        return any(change.verdict == "regressed" for change in self.changes)
 
 
 def sequential_changes(
     baseline: Report, studies: Sequence[StudyEntry], pairs: Sequence[Pair], detect: float
-) -> list[Change]:
+) -> list[Comparison]:
     by_study = defaultdict(list)
     for pair in pairs:
         by_study[pair.new.study].append(pair)
     return [
         change
         for study in studies
-        if study.id in by_study
-        for change in judge_study(baseline, study, by_study[study.id], detect).changes
+        for verdict in judge_study(baseline, study, by_study[study.id], detect)
+        for change in verdict.changes
     ]
 
 
 def judge_study(
     baseline: Report, study: StudyEntry, pairs: Sequence[Pair], detect: float
+) -> list[StudyVerdict]:
+    """A verdict against each of the baseline's studies, of which tests may have joined several."""
+    by_earlier_study = defaultdict(list)
+    for pair in pairs:
+        by_earlier_study[pair.old.study].append(pair)
+    return [_judge(baseline, study, each, detect) for each in by_earlier_study.values()]
+
+
+def gated_columns(metrics: Iterable[dict[str, Score]]) -> dict[str, Column]:
+    """The values of every gated score among these, under names that mean nothing."""
+    scores = [score for each in metrics for score in each.values() if score.gate]
+    return {str(index): column(score, score) for index, score in enumerate(scores)}
+
+
+def gaps_in(report: Report, study_id: str) -> Gaps | None:
+    """How a study's scores move the looks. They are the same whichever of its tests are run."""
+    study = report.study(study_id)
+    if study is None or not study.has_gaps:
+        return None
+    columns = gated_columns(result.metrics for result in report.results_of(study))
+    return Gaps.of(columns, study.scenarios or 1)
+
+
+def _judge(
+    baseline: Report, study: StudyEntry, pairs: Sequence[Pair], detect: float
 ) -> StudyVerdict:
     """Look at ever more of a study's replicates, as far as it has them and the baseline does."""
+    gaps = gaps_in(baseline, pairs[0].old.study)
     watched = list(_watched(baseline, study, pairs))
     old = _of_one_size({each.name: column(each.old, each.new) for each in watched if each.old})
     played = _of_one_size({each.name: column(each.new, each.new) for each in watched})
     sizes = [pair.old.replicates for pair in pairs]
     sizes += [len(values) for values in played.values()] or [study.replicates]
-    for size in looks(detect, min(sizes)):
+    # Every study of the baseline shares the run's chance of a false alarm.
+    studies = max(len(baseline.studies), 1)
+    for size in looks(detect, min(sizes), gaps):
         new = {name: values[:size] for name, values in played.items()}
-        # Every study of the baseline shares the run's chance of a false alarm.
-        decision = decide(old, new, detect, studies=max(len(baseline.studies), 1))
+        decision = decide(old, new, detect, studies, gaps)
         if decision.verdict != "undecided":
             break
     findings = {finding.name: finding for finding in decision.findings}
@@ -78,9 +118,12 @@ def judge_study(
             continue
         change = _change(each, finding, size)
         if _is_open(finding, decision):
-            change.more_replicates = more_replicates(
-                old[each.name], new[each.name], detect, decision.level
-            )
+            before, after = old[each.name], new[each.name]
+            change.more_replicates = more_replicates(before, after, detect, decision.level, gaps)
+            if size == len(before) < baseline_looks(detect, gaps)[0]:
+                change.obstacle = "small baseline"
+            elif gaps and size == len(before) and is_rare(after):
+                change.obstacle = "few values"
         changes.append(change)
     is_gated = any(change.verdict != "not gated" for change in changes)
     return StudyVerdict(decision.verdict != "undecided" or not is_gated, changes)
@@ -119,7 +162,7 @@ def _is_open(finding: Finding, decision: Decision) -> bool:
     return finding.verdict == decision.verdict == "undecided"
 
 
-def _change(watched: _Watched, finding: Finding, replicates: int) -> Change:
+def _change(watched: _Watched, finding: Finding, replicates: int) -> Comparison:
     old, new = finding.old, finding.new
     is_turned = watched.new.gate == "lower" and not finding.vanished
     if is_turned:
@@ -129,7 +172,7 @@ def _change(watched: _Watched, finding: Finding, replicates: int) -> Change:
         sign = 1 if is_turned else -1
         difference.mean = sign * finding.drop
         difference.set_interval(*sorted(sign * end for end in finding.interval))
-    change = Change(
+    change = Comparison(
         study=watched.result.study,
         subject=watched.result.subject_for(watched.path),
         metric=watched.metric,

@@ -6,10 +6,17 @@ from dataclasses import dataclass
 from pytest_setshift.engine.entries import result_scores, study_scores
 from pytest_setshift.engine.outcome import Reason, StudyOutcome
 from pytest_setshift.engine.scoring import ScoredStudy
+from pytest_setshift.experiments.design import Design
 from pytest_setshift.formats.report import Report, ResultEntry
 from pytest_setshift.gate.matching import Pair
-from pytest_setshift.gate.sequential import column, judge_study
-from pytest_setshift.stats.sequential import baseline_is_enough, baseline_looks, looks
+from pytest_setshift.gate.sequential import gaps_in, gated_columns, judge_study
+from pytest_setshift.stats.sequential import (
+    Gaps,
+    baseline_is_enough,
+    baseline_looks,
+    looks,
+    possible_baseline_looks,
+)
 
 
 @dataclass(frozen=True)
@@ -23,17 +30,21 @@ class Waves:
     """The baseline's results that the study's are matched with."""
     given_size: int | None = None
     """A number of replicates that the user gave."""
+    design: Design | None = None
 
     @property
     def sizes(self) -> Sequence[int]:
-        """The numbers of replicates after which play may stop."""
-        if self.baseline is None:
-            return [self.given_size] if self.given_size else baseline_looks(self.detect)
-        if not self.counterparts:
+        """The numbers of replicates after which play may stop. The plan shows both ends."""
+        if self.baseline and self.counterparts:
+            return self._looks_against(self.baseline)
+        if self.given_size:
+            return [self.given_size]
+        if self.baseline:
             # There is nothing to decide, and the test's own assertions still need a result.
-            return [self.given_size or looks(self.detect)[0]]
-        most = min(old.replicates for old in self.counterparts)
-        return looks(self.detect, min(most, self.given_size or most))
+            return [max(looks(self.detect)[0], self._scenarios)]
+        if self._scenarios:
+            return possible_baseline_looks(self.detect, self._scenarios)
+        return baseline_looks(self.detect)
 
     def play(
         self,
@@ -49,6 +60,9 @@ class Waves:
         for size in self.sizes:
             study = play_up_to(size)
             reasons = {loss.reason for loss in study.lost.values()}
+            if self._scenarios and study.results:
+                # A change that has no value so far may get one in a later wave.
+                reasons.discard(Reason.NO_CALLS)
             if self.baseline and finished and reasons == {Reason.BUDGET}:
                 # The waves that the budget did cover are judged, which leaves the study undecided.
                 return finished
@@ -59,13 +73,32 @@ class Waves:
             finished = study
         return study
 
+    @property
+    def _scenarios(self) -> int:
+        """It is 0 for a study whose scores have no gaps."""
+        if self.design and self.design.has_gaps:
+            return self.design.labels().get("scenarios") or 1
+        return 0
+
+    def _looks_against(self, baseline: Report) -> list[int]:
+        sizes: set[int] = set()
+        for study in {old.study for old in self.counterparts}:
+            most = min(old.replicates for old in self.counterparts if old.study == study)
+            most = min(most, self.given_size or most)
+            sizes.update(looks(self.detect, most, gaps_in(baseline, study)))
+        return sorted(sizes)
+
     def _is_enough(self, study: ScoredStudy) -> bool:
         entry, results = study_scores(study), result_scores(study)
         if self.baseline is None:
-            sets = [entry.pooled] if entry.gated_as_one else [each.metrics for each in results]
-            scores = [score for metrics in sets for score in metrics.values() if score.gate]
-            columns = {str(index): column(score, score) for index, score in enumerate(scores)}
-            return baseline_is_enough(columns, self.detect)
+            metrics = [entry.pooled] if entry.gated_as_one else [each.metrics for each in results]
+            columns = gated_columns(metrics)
+            gaps = Gaps.of(columns, self._scenarios) if self._scenarios else None
+            return baseline_is_enough(columns, self.detect, gaps)
         pairs = [Pair(old, new) for old in self.counterparts for new in results]
         pairs = [pair for pair in pairs if pair.old.name == pair.new.name]
-        return not pairs or judge_study(self.baseline, entry, pairs, self.detect).is_decided
+        verdicts = judge_study(self.baseline, entry, pairs, self.detect)
+        if any(verdict.has_regressed for verdict in verdicts):
+            return True
+        lacks_values = any(old.name in entry.untested for old in self.counterparts)
+        return not lacks_values and all(verdict.is_decided for verdict in verdicts)

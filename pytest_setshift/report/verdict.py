@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.formats.figures import number, with_interval
-from pytest_setshift.formats.gate import Change, Gate, Rewording
+from pytest_setshift.formats.gate import Comparison, Gate, Rewording
 from pytest_setshift.formats.report import Report, StudyEntry
+from pytest_setshift.gate.baseline import ONE_TOOL
 from pytest_setshift.report.show import flags
 from pytest_setshift.report.terminal import table, wrap
 
@@ -25,7 +26,7 @@ _MOST_DIFF_LINES = 8
 class Explanation:
     """One score that regressed or is undecided, in words."""
 
-    change: Change
+    change: Comparison
     sentence: str
     detail: str | None
     """The turn that shows a regression, or what it would take to decide."""
@@ -52,7 +53,8 @@ def what_held(report: Report, gate: Gate) -> str | None:
         return None
     spent = report.spent
     cost = "" if spent.usage.cost is None else f", ${spent.usage.cost:,.2f}"
-    return f"held: no score fell by {gate.detect:g} or more ({counted(spent.turns, 'turn')}{cost})"
+    held = f"held: no score fell by {gate.detect:g} or more ({counted(spent.turns, 'turn')}{cost})"
+    return f"{held}, going by turns that an earlier run played" if gate.reused_segments else held
 
 
 def what_a_pass_shows(report: Report, gate: Gate) -> tuple[str, list[str]]:
@@ -63,12 +65,22 @@ def what_a_pass_shows(report: Report, gate: Gate) -> tuple[str, list[str]]:
         return held, limits
     if gate.exact:
         return "no gated score is worse in any replicate", limits
-    gated = [change for change in gate.changes if change.verdict != "not gated"]
-    sensitivity = [line.removeprefix("- ") for line in _sensitivity(gated)]
-    return "no drop stood out from the noise, which does not rule one out", sensitivity + limits
+    finding = "no drop stood out from the noise, which does not rule one out"
+    if warned := sum(change.verdict == "warned" for change in gate.changes):
+        scores = f"{counted(warned, 'score')} {'is' if warned == 1 else 'are'}"
+        finding = f"no drop was clear enough to fail the gate, but {scores} perhaps worse"
+    return finding, [line.removeprefix("- ") for line in _sensitivity(gate)] + limits
 
 
-def warning(report: Report, change: Change) -> str:
+def could_have_seen(change: Comparison) -> str:
+    """The size of the drop that the plain gate would have caught in one score."""
+    if change.detectable is None:
+        return "unknown"
+    size = number(change.detectable)
+    return f"perhaps not even all of its {size}" if change.could_miss_all else size
+
+
+def warning(report: Report, change: Comparison) -> str:
     """A score that fell, though not surely enough to fail the gate."""
     return f"perhaps worse: on {_place(report, change)} ({_figures(change)})"
 
@@ -81,9 +93,10 @@ def caveats(gate: Gate) -> list[str]:
             f"narrowed by {one_line(' '.join(gate.narrowed_by))}, which leaves out "
             f"{counted(len(gate.not_run), 'result')} of the baseline"
         )
-    if gate.unverified_segments:
-        segments = counted(gate.unverified_segments, "segment")
-        found.append(f"{segments} reused from an earlier run, whose code may have differed")
+    if reused := gate.reused_segments or gate.unverified_segments:
+        # Git does not see the environment, or the files that it ignores.
+        unknown = "code may have differed" if gate.unverified_segments else "environment is unknown"
+        found.append(f"{counted(reused, 'segment')} reused from an earlier run, whose {unknown}")
     return found
 
 
@@ -139,7 +152,7 @@ def in_terminal(report: Report, gate: Gate, *, in_full: bool = False) -> list[st
     if in_full:
         lines += _tables("no worse", by_verdict["held"])
     if gate.passed and not (gate.exact or gate.detect):
-        for text in _sensitivity(by_verdict["held"] + by_verdict["warned"]):
+        for text in _sensitivity(gate):
             lines += wrap(text)
     for text in _not_compared(report, gate, by_verdict["not gated"]):
         lines += wrap(text)
@@ -161,7 +174,7 @@ def _headline(gate: Gate) -> str:
     return "; ".join([f"baseline {gate.baseline}: {outcome}", counts, *caveats(gate)])
 
 
-def _explain_regression(report: Report, change: Change) -> Explanation:
+def _explain_regression(report: Report, change: Comparison) -> Explanation:
     study = report.study(change.study)
     meaning = change.drop_means or f"does worse in {change.metric}"
     sentence = f"regressed: on {_place(report, change)}, it {meaning} ({_figures(change)})"
@@ -177,13 +190,20 @@ def _explain_regression(report: Report, change: Change) -> Explanation:
     )
 
 
-def _explain_undecided(report: Report, gate: Gate, change: Change) -> Explanation:
+def _explain_undecided(report: Report, gate: Gate, change: Comparison) -> Explanation:
     sentence = (
         f"undecided: on {_place(report, change)}, a drop of {gate.detect:g} is neither shown nor "
         f"ruled out ({_figures(change)})"
     )
     study = report.study(change.study)
-    if change.more_replicates is None or study is None:
+    if change.obstacle == "small baseline":
+        detail = (
+            f"the baseline has only {counted(change.replicates, 'replicate')}, and play stops "
+            "there. Make a new one without a number of replicates"
+        )
+    elif change.obstacle == "few values":
+        detail = f"few replicates have a value. Add scenarios that meet the change, or {ONE_TOOL}"
+    elif change.more_replicates is None or study is None:
         detail = "only a larger baseline can decide it: make one with a smaller --setshift-detect"
     else:
         detail = (
@@ -200,7 +220,7 @@ def _cost(study: StudyEntry, replicates: int) -> str:
     return turns if recorded.usage.cost is None else f"{turns}, ${recorded.usage.cost * share:,.2f}"
 
 
-def _place(report: Report, change: Change) -> str:
+def _place(report: Report, change: Comparison) -> str:
     """The fewest words that say which of the run's results is meant."""
     study = report.study(change.study)
     if study is None:
@@ -212,7 +232,7 @@ def _place(report: Report, change: Change) -> str:
     return f"{place} with {study.player}" if len(players) > 1 else place
 
 
-def _figures(change: Change) -> str:
+def _figures(change: Comparison) -> str:
     values = f"{change.metric} {number(change.old)} -> {number(change.new)}"
     return f"{values}; {counted(change.replicates, 'replicate')}" if change.replicates else values
 
@@ -227,7 +247,7 @@ def _causes(gate: Gate) -> Iterator[str]:
             yield from (f"    {one_line(line, 300)}" for line in lines[:_MOST_DIFF_LINES])
 
 
-def _not_compared(report: Report, gate: Gate, ungated: Sequence[Change]) -> Iterator[str]:
+def _not_compared(report: Report, gate: Gate, ungated: Sequence[Comparison]) -> Iterator[str]:
     why = "too little data" if gate.detect else "too few pairs"
     for title, subjects in {
         f"not gated, {why}": [f"{change.subject} {change.metric}" for change in ungated],
@@ -240,14 +260,14 @@ def _not_compared(report: Report, gate: Gate, ungated: Sequence[Change]) -> Iter
         yield f"not gated: {', '.join(others)}"
 
 
-def _tables(title: str, changes: Sequence[Change]) -> Iterator[str]:
+def _tables(title: str, changes: Sequence[Comparison]) -> Iterator[str]:
     for setting in _grouped(change.subject for change in changes):
         yield from wrap(f"{title}: {setting}")
         rows = [_row(change) for change in changes if change.subject.rpartition(": ")[0] == setting]
         yield from table(["", "metric", "baseline", "now", "change", "p"], rows)
 
 
-def _row(change: Change) -> list[str]:
+def _row(change: Comparison) -> list[str]:
     return [
         change.subject.rpartition(": ")[2],
         change.metric,
@@ -258,21 +278,35 @@ def _row(change: Change) -> list[str]:
     ]
 
 
-def _sensitivity(changes: Sequence[Change]) -> Iterator[str]:
+def _sensitivity(gate: Gate) -> Iterator[str]:
     """A pass says little without the size of the drop that could have been seen."""
-    if all(change.detectable is None for change in changes):
-        yield "the drop that it could have seen is not estimable: no change varied by replicate."
-        yield "If the agent is deterministic, use --setshift-exact."
-        return
-    pooled = {change.study for change in changes if change.subject.endswith(": pooled")}
-    drops = defaultdict(list)
-    for change in changes:
-        if change.study not in pooled or change.subject.endswith(": pooled"):
-            drop = "not estimable" if change.detectable is None else number(change.detectable)
-            drops[change.subject].append(f"{change.metric} {drop}")
-    yield "the drop that it could have seen, about three times in four:"
-    for subject, sizes in drops.items():
-        yield f"- {subject}: {', '.join(sizes)}"
+    settings = defaultdict(list)
+    for change in gate.changes:
+        if change.detectable is not None:
+            settings[change.subject.rpartition(": ")[0]].append(change)
+    if settings:
+        yield "the drop that it could have seen in one score, three times in four:"
+    for setting, changes in settings.items():
+        yield f"- {setting}: {'; '.join(_sizes(changes))}"
+    differences = (value for change in gate.changes for value in change.difference.values)
+    if not any(differences):
+        yield "every replicate scored as before. For a deterministic agent, use --setshift-exact."
+
+
+def _sizes(changes: Sequence[Comparison]) -> Iterator[str]:
+    """For each metric, the range of those sizes over a setting's results."""
+    for metric in dict.fromkeys(change.metric for change in changes):
+        scores = [change for change in changes if change.metric == metric]
+        sizes = sorted(each.detectable or 0 for each in scores if not each.could_miss_all)
+        ends = " to ".join(dict.fromkeys(map(number, sizes[:1] + sizes[-1:])))
+        blind = [
+            f"{each.subject.rpartition(': ')[2]} ({number(each.detectable)})"
+            for each in scores
+            # A score that is at its worst has nothing to lose.
+            if each.could_miss_all and each.detectable
+        ]
+        parts = [ends, f"perhaps not even the loss of all of it in {_some(blind)}" if blind else ""]
+        yield f"{metric} {', but '.join(filter(None, parts)) or 'cannot get worse'}"
 
 
 def _grouped(subjects: Iterable[str]) -> dict[str, list[str]]:

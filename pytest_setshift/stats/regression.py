@@ -10,10 +10,12 @@ from collections.abc import Sequence
 from operator import add
 
 from pytest_setshift.core.seeds import seeded
-from pytest_setshift.stats.distributions import t_quantile
 
 _ENUMERATED = 12  # Up to this many replicates, every sign vector is tried.
 _ROUNDING = 1e-9
+_TRIALS = 100
+_POWER = 0.85  # A size is promised to be caught three times in four, and is itself an estimate.
+_NORMAL = statistics.NormalDist()
 
 
 class MaxT:
@@ -44,8 +46,7 @@ class MaxT:
     @property
     def p_values(self) -> list[float]:
         """Each column's, corrected for the whole family."""
-        below = (bisect.bisect_left(self._maxima, z - _ROUNDING) for z in self._observed)
-        return [1 - count / len(self._maxima) for count in below]
+        return [self._share_reaching(statistic) for statistic in self._observed]
 
     def margin(self, changes: Sequence[float], level: float) -> float | None:
         """How far above 0 a mean with this spread must lie to have a p-value of at most `level`.
@@ -60,13 +61,44 @@ class MaxT:
         t = critical * math.sqrt((n - 1) / (n - critical**2))
         return t * statistics.stdev(changes) / math.sqrt(n)
 
+    def detectable_share(self, rooms: Sequence[tuple[float, float]], level: float) -> float | None:
+        """The share of a score that it must lose for this family's test to be likely to notice.
 
-def detectable_drop(changes: Sequence[float]) -> float | None:
-    """The drop that would be caught about three times in four; None if nothing varied."""
-    n = len(changes)
-    if n < 2 or (spread := statistics.stdev(changes)) <= 1e-12:
-        return None
-    return (t_quantile(0.99, n - 1) + t_quantile(0.8, n - 1)) * spread / math.sqrt(n)
+        `rooms` has, for each replicate, how far the score lies from its worst in the two runs.
+        The loss is taken to have the shape that is hardest to see: some replicates fall all the
+        way, and the others only differ as the two runs do. None means that no share would do.
+        """
+        rng = seeded("trials", len(rooms))
+        shares = []
+        for _ in range(_TRIALS):
+            runs = [pair if rng.random() < 0.5 else pair[::-1] for pair in rooms]
+            # A replicate falls once the share that is lost reaches its own random number.
+            falls = sorted((rng.random(), *pair) for pair in runs)
+            shares.append(self._first_share_noticed(falls, level))
+        share = sorted(shares)[round(_POWER * _TRIALS) - 1]
+        return share if share <= 1 else None
+
+    def _first_share_noticed(
+        self, falls: Sequence[tuple[float, float, float]], level: float
+    ) -> float:
+        """Let one replicate fall after another, until the p-value is at most `level`."""
+        changes = [old - new for _, old, new in falls]
+        total, squares = sum(changes), sum(change**2 for change in changes)
+        changed = sum(change != 0 for change in changes)
+        for (share, old, _), change in zip(falls, changes, strict=True):
+            total += old - change
+            squares += old**2 - change**2
+            changed += (old != 0) - (change != 0)
+            statistic = total / math.sqrt(squares) if squares > _ROUNDING else 0
+            # The column's own sign flips can reach its statistic, and so can any other column's.
+            own = max(_NORMAL.cdf(-statistic), 0.5**changed)
+            if own <= level and own + self._share_reaching(statistic) <= level:
+                return share
+        return math.inf
+
+    def _share_reaching(self, statistic: float) -> float:
+        """The share of sign vectors under which some column has this statistic, or a larger."""
+        return 1 - bisect.bisect_left(self._maxima, statistic - _ROUNDING) / len(self._maxima)
 
 
 def _signed_sums(units: Sequence[float]) -> list[float]:

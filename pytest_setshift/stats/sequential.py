@@ -3,6 +3,10 @@
 A run is given as named columns with one value per replicate. Values lie in 0..1, higher is better,
 and None stands where a score is undefined. `detect` is the least drop that must not go unnoticed.
 Every result depends on the arguments alone, and not on the order of the columns.
+
+A study of scenarios has *gaps*: a change has a value only in those replicates whose scenario meets
+it. All of its scores are gated, however many values they lack, and its looks come later to make up
+for that. No look comes before every scenario has been played.
 """
 
 import math
@@ -22,6 +26,8 @@ FALSE_ALARMS = 0.01
 _LOOKS = (12, 24, 36, 48, 72, 96, 144)
 _BASELINE_LOOKS = (48, 72, 96, 144)
 _LOOKS_ARE_FOR = 0.25
+_LARGEST_STRETCH = 4
+_FEWEST_FOR_A_SHARE = 24  # replicates, to tell how often a score has a value
 _STANDARD_ERRORS = 1.8  # An interval reaches this far to each side of a drop.
 _ROUNDING = 1e-9
 
@@ -63,6 +69,22 @@ class Decision:
 
 
 @dataclass(frozen=True)
+class Gaps:
+    """What moves the looks at a study whose scores are often without a value."""
+
+    scenarios: int
+    stretch: int = 1
+    """The factor by which every look comes later."""
+
+    @classmethod
+    def of(cls, baseline: Columns, scenarios: int) -> Self:
+        """The stretch gives the rarest score about as many values as one without gaps has."""
+        counts = {name: _count(column) for name, column in baseline.items()}
+        factors = [math.ceil(len(baseline[name]) / n) for name, n in counts.items() if n]
+        return cls(scenarios, min(max(factors, default=1), _LARGEST_STRETCH))
+
+
+@dataclass(frozen=True)
 class _Sample:
     """The defined values of one column."""
 
@@ -85,51 +107,85 @@ class _Sample:
         return (self.variance + 1 / self.n) / self.n
 
 
-def looks(detect: float, most: int | None = None) -> tuple[int, ...]:
+def looks(detect: float, most: int | None = None, gaps: Gaps | None = None) -> tuple[int, ...]:
     """The numbers of replicates at which a gated run is judged.
 
     `most` ends them sooner, with a look of its own: give the baseline's size, or a smaller limit.
     """
     sizes = _scaled(_LOOKS, detect)
+    if gaps:
+        sizes = _stretched(sizes, gaps.stretch, least=gaps.scenarios)
     if most is None or most >= sizes[-1]:
         return sizes
     return (*(size for size in sizes if size < most), most)
 
 
-def baseline_looks(detect: float) -> tuple[int, ...]:
+def baseline_looks(detect: float, gaps: Gaps | None = None) -> tuple[int, ...]:
     """The numbers of replicates at which a baseline may end."""
-    return _scaled(_BASELINE_LOOKS, detect)
+    sizes = _scaled(_BASELINE_LOOKS, detect)
+    if gaps:
+        return _stretched(sizes, gaps.stretch, least=max(gaps.scenarios, _FEWEST_FOR_A_SHARE))
+    return sizes
 
 
-def baseline_is_enough(columns: Columns, detect: float) -> bool:
-    """Whether a baseline knows every gated score well enough, or has reached its last look."""
-    sizes = baseline_looks(detect)
+def possible_baseline_looks(detect: float, scenarios: int) -> tuple[int, ...]:
+    """Those of a baseline with gaps under every stretch, since only play shows which it needs."""
+    every = [Gaps(scenarios, stretch) for stretch in range(1, _LARGEST_STRETCH + 1)]
+    return tuple(sorted({size for gaps in every for size in baseline_looks(detect, gaps)}))
+
+
+def baseline_is_enough(columns: Columns, detect: float, gaps: Gaps | None = None) -> bool:
+    """Whether a baseline knows every gated score well enough, or has reached its last look.
+
+    It also ends if a score is so rare that even the last look would have too few values of it.
+    """
+    sizes = baseline_looks(detect, gaps)
     if _size(columns) < sizes[0]:
         return False
     if _size(columns) >= sizes[-1]:
         return True
-    samples = [_Sample.of(column) for column in columns.values() if is_gated(column)]
+    gated = [column for column in columns.values() if is_gated(column, gaps)]
+    repeats = math.ceil(sizes[-1] / _size(columns))
+    if gaps and not all(could_hold([*column] * repeats, detect) for column in gated):
+        return True
+    samples = map(_Sample.of, gated)
     return all(sample.uncertainty <= (detect / 6) ** 2 + _ROUNDING for sample in samples if sample)
 
 
-def is_gated(baseline: Column) -> bool:
-    """Whether a score is defined in at least half of a baseline's replicates."""
+def is_gated(baseline: Column, gaps: Gaps | None = None) -> bool:
+    """Whether a score is defined in half of a baseline's replicates or, with gaps, in any."""
+    if gaps:
+        return _count(baseline) > 0
     return bool(baseline) and _defined_share(baseline) >= 0.5
 
 
-def decide(old: Columns, new: Columns, detect: float, studies: int = 1) -> Decision:
+def could_hold(baseline: Column, detect: float) -> bool:
+    """Whether a run that had just the baseline's values would be shown to have held."""
+    sample = _Sample.of(baseline)
+    return sample is not None and _STANDARD_ERRORS * math.sqrt(2 * sample.uncertainty) < detect
+
+
+def is_rare(baseline: Column) -> bool:
+    """Whether a score lacks more values than the largest stretch makes up for."""
+    return _count(baseline) * _LARGEST_STRETCH < len(baseline)
+
+
+def decide(
+    old: Columns, new: Columns, detect: float, studies: int = 1, gaps: Gaps | None = None
+) -> Decision:
     """Judge the replicates played so far against the whole baseline.
 
     `studies` is how many studies share the run's chance of a false alarm. A score of the baseline
     that `new` lacks counts as undefined there. If no score is gated, the study stays undecided.
     """
-    level = FALSE_ALARMS / (len(looks(detect, _size(old))) * studies)
+    level = FALSE_ALARMS / (len(looks(detect, _size(old), gaps)) * studies)
     undefined: Column = [None] * _size(new)
-    gated = {name: (old[name], new.get(name, undefined)) for name in old if is_gated(old[name])}
-    findings = {name: _compare(name, *pair, detect) for name, pair in gated.items()}
+    names = [name for name in old if is_gated(old[name], gaps)]
+    gated = {name: (old[name], new.get(name, undefined)) for name in names}
+    findings = {name: _compare(name, *pair, detect, gaps) for name, pair in gated.items()}
 
     suspects = [each for each in findings.values() if _is_suspect(each, *gated[each.name], detect)]
-    for suspect, p in zip(suspects, _test(suspects, gated, detect, level), strict=True):
+    for suspect, p in zip(suspects, _test(suspects, gated, detect, level, gaps), strict=True):
         verdict = "regressed" if p <= level else suspect.verdict
         findings[suspect.name] = replace(suspect, verdict=verdict, p=p)
 
@@ -148,20 +204,22 @@ def decide(old: Columns, new: Columns, detect: float, studies: int = 1) -> Decis
     )
 
 
-def more_replicates(old: Column, new: Column, detect: float, level: float) -> int | None:
+def more_replicates(
+    old: Column, new: Column, detect: float, level: float, gaps: Gaps | None = None
+) -> int | None:
     """About how many more replicates would decide a score, if its mean and spread stayed.
 
     `level` is the `Decision`'s. None means that no run up to ten times the last look would do: the
     baseline is too uncertain for a drop of this size, or the new run has no value to go by.
     """
-    if _is_vanishing(old, new, detect):
+    if not gaps and _is_vanishing(old, new, detect):
         old, new = _is_defined(old), _is_defined(new)
     before, after = _Sample.of(old), _Sample.of(new)
     if before is None or after is None:
         return None
     drop = before.mean - after.mean
     needed_errors = NormalDist().inv_cdf(1 - level)
-    for more in range(1, 10 * looks(detect)[-1] - len(new)):
+    for more in range(1, 10 * looks(detect, gaps=gaps)[-1] - len(new)):
         grown = replace(after, n=after.n * (1 + more / len(new)))
         error = math.sqrt(before.uncertainty + grown.uncertainty)
         if drop + _STANDARD_ERRORS * error < detect:
@@ -171,9 +229,10 @@ def more_replicates(old: Column, new: Column, detect: float, level: float) -> in
     return None
 
 
-def _compare(name: str, old: Column, new: Column, detect: float) -> Finding:
+def _compare(name: str, old: Column, new: Column, detect: float, gaps: Gaps | None) -> Finding:
     """A gated score's finding before the permutation test: held or undecided."""
-    vanished = _is_vanishing(old, new, detect)
+    # With gaps, the control's own score shows a drop that leaves the changes without values.
+    vanished = not gaps and _is_vanishing(old, new, detect)
     if vanished:
         old, new = _is_defined(old), _is_defined(new)
     before, after = _Sample.of(old), _Sample.of(new)
@@ -215,15 +274,20 @@ def _is_suspect(finding: Finding, old: Column, new: Column, detect: float) -> bo
 
 
 def _test(
-    suspects: list[Finding], gated: Mapping[str, tuple[Column, Column]], detect: float, level: float
+    suspects: list[Finding],
+    gated: Mapping[str, tuple[Column, Column]],
+    detect: float,
+    level: float,
+    gaps: Gaps | None,
 ) -> list[float]:
-    """The suspects' p-values, in a family of every gated score and of whether it is defined."""
+    """The suspects' p-values, in a family of every finding that could have been made."""
     if not suspects:
         return []
     family: dict[tuple[str, bool], Column] = {}
     for name, (old, new) in gated.items():
         family[name, False] = [*old, *new]
-        family[name, True] = _is_defined([*old, *new])
+        if not gaps:
+            family[name, True] = _is_defined([*old, *new])
     return p_values(
         list(family.values()),
         [list(family).index((suspect.name, suspect.vanished)) for suspect in suspects],
@@ -238,6 +302,10 @@ def _scaled(sizes: tuple[int, ...], detect: float) -> tuple[int, ...]:
     return tuple(sorted({math.ceil(size * factor - _ROUNDING) for size in sizes}))
 
 
+def _stretched(sizes: tuple[int, ...], stretch: int, least: int) -> tuple[int, ...]:
+    return tuple(sorted({max(size * stretch, least) for size in sizes}))
+
+
 def _rank(finding: Finding) -> tuple[float, str]:
     return (math.inf if finding.drop is None else -finding.drop, finding.name)
 
@@ -249,6 +317,10 @@ def _size(columns: Columns) -> int:
 def _mean(column: Column) -> float | None:
     sample = _Sample.of(column)
     return sample.mean if sample else None
+
+
+def _count(column: Column) -> int:
+    return sum(value is not None for value in column)
 
 
 def _is_defined(column: Column) -> list[float]:

@@ -5,8 +5,13 @@ import statistics
 import pytest
 from scipy import stats
 
-from pytest_setshift.stats.distributions import beta_quantile, t_quantile
-from pytest_setshift.stats.intervals import bounded_interval, count_interval, t_interval
+from pytest_setshift.stats.intervals import (
+    beta_quantile,
+    bounded_interval,
+    count_interval,
+    t_interval,
+    t_quantile,
+)
 
 
 def padded_beta(totals, sizes, pad):

@@ -5,7 +5,7 @@ import random
 import pytest
 from scipy import stats
 
-from pytest_setshift.stats.regression import MaxT, detectable_drop
+from pytest_setshift.stats.regression import MaxT
 
 
 def max_t(columns):
@@ -33,11 +33,22 @@ def test_p_values_counted_by_hand(columns, expected):
     assert max_t(columns) == pytest.approx(expected)
 
 
-def test_detectable_drop():
-    # The usual size of effect for a one-sided t test at the 1% level with a power of 80%.
-    quantiles = stats.t.ppf([0.99, 0.8], len(D) - 1)
-    assert detectable_drop(D) == pytest.approx(sum(quantiles) * stats.sem(D))
-    assert detectable_drop([0.2] * 8) is None
+@pytest.mark.parametrize("n", [8, 16, 32])
+def test_where_nothing_varies_seven_replicates_must_fall(n):
+    # 2 ** -7 is the first p-value below 0.01.
+    share = MaxT([[0] * n]).detectable_share([(1, 1)] * n, 0.01)
+    assert 0.75 < stats.binom.sf(6, n, share) < 0.95
+
+
+def test_no_share_is_detectable_in_a_score_that_has_too_little_to_lose():
+    assert MaxT([[0] * 8]).detectable_share([(1, 1)] * 6 + [(0, 0)] * 2, 0.01) is None
+
+
+def test_the_detectable_share_grows_with_the_family():
+    rng = random.Random(0)
+    noise = [[rng.gauss(0, 1) for _ in range(24)] for _ in range(20)]
+    alone, among = (MaxT(each).detectable_share([(1, 1)] * 24, 0.01) for each in ([[0]], noise))
+    assert among > alone + 0.1
 
 
 @pytest.mark.parametrize("n", [3, 9, 11])

@@ -7,14 +7,14 @@ import pytest
 from support import KEYS
 
 from pytest_setshift.cli import main
-from pytest_setshift.engine.revision import current_revision
+from pytest_setshift.engine.revision import current_revision, is_same_code
 
 GATE = ("baseline=base.json", "=exact")
 REFUSED = pytest.ExitCode.USAGE_ERROR
 SUITE = """
     def search(turn): return agent(turn)
     def billing(turn): return agent(turn)
-    def renamed(turn): return agent(turn)
+    def renamed(turn): return turn.call("c") if os.environ["RENAME"] == "worse" else agent(turn)
 
     @pytest.fixture
     def key():
@@ -27,6 +27,9 @@ SUITE = """
     @pytest.mark.skipif(bool(os.environ.get("SKIP")), reason="no key")
     @pytest.mark.shift(agent=renamed if os.environ.get("RENAME") else billing)
     def test_billing(key, shift_result): ...
+
+    if os.environ.get("MOVE"):
+        test_invoices = globals().pop("test_billing")
 """
 LINE = "schedule=Schedule(['AB'], turns=1), replicates=1"
 
@@ -41,14 +44,26 @@ def two_agents(project):
 
 
 @pytest.mark.parametrize("narrowing", [[], ["-k", "test_"], ["test_user.py"]])
-@pytest.mark.parametrize("variable", ["SKIP", "RENAME"])
+@pytest.mark.parametrize("variables", [["SKIP"], ["RENAME", "MOVE"]])
 def test_a_result_that_will_be_missing_is_refused_unpaid(
-    two_agents, monkeypatch, variable, narrowing
+    two_agents, monkeypatch, variables, narrowing
 ):
-    monkeypatch.setenv(variable, "1")
+    for variable in variables:
+        monkeypatch.setenv(variable, "1")
     result = two_agents.run(*GATE, *narrowing)
     assert (result.ret, two_agents.turns()) == (REFUSED, 0)
     assert "It lacks test_user.py:billing" in result.text
+
+
+def test_a_renamed_agent_is_paired_by_its_tests_node_id(two_agents, monkeypatch):
+    monkeypatch.setenv("RENAME", "worse")
+    result = two_agents.run(*GATE)
+    assert (result.ret, "with test_user.py:renamed, it" in result.text) == (1, True)
+
+
+def test_a_renamed_test_is_paired_by_its_agents_name(two_agents, monkeypatch):
+    monkeypatch.setenv("MOVE", "1")
+    assert "passed; 0 regressions in 4 gated scores" in two_agents.run(*GATE).text
 
 
 def test_a_skip_that_comes_late_fails_the_gate_and_compare(two_agents, monkeypatch):
@@ -58,7 +73,7 @@ def test_a_skip_that_comes_late_fails_the_gate_and_compare(two_agents, monkeypat
     assert main(["compare", "base.json", "new.json", "--exact"]) == 1
 
 
-def test_nor_may_other_ways_of_choosing_tests_narrow_it(two_agents, monkeypatch):
+def test_deselect_and_last_failed_may_not_narrow_the_gate(two_agents, monkeypatch):
     assert two_agents.run(*GATE, "--deselect=test_user.py::test_billing").ret == REFUSED
     with_cache = [each for each in two_agents.arguments(*GATE) if each != "no:cacheprovider"]
     del with_cache[2]
@@ -247,18 +262,55 @@ def test_the_gate_refuses_segments_of_other_code(two_agents, change):
     two_agents.run("report=out.md")
     result = two_agents.run(*GATE, "resume=last", "report=other.md")
     assert (result.ret, "may have differed" in result.text) == (0, False)
+    assert "(exact); 4 segments reused from an earlier run" in result.text
 
+    edited = two_agents.path / ("prompt.txt" if change == "untracked" else "bots.py")
+    edited.write_text(f"{edited.read_text()}\n# An edit.")
     if change == "commit":
-        git("commit", "--allow-empty", "-m", "Go on")
-    else:
-        with (two_agents.path / ("bots.py" if change == "edit" else "prompt.txt")).open(
-            "a"
-        ) as file:
-            file.write("\n# An edit.")
+        git("commit", "-am", "Go on")
     result = two_agents.run(*GATE, "resume=last")
     assert (result.ret, "played under other code" in result.text) == (REFUSED, True)
     two_agents.run("resume=last", "report=new.json").assert_outcomes(passed=2)
     assert main(["compare", "base.json", "new.json", "--exact"]) == 1
+
+
+def test_a_run_on_a_merge_commit_is_resumed_on_the_branch_with_the_same_files(two_agents):
+    git("init", "--initial-branch=main")
+    two_agents.write(".git/info/exclude", "runpytest-*")
+    git("add", "bots.py", "test_user.py", "tiny.yaml", "pytest.ini")
+    git("commit", "-m", "Start")
+    git("switch", "-c", "topic")
+    two_agents.write("prompt.txt", "Be brief.")
+    git("add", "prompt.txt")
+    git("commit", "-m", "Add a prompt")
+    git("switch", "--detach", "main")
+    git("merge", "--no-ff", "topic", "-m", "Merge")
+    two_agents.run(*GATE)
+    two_agents.turns()
+    git("switch", "topic")
+    result = two_agents.run(*GATE, "resume=last")
+    assert (result.ret, two_agents.turns(), "may have differed" in result.text) == (0, 0, False)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "expected"),
+    [
+        ("c1-tree-t1", "c2-tree-t1", True),
+        ("c1-tree-t1", "c2-tree-t2", False),
+        ("c1-dirty-d1-tree-t1", "c2-dirty-d1-tree-t1", True),
+        ("c1-dirty-d1-tree-t1", "c1-dirty-d2-tree-t1", False),
+        ("c1-dirty-d1-tree-t1", "c1-tree-t1", False),
+        # Format 2 names no tree, and format 1 has no digest either.
+        ("c1", "c1-tree-t1", True),
+        ("c1", "c2", False),
+        ("c1-dirty-d1", "c1-dirty-d1-tree-t1", True),
+        ("c1-dirty", "c1-dirty-d1-tree-t1", None),
+        ("c1-dirty", "c1-tree-t1", False),
+        (None, "c1-tree-t1", None),
+    ],
+)
+def test_whether_two_revisions_are_the_same_code(one, other, expected):
+    assert is_same_code(one, other) is is_same_code(other, one) is expected
 
 
 def test_without_git_the_headline_says_that_segments_were_reused(two_agents):

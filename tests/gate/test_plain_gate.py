@@ -39,11 +39,16 @@ def test_a_regression_fails_the_exit_code_and_junit(project):
 
 
 def test_a_pass_says_what_it_could_have_seen(project):
-    project.run("model=sim:random", "report=base.json")
-    result = project.run(GOOD, GATE, "--junitxml=junit.xml")
+    project.run(GOOD, "replicates=16", "report=base.json")
+    result = project.run(GOOD, GATE, "replicates=16", "--junitxml=junit.xml")
     assert (result.ret, gate_case(project)) == (0, [])
-    result.stdout.re_match_lines(["the drop that it could have seen", r".*pooled: phi 0\.\d\d"])
-    assert "is not estimable" in project.run("model=sim:random", GATE).text
+    result.stdout.re_match_lines(["the drop that it could have seen", r".*small: phi 0\.\d\d"])
+    assert "For a deterministic agent, use --setshift-exact" in result.text
+    # No score varied, and it still takes 7 replicates of the 16 to fail the gate.
+    changes = project.report()["gate"]["changes"]
+    sizes = [each["detectable"] for each in changes if each["metric"] == "completion"]
+    assert len(sizes) == 3
+    assert all(7 / 16 < size < 0.7 for size in sizes)
 
 
 def test_repairing_an_agent_passes(project):
@@ -80,7 +85,7 @@ def test_exact_fails_on_any_worsening(project):
         (lambda text: "[" * 100_000, "is truncated or is not a JSON report"),
         (lambda text: "{}", "is not a report"),
         (lambda text: text.replace('"complete": true', '"complete": false'), "incomplete run"),
-        (lambda text: text.replace('"format": 2', '"format": 3'), "newer format"),
+        (lambda text: text.replace('"format": 3', '"format": 4'), "newer format"),
     ],
 )
 def test_a_bad_baseline_is_refused_before_play(project, edit, message):

@@ -138,12 +138,12 @@ def _by_node_id(
 ) -> list[ResultEntry]:
     """What each of the tests that read `new` had in the baseline."""
     is_renamed = all(_name(old) != _name(new) for old in olds)
-    # A baseline of format 1 names no tests, so all its results count as those of one test.
-    sides = [(olds, news)]
-    if all(old.tests for old in olds):
-        sides = [(_read_by(test, olds), _read_by(test, news)) for test in new.tests]
     found = []
-    for before, after in sides:
+    for test in new.tests or [""]:
+        # A test's id can hold the name of its model, and then changes with that.
+        whole_function = is_renamed and not any(test in old.tests for old in olds)
+        before = _read_by(test, olds, whole_function)
+        after = _read_by(test, news, whole_function) if all(old.tests for old in olds) else news
         name = _name(new)
         if is_renamed and name == _sole_player(after):
             # A test's only player is compared, whatever it is called now.
@@ -153,8 +153,15 @@ def _by_node_id(
     return [old for old in olds if any(old is each for each in found)]
 
 
-def _read_by(test: str, results: Sequence[ResultEntry]) -> list[ResultEntry]:
-    return [result for result in results if test in result.tests]
+def _read_by(test: str, results: Sequence[ResultEntry], whole_function: bool) -> list[ResultEntry]:
+    """A baseline of format 1 names no tests, so any test may have read any of its results."""
+
+    def is_it(other: str) -> bool:
+        if whole_function:
+            return other.partition("[")[0] == test.partition("[")[0]
+        return other == test
+
+    return [result for result in results if not result.tests or any(map(is_it, result.tests))]
 
 
 def _the_one_like(new: ResultEntry, olds: list[ResultEntry]) -> list[ResultEntry]:

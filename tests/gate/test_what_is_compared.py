@@ -14,7 +14,7 @@ REFUSED = pytest.ExitCode.USAGE_ERROR
 SUITE = """
     def search(turn): return agent(turn)
     def billing(turn): return agent(turn)
-    def renamed(turn): return turn.call("c") if os.environ["RENAME"] == "worse" else agent(turn)
+    def renamed(turn): return turn.call("c")
 
     @pytest.fixture
     def key():
@@ -56,7 +56,7 @@ def test_a_result_that_will_be_missing_is_refused_unpaid(
 
 
 def test_a_renamed_agent_is_paired_by_its_tests_node_id(two_agents, monkeypatch):
-    monkeypatch.setenv("RENAME", "worse")
+    monkeypatch.setenv("RENAME", "1")
     result = two_agents.run(*GATE)
     assert (result.ret, "with test_user.py:renamed, it" in result.text) == (1, True)
 

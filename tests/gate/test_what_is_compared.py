@@ -14,7 +14,7 @@ REFUSED = pytest.ExitCode.USAGE_ERROR
 SUITE = """
     def search(turn): return agent(turn)
     def billing(turn): return agent(turn)
-    def renamed(turn): return turn.call("c")
+    def renamed(turn): turn.call("c")
 
     @pytest.fixture
     def key():

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from pytest_setshift.experiments.shift.result import ShiftTree as ShiftTree
     from pytest_setshift.experiments.shift.schedule import Endpoint as Endpoint
     from pytest_setshift.experiments.shift.schedule import Schedule as Schedule
-    from pytest_setshift.plugin.setshift_fixture import Setshift as Setshift
+    from pytest_setshift.plugin.fixtures import Setshift as Setshift
     from pytest_setshift.stats.estimate import Estimate as Estimate
 else:
     # Loaded on use, since pytest imports this package in every run.
@@ -48,7 +48,7 @@ else:
         "Scenario": "domain.scenarios",
         "Schedule": "experiments.shift.schedule",
         "ScrambleResult": "experiments.scramble.result",
-        "Setshift": "plugin.setshift_fixture",
+        "Setshift": "plugin.fixtures",
         "SetshiftError": "core.errors",
         "ShiftResult": "experiments.shift.result",
         "ShiftTree": "experiments.shift.result",

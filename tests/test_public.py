@@ -37,9 +37,9 @@ SIGNATURES = {
     "Schedule": "paths turns name",
     "Schedule.probe": "warm_up",
     "Schedule.tree": "groups tiers turns name",
-    "Setshift.change": f"self domain tool changes turns judge {SHARED} gate",
-    "Setshift.scramble": f"self world dynamics {SHARED} tasks functions gate",
-    "Setshift.shift": f"self domain schedule endpoints framing window {SHARED} prefer failure gate",
+    "Setshift.change": f"self domain tool changes turns judge {SHARED} gate share",
+    "Setshift.scramble": f"self world dynamics {SHARED} tasks functions gate share",
+    "Setshift.shift": f"self domain schedule endpoints framing window {SHARED} prefer failure gate share",
     "ShiftResult.rate": "self predicate where",
     "ShiftTree.shift_cost": "self path",
     "Skill": "name description tools text",
@@ -138,9 +138,9 @@ def test_the_pytest_surface():
     """)
     assert {name for name, flag in flags.FLAGS.items() if not flag.ini_type} == {"plan", "resume"}
     assert {e.name: " ".join([*e.arguments, *SHARED_ARGUMENTS]) for e in EXPERIMENTS} == {
-        "shift": f"domain schedule endpoints framing window prefer failure {SHARED} gate",
-        "change": f"domain tool changes turns judge {SHARED} gate",
-        "scramble": f"world dynamics tasks functions {SHARED} gate",
+        "shift": f"domain schedule endpoints framing window prefer failure {SHARED} gate share",
+        "change": f"domain tool changes turns judge {SHARED} gate share",
+        "scramble": f"world dynamics tasks functions {SHARED} gate share",
     }
     all_fixtures = [*fixtures.__all__, *vars(fixtures.fixtures_of_experiments())]
     assert {name for name in all_fixtures if name[0] != "_"} == names("""

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pytest_setshift.experiments.marker import MarkerArguments
     from pytest_setshift.experiments.view import View
 
-SHARED_ARGUMENTS = ("policy", "replicates", "agent", "model", "options", "gate")
+SHARED_ARGUMENTS = ("policy", "replicates", "agent", "model", "options", "gate", "share")
 """What every experiment's marker takes after its own arguments."""
 
 

@@ -1,4 +1,8 @@
-"""The pytest plugin's entry. It loads the rest only once a run turns out to need it."""
+"""The pytest plugin's entry, which declares its options, markers, fixtures and hooks.
+
+pytest loads this file in every run, with `flags.py`, `fixtures.py`, `hookspecs.py` and `xdist.py`.
+The rest is imported only once an option or a fixture is used, starting from `session.py`.
+"""
 
 from __future__ import annotations
 
@@ -10,12 +14,13 @@ from pytest_setshift.experiments import EXPERIMENTS
 from pytest_setshift.experiments.protocol import SHARED_ARGUMENTS
 from pytest_setshift.plugin import flags, hookspecs
 from pytest_setshift.plugin.fixtures import *  # noqa: F403
-from pytest_setshift.plugin.fixtures import fixtures_of_experiments
-from pytest_setshift.plugin.keys import BRIEF, CASES
-from pytest_setshift.plugin.loading import plugin_of
+from pytest_setshift.plugin.fixtures import PLUGIN, fixtures_of_experiments
+from pytest_setshift.plugin.xdist import FROM_CONTROLLER, Controller
 
 if TYPE_CHECKING:
     from xdist.workermanage import WorkerController
+
+    from pytest_setshift.plugin.session import SetshiftPlugin
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -32,7 +37,7 @@ def pytest_cmdline_main(config: pytest.Config) -> None:
 
     Without an ini file, its root is the folder above its copy of the project.
     """
-    project = getattr(config, "workerinput", {}).get(BRIEF, {}).get("project")
+    project = getattr(config, "workerinput", {}).get(FROM_CONTROLLER, {}).get("project")
     if not project or config.inipath or config.rootpath.name == project:
         return
     if (config.rootpath / project).is_dir():
@@ -49,17 +54,25 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers", "setshift: given to every test that uses a pytest-setshift fixture."
     )
     config.pluginmanager.register(fixtures_of_experiments(), "setshift-fixtures")
-    if flags.requested(config):
-        plugin_of(config)
+    if flags.is_requested(config):
+        _plugin_of(config)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if CASES in metafunc.fixturenames:
-        plugin_of(metafunc.config).collection.parametrize(metafunc)
+    if flags.CASES in metafunc.fixturenames:
+        _plugin_of(metafunc.config).collection.parametrize(metafunc)
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: WorkerController) -> None:
-    from pytest_setshift.plugin.controller import Controller
+    config = node.config
+    Controller.of(config, lambda: _plugin_of(config)).configure(node)
 
-    Controller.of(node.config).brief(node)
+
+def _plugin_of(config: pytest.Config) -> SetshiftPlugin:
+    """The plugin's stateful part. It is made when first needed, so other runs never import it."""
+    if PLUGIN not in config.stash:
+        from pytest_setshift.plugin.session import SetshiftPlugin
+
+        config.stash[PLUGIN] = SetshiftPlugin.start(config)
+    return config.stash[PLUGIN]

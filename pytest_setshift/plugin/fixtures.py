@@ -1,21 +1,38 @@
-"""The plugin's own fixtures, and those that it makes from each experiment's declarations."""
+"""The plugin's own fixtures, and those that it makes from each experiment's declarations.
+
+pytest loads this file in every run, so the work itself is left to the `SetshiftPlugin`.
+"""
 
 from __future__ import annotations
 
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 import pytest
 
 from pytest_setshift.experiments import EXPERIMENTS
 from pytest_setshift.experiments.protocol import Fixture
-from pytest_setshift.plugin.loading import plugin_of
 
 if TYPE_CHECKING:
-    from pytest_setshift.plugin.cases import Cases
-    from pytest_setshift.plugin.setshift_fixture import Setshift
+    from collections.abc import Callable, Sequence
+    from pathlib import Path
+
+    from pytest_setshift.core.policy import Policy
+    from pytest_setshift.domain.model import Domain
+    from pytest_setshift.experiments.change.change import Change
+    from pytest_setshift.experiments.change.result import ChangeTree
+    from pytest_setshift.experiments.scramble.dynamics import Dynamics
+    from pytest_setshift.experiments.scramble.result import ScrambleResult
+    from pytest_setshift.experiments.scramble.world import World
+    from pytest_setshift.experiments.shift.result import ShiftTree
+    from pytest_setshift.experiments.shift.schedule import Schedule
+    from pytest_setshift.plugin.collection import Cases
+    from pytest_setshift.plugin.session import SetshiftPlugin
 
 __all__ = ["_setshift_cases", "_setshift_no_agent", "setshift", "setshift_agent"]
+
+PLUGIN: pytest.StashKey[SetshiftPlugin] = pytest.StashKey()
+"""It is there by the time that a test with one of our fixtures has been collected."""
 
 
 @pytest.fixture
@@ -41,9 +58,7 @@ def setshift(
     request: pytest.FixtureRequest, _setshift_cases: Cases, setshift_agent: object
 ) -> Setshift:
     """Plays settings from inside a test, with a method for each experiment."""
-    from pytest_setshift.plugin.setshift_fixture import Setshift
-
-    return Setshift(plugin_of(request.config), request, _setshift_cases.model)
+    return Setshift(request, _setshift_cases.model)
 
 
 def fixtures_of_experiments() -> ModuleType:
@@ -60,7 +75,7 @@ def _make_fixture(kind: str, fixture: Fixture) -> object:
         request: pytest.FixtureRequest, _setshift_cases: Cases, setshift_agent: object
     ) -> object:
         __tracebackhide__ = True
-        plugin, case = plugin_of(request.config), _setshift_cases.by_kind[kind]
+        plugin, case = request.config.stash[PLUGIN], _setshift_cases.by_kind[kind]
         plugin.set_up_other_fixtures(request)
         if fixture.per_path:
             return plugin.play_path(request, case.alone)
@@ -69,8 +84,105 @@ def _make_fixture(kind: str, fixture: Fixture) -> object:
     def reads(request: pytest.FixtureRequest, _setshift_cases: Cases) -> object:
         assert fixture.read
         case = _setshift_cases.by_kind[kind]
-        return fixture.read(case.design, case.path, plugin_of(request.config).options.seed)
+        return fixture.read(case.design, case.path, request.config.stash[PLUGIN].options.seed)
 
     function = reads if fixture.read else plays
     function.__doc__ = fixture.doc
     return pytest.fixture(function, name=fixture.name)
+
+
+class Setshift:
+    """Plays one setting per call. What a call leaves out comes from the test's markers.
+
+    Each call plays anew, since the test may have changed its agent. Calls and markers that give the
+    same `share` name are played once between them.
+    """
+
+    def __init__(self, request: pytest.FixtureRequest, model: str | None) -> None:
+        self._request = request
+        self._model = model
+        self._calls = 0
+
+    def __repr__(self) -> str:
+        return "<setshift>"
+
+    def shift(
+        self,
+        domain: str | Path | Domain | None = None,
+        *,
+        schedule: str | Schedule | None = None,
+        endpoints: str | Sequence[str] | None = None,
+        framing: str | None = None,
+        window: int | None = None,
+        policy: str | Policy | None = None,
+        replicates: int | None = None,
+        agent: object = None,
+        model: str | None = None,
+        options: dict[str, Any] | None = None,
+        prefer: str | None = None,
+        failure: str | None = None,
+        gate: Sequence[str] | None = None,
+        share: str | None = None,
+    ) -> ShiftTree:
+        __tracebackhide__ = True
+        return cast("ShiftTree", self._play("shift", locals(), per_path=False))
+
+    def scramble(
+        self,
+        world: str | World | None = None,
+        *,
+        dynamics: str | Dynamics | None = None,
+        policy: str | Policy | None = None,
+        replicates: int | None = None,
+        agent: object = None,
+        model: str | None = None,
+        options: dict[str, Any] | None = None,
+        tasks: int | None = None,
+        functions: int | None = None,
+        gate: Sequence[str] | None = None,
+        share: str | None = None,
+    ) -> ScrambleResult:
+        __tracebackhide__ = True
+        return cast(
+            "ScrambleResult",
+            self._play("scramble", locals(), per_path=True, example='dynamics="drift"'),
+        )
+
+    def change(
+        self,
+        domain: str | Path | Domain | None = None,
+        *,
+        tool: str | None = None,
+        changes: str | Change | Sequence[str | Change] | None = None,
+        turns: tuple[int, int] | None = None,
+        judge: str | Callable[[Any], bool] | None = None,
+        policy: str | Policy | None = None,
+        replicates: int | None = None,
+        agent: object = None,
+        model: str | None = None,
+        options: dict[str, Any] | None = None,
+        gate: Sequence[str] | None = None,
+        share: str | None = None,
+    ) -> ChangeTree:
+        __tracebackhide__ = True
+        return cast(
+            "ChangeTree", self._play("change", locals(), per_path=False, example='tool="NAME"')
+        )
+
+    def _play(
+        self, kind: str, arguments: dict[str, Any], *, per_path: bool, example: str = ""
+    ) -> object:
+        """`arguments` are the calling method's local variables."""
+        __tracebackhide__ = True
+        plugin = self._request.config.stash[PLUGIN]
+        given = {
+            name: value
+            for name, value in arguments.items()
+            if value is not None and name not in ("self", "__tracebackhide__")
+        }
+        self._calls += 1
+        case = plugin.case_of_call(
+            self._request.node, kind, given, per_path=per_path, model=self._model, example=example
+        )
+        play = plugin.play_path if per_path else plugin.play_pooled
+        return play(self._request, case.as_call(self._calls))

@@ -1,4 +1,7 @@
-"""The command-line options and ini keys, and whether this run has asked to play."""
+"""The command-line options and ini keys, and whether this run has asked to play.
+
+pytest loads this file in every run, so it imports nothing heavy. `options.py` reads the values.
+"""
 
 import os
 import shlex
@@ -9,6 +12,8 @@ from pytest_setshift.experiments import EXPERIMENTS
 from pytest_setshift.experiments.protocol import Flag
 
 PREFIX = "--setshift"
+CASES = "_setshift_cases"
+"""The fixture that collection parametrizes with what a test plays."""
 
 _OWN_FLAGS = (
     Flag("model", "PROVIDER:NAME", "string", "the model, or a scripted sim:NAME; repeatable"),
@@ -59,7 +64,7 @@ def declare(parser: pytest.Parser) -> None:
             parser.addini(key(name), flag.help, flag.ini_type, default=None)
 
 
-def requested(config: pytest.Config) -> bool:
+def is_requested(config: pytest.Config) -> bool:
     """Whether one of our options was typed. In `addopts` it would make a bare `pytest` spend."""
     if not (config.getoption("setshift") or any(config.getoption(key(name)) for name in FLAGS)):
         return False

@@ -1,10 +1,17 @@
-"""The run's options, read from the command line and the ini file, and checked."""
+"""What a process settles before collection: the options, the run's folder and the baseline.
+
+`Options` holds the values of the command line and the ini file, once they are checked. `Setup` adds
+what follows from them, and spells the commands with which the user can go on from this run.
+"""
 
 import json
 import os
 import re
-from collections.abc import Iterable
+import shlex
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,9 +22,16 @@ from pytest_setshift.core.errors import InputError, unknown
 from pytest_setshift.core.prices import Price
 from pytest_setshift.core.secrets import mask, protect_environment, protect_url
 from pytest_setshift.core.seeds import digest
-from pytest_setshift.engine.budget import Limits
-from pytest_setshift.engine.folder import Choices
-from pytest_setshift.plugin.flags import FLAGS, PREFIX, key
+from pytest_setshift.core.text import printable
+from pytest_setshift.engine.budget import Budget, Limits
+from pytest_setshift.engine.folder import Choices, RunFolder, RunInfo, find_run
+from pytest_setshift.engine.revision import current_revision
+from pytest_setshift.engine.run import Run
+from pytest_setshift.formats.report import Report
+from pytest_setshift.gate.baseline import read_baseline
+from pytest_setshift.plugin.flags import FLAGS, PREFIX, is_requested, key
+from pytest_setshift.plugin.xdist import FROM_CONTROLLER, run_name
+from pytest_setshift.report.files import check_writable, is_a_report
 
 _LOOKING = ("setshift_plan", "collectonly", "setuponly", "showfixtures", "show_fixtures_per_test")
 _REPEATABLE = ("model", "option", "report")
@@ -31,6 +45,7 @@ _ONLY_ON_REQUEST = (
     "baseline",
     "detect",
 )
+_PATH_FLAGS = [f"{PREFIX}-{name}" for name in ("report", "baseline", "dir", "resume")]
 
 
 def _read_pairs(texts: list[str]) -> dict[str, Any]:
@@ -210,3 +225,147 @@ def _as_texts(value: object) -> list[str]:
 
 def _spelt(name: str, typed: frozenset[str]) -> str:
     return f"{PREFIX}-{name}" if name in typed else key(name)
+
+
+@dataclass(frozen=True, repr=False)
+class Setup:
+    """What is fixed for the whole run, and the commands that go on from it."""
+
+    options: Options
+    run: Run
+    folder: RunFolder
+    location: str
+    """The folder, as the user would type it in a command."""
+    baseline: Report | None
+    baseline_name: str
+    """Its path, as the user would type it."""
+    arguments: list[str]
+    """The command line, as typed."""
+    remote: bool = False
+    """Whether this is a worker that does not share the controller's disk."""
+
+    @property
+    def resume_command(self) -> str:
+        return self._command(["resume"], f"resume={self.folder.info.name}")
+
+    def new_baseline_command(self, *, resumed: bool) -> str:
+        """With `resumed` it rescores this run, so that a new baseline costs nothing."""
+        added = [f"resume={self.folder.info.name}"] if resumed else []
+        added.append(f"report={self.baseline_name}")
+        # A baseline needs all tests. But rescoring must play none that this run has left out.
+        others = () if resumed else ("--lf", "--last-failed")
+        command = self._command(["resume", "report", "baseline", "exact"], *added, others=others)
+        return command if self._typed("baseline") else f"{command} -o setshift_baseline="
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            f"write {flag}=PATH: after a space, pytest may take the path for its root directory"
+            for flag in _PATH_FLAGS
+            if flag in self.arguments
+        ]
+
+    def _typed(self, name: str) -> bool:
+        return any(each.partition("=")[0] == f"{PREFIX}-{name}" for each in self.arguments)
+
+    def _command(self, without: list[str], *added: str, others: Sequence[str] = ()) -> str:
+        """The typed command, without some of our options and `others` of pytest's own."""
+        dropped = [*(f"{PREFIX}-{name}" for name in without), *others]
+        with_value = [flag for flag in dropped if flag in _PATH_FLAGS]
+        kept = [
+            _masked(argument)
+            for before, argument in zip(["", *self.arguments], self.arguments, strict=False)
+            if argument.partition("=")[0] not in dropped and before not in with_value
+        ]
+        end = kept.index("--") if "--" in kept else len(kept)
+        kept[end:end] = [f"{PREFIX}-{each}" for each in added]
+        return printable(shlex.join(["pytest", *kept]))
+
+
+def set_up(config: pytest.Config) -> Setup:
+    given = getattr(config, "workerinput", {}).get(FROM_CONTROLLER, {})
+    options = read_options(config, requested=is_requested(config))
+    start = config.invocation_params.dir
+    resumed = _resumed(options, start)
+    if "revision" in given:
+        # The controller has settled these, and they must be the same everywhere.
+        revision = given["revision"]
+        baseline = Report.model_validate_json(given["baseline"]) if given["baseline"] else None
+    else:
+        revision = current_revision(config.rootpath, lambda file: _is_output(file, options))
+        baseline = _baseline(options)
+    name = given["name"] if given else run_name(config)
+    info = RunInfo(
+        name=name,
+        started=datetime.now(UTC),
+        revision=revision,
+        requested=options.requested,
+        choices=options.choices,
+    )
+    folder = RunFolder(options.dir / name, info)
+    run = Run(
+        concurrency=options.concurrency,
+        timeout=options.timeout,
+        score_errors=options.agent_errors == "score",
+        base_url=options.base_url,
+        budget=Budget(
+            options.limits,
+            options.price,
+            folder.path / "budget.json" if given else None,
+            options.base_url,
+        ),
+        folder=folder,
+        resumed=resumed,
+    )
+    arguments = [str(argument) for argument in config.invocation_params.args]
+    location = shlex.quote(shown(folder.path, config))
+    baseline_name = shown(options.baseline, config) if options.baseline else ""
+    remote = bool(given and given["remote"])
+    return Setup(options, run, folder, location, baseline, baseline_name, arguments, remote)
+
+
+def shown(path: Path, config: pytest.Config) -> str:
+    """A path as the user would type it."""
+    start = config.invocation_params.dir
+    return str(relative(path, start) if path.is_relative_to(config.rootpath) else path)
+
+
+def relative(path: Path, start: Path) -> Path:
+    """The way from `start` to a path. On another drive there is none, and the path stays whole."""
+    try:
+        return Path(os.path.relpath(path, start))
+    except ValueError:
+        return path
+
+
+def _resumed(options: Options, start: Path) -> RunFolder | None:
+    if options.resume is None:
+        return None
+    resumed = find_run(options.resume, options.dir, start)
+    # Which run is the last for these tests is known only once they are collected.
+    return None if options.resume == "last" else resumed
+
+
+def _is_output(file: Path, options: Options) -> bool:
+    return file in options.report or is_a_report(file)
+
+
+def _baseline(options: Options) -> Report | None:
+    baseline = options.baseline and read_baseline(
+        options.baseline, exact=options.exact, detect=options.detect
+    )
+    for path in options.report:
+        if options.baseline and path.resolve() == options.baseline.resolve():
+            raise InputError(
+                f"the report {path} would replace the baseline, so that a regression fails once "
+                "and passes ever after. Write it to another path or, to make a new baseline, give "
+                "none (`-o setshift_baseline=` turns the ini file's off)."
+            )
+        check_writable(path)
+    return baseline or None
+
+
+def _masked(argument: str) -> str:
+    """An argument without secrets, even one too short for `redact` to know."""
+    before, equals, value = argument.rpartition("=")
+    return f"{before}={mask(value, before)}" if equals else argument

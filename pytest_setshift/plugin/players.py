@@ -1,7 +1,11 @@
-"""Decides who plays a case."""
+"""Decides who plays a case: the agent, its model and options, and what it is called.
+
+An agent comes from the marker, the command line, the `setshift_agent` fixture or the ini file, in
+that order. With none of them, the built-in tool loop plays the model. The `target` of an agent is
+the object that plays, as the user gave it or as its spec resolves.
+"""
 
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -9,51 +13,35 @@ import pytest
 from pytest_setshift.agents.specs import built_in_agent, import_agent, unknown_provider
 from pytest_setshift.core.agent import AgentFactory
 from pytest_setshift.core.errors import InputError
-from pytest_setshift.engine.spec import Player
+from pytest_setshift.engine.spec import Player, Spec
 from pytest_setshift.formats.labels import BUILT_IN
-from pytest_setshift.plugin.cases import Cast, is_scripted
-from pytest_setshift.plugin.collection import cases_of, plays
-from pytest_setshift.plugin.in_force import fixtures_in_force
-from pytest_setshift.plugin.keys import AGENT_FIXTURE, NO_AGENT_FIXTURE
-from pytest_setshift.plugin.names import Names
+from pytest_setshift.plugin.collection import Case, PlayArguments, is_scripted
 from pytest_setshift.plugin.options import Options
+from pytest_setshift.plugin.sharing import AGENT_FIXTURE, Sharing
 
-
-@dataclass(frozen=True)
-class Entrant:
-    """A player, and the object that plays for it."""
-
-    player: Player
-    target: object
-    """None if the agent is the fixture's, which is known only once the test is set up."""
+_NO_AGENT_FIXTURE = "_setshift_no_agent"
+"""It is among a test's fixtures exactly when nothing overrides `setshift_agent`."""
 
 
 class Players:
     """Finds each test's agent, from its marker, the options or its fixture."""
 
-    def __init__(self, config: pytest.Config, options: Options) -> None:
-        self.names = Names(config.rootpath)
+    def __init__(self, config: pytest.Config, options: Options, sharing: Sharing) -> None:
+        self._sharing = sharing
+        self._names = sharing.names
         self._config = config
         self._options = options
         self._models: set[str] = set()
         self._resolved: dict[str, dict[tuple[str, ...], tuple[str, object]]] = {}
         self._from_fixture: dict[str, object] = {}
 
-    def reserve_names(self, item: pytest.Item) -> None:
-        """Name a test's objects before -k deselects any test, so that all runs name them alike."""
-        for case in cases_of(item):
-            self.names.of_fixture(item)
-            self.names.of(case.cast.agent, item)
-        if plays(item):
-            fixtures_in_force(item, self.names)
-
-    def choose(self, item: pytest.Item, cast: Cast, apart: str | None) -> Entrant:
-        name, target = self._name_and_target(item, cast)
-        standing = {} if cast.scripted else self._options.option
-        fixtures: tuple[str, ...] = ()
-        if not is_scripted(name):
-            fixtures = (*fixtures_in_force(item, self.names), *filter(None, [apart]))
-        return Entrant(Player(name, cast.model, {**standing, **cast.options}, fixtures), target)
+    def choose(self, item: pytest.Item, case: Case) -> tuple[Player, object]:
+        """A case's player and target. The target is None if it has to come from the fixture."""
+        arguments = case.arguments
+        name, target = self._name_and_target(item, arguments)
+        options = {**({} if arguments.scripted else self._options.option), **arguments.options}
+        fixtures = () if is_scripted(name) else self._sharing.conditions(item, case)
+        return Player(name, arguments.model, options, fixtures), target
 
     def refuse_if_meant_to_be_free(self, item: pytest.Item, player: Player) -> None:
         """A marker wins over the options, so `sim:` in those does not make its test free."""
@@ -74,17 +62,17 @@ class Players:
             return options.model[0]
         return None
 
-    def from_fixture(self, request: pytest.FixtureRequest, player: Player) -> object:
+    def from_fixture(self, request: pytest.FixtureRequest, spec: Spec) -> object:
         """The agent that a test's `setshift_agent` gives, now that it is set up."""
         target = request.getfixturevalue(AGENT_FIXTURE)
         inner = getattr(target, "func", target)
         code = getattr(inner, "__code__", None) or getattr(inner, "__qualname__", None)
         if isinstance(target, str):
             code, target = self.resolve(request.node, target)
-        if self._from_fixture.setdefault(player.name, code) != code:
+        if self._from_fixture.setdefault(spec.key, code) != code:
             raise InputError(
-                f"{player.name} gave two different agents, which must not share results. "
-                "Parametrize the fixture, or put the tests in classes of their own."
+                f"{spec.player.name} gave two different agents to tests that share their play. "
+                "Parametrize the fixture, or give the tests different `share` names."
             )
         return target
 
@@ -105,26 +93,26 @@ class Players:
         is_file = spec.rpartition(":")[0].endswith(".py")
         return import_agent(spec, root if is_file else self._config.invocation_params.dir)
 
-    def _name_and_target(self, item: pytest.Item, cast: Cast) -> tuple[str, object]:
-        agent, folder = cast.agent, item.path.parent
+    def _name_and_target(self, item: pytest.Item, arguments: PlayArguments) -> tuple[str, object]:
+        agent, model, folder = arguments.agent, arguments.model, item.path.parent
         if agent is None:
             agent, folder = self._unmarked(item)
-            if is_scripted(cast.model) and agent is not None and not is_scripted(agent):
+            if is_scripted(model) and agent is not None and not is_scripted(agent):
                 raise InputError(
-                    f"the scripted model {cast.model} would not test your agent ({agent}). Give "
-                    f"a model that it can use, or --setshift-agent={cast.model} to replace it."
+                    f"the scripted model {model} would not test your agent ({agent}). Give "
+                    f"a model that it can use, or --setshift-agent={model} to replace it."
                 )
         if agent is None:
-            return self._model_alone(item, cast.model)
+            return self._model_alone(item, model)
         if agent is AGENT_FIXTURE:
-            return self.names.of_fixture(item), None
+            return self._sharing.name_of_fixture(item, arguments.share), None
         if isinstance(agent, str):
             name, target = self.resolve(item, self._from_root(agent, folder))
         else:
-            name, target = self.names.of(agent, item), agent
+            name, target = self._names.of(agent, item), agent
         if _has_fixture(item) and not is_scripted(name):
             # Whatever the fixture patches is part of the agent.
-            name += f" with {self.names.of_fixture(item)}"
+            name += f" with {self._sharing.name_of_fixture(item, arguments.share)}"
         return name, target
 
     def _unmarked(self, item: pytest.Item) -> tuple[object, Path]:
@@ -158,7 +146,7 @@ class Players:
                 )
             first = next(iter(meanings.values()), (spec, target))[1]
             same = target is first or {type(target), type(first)} == {AgentFactory}
-            place = self.names.of_path(item.path.parent)
+            place = self._names.of_path(item.path.parent)
             meanings[plugins] = spec if same else f"{spec} in {place}", target
         return meanings[plugins]
 
@@ -167,8 +155,8 @@ class Players:
         file, _, attribute = spec.rpartition(":")
         if spec.startswith("cmd:") or not file.endswith(".py"):
             return spec
-        return f"{self.names.of_path(folder / file)}:{attribute}"
+        return f"{self._names.of_path(folder / file)}:{attribute}"
 
 
 def _has_fixture(item: pytest.Item) -> bool:
-    return NO_AGENT_FIXTURE not in getattr(item, "fixturenames", ())
+    return _NO_AGENT_FIXTURE not in getattr(item, "fixturenames", ())

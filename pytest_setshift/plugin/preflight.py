@@ -14,9 +14,9 @@ from pytest_setshift.experiments import EXPERIMENTS
 from pytest_setshift.gate.matching import mismatches, nothing_compared
 from pytest_setshift.gate.paired import FEWEST_PAIRS, TOO_FEW, too_few
 from pytest_setshift.gate.reuse import stale_runs
-from pytest_setshift.plugin.collection import cases_of, plays_in_its_body
-from pytest_setshift.plugin.names import node_id
-from pytest_setshift.plugin.startup import Setup
+from pytest_setshift.plugin.collection import cases_of, node_id, plays_in_its_body
+from pytest_setshift.plugin.options import Setup
+from pytest_setshift.plugin.sharing import Sharing
 from pytest_setshift.plugin.studies import Studies
 from pytest_setshift.report.plan import header, plan
 from pytest_setshift.report.terminal import wrap
@@ -33,17 +33,21 @@ def check_something_plays(playing: Sequence[pytest.Item], setup: Setup) -> None:
         )
 
 
-def preflight(running: Sequence[pytest.Item], setup: Setup, studies: Studies) -> list[str]:
+def preflight(
+    running: Sequence[pytest.Item], setup: Setup, studies: Studies, sharing: Sharing
+) -> list[str]:
     """Add the studies of the tests that will play, and return the run's header if there are any.
 
     Raises `InputError` for whatever would spoil the run once it has been paid for.
     """
     options = setup.options
     protect_environment()  # A conftest.py may have loaded keys.
-    for item in running:
-        for case in cases_of(item):
-            if case.applicable.paths:
-                studies.add(item, case.applicable)
+    planned = [
+        (item, case, studies.add(item, case.applicable).spec)
+        for item in running
+        for case in cases_of(item)
+        if case.applicable.paths
+    ]
     for study in studies:
         study.spec.design.check(scripted=study.spec.player.scripted)
     # What these tests will play is not known before they run.
@@ -61,6 +65,8 @@ def preflight(running: Sequence[pytest.Item], setup: Setup, studies: Studies) ->
     if not (least or unforeseen or refusals):
         return []
     lines = header(least, most, more=bool(unforeseen))
+    for note in sharing.notes(planned, unforeseen):
+        lines += wrap(note)
     for warning in dict.fromkeys([*setup.warnings, *_small_baselines(setup, studies)]):
         lines += wrap(f"warning: {warning}")
     if options.plan:

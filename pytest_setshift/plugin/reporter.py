@@ -1,23 +1,32 @@
-"""Keeps the run's report, gates it, writes it and prints its summary. Never on a worker."""
+"""What the user is told of a run: its progress, the gate's verdict, its files and its summary.
 
-from collections.abc import Generator
-from contextlib import suppress
+There is one `Reporter`, and never on an xdist worker. It gathers the updates that studies send,
+and rewrites the run's own report after each, so that even a killed run leaves one. After the last
+test it runs the gate, whose verdict pytest counts as one more test.
+"""
+
+import math
+import time
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pytest
 
 from pytest_setshift.core.errors import SetshiftError
 from pytest_setshift.core.files import write_atomically
 from pytest_setshift.core.text import counted, one_line
+from pytest_setshift.engine.budget import Account
+from pytest_setshift.engine.play import Progress
+from pytest_setshift.engine.spec import Spec
 from pytest_setshift.formats.gate import Gate
-from pytest_setshift.formats.report import Report
+from pytest_setshift.formats.labels import Labels
+from pytest_setshift.formats.report import Report, Tests
 from pytest_setshift.gate.decision import run_gate
-from pytest_setshift.plugin.extra_test import run_extra_test
-from pytest_setshift.plugin.keys import UPDATES
-from pytest_setshift.plugin.startup import Setup, shown
-from pytest_setshift.plugin.tally import Tally
-from pytest_setshift.plugin.updates import UpdateChannel
+from pytest_setshift.plugin.collection import stored_id
+from pytest_setshift.plugin.options import Setup, shown
+from pytest_setshift.plugin.xdist import BROKEN, FREE, UPDATES, UpdateChannel
 from pytest_setshift.report import terminal, verdict
 from pytest_setshift.report.assembly import Assembly, Update
 from pytest_setshift.report.files import (
@@ -30,6 +39,8 @@ _NOTHING_PLAYED = (
     "no test played the agent, since all that would were skipped. Mend what skips them, or leave "
     "out the --setshift options."
 )
+_PHASES: tuple[Literal["setup", "call", "teardown"], ...] = ("setup", "call", "teardown")
+_LIVE_EVERY, _PLAIN_EVERY = 0.2, 20.0  # seconds
 
 
 class Reporter:
@@ -91,7 +102,7 @@ class Reporter:
             return result
         self._read_updates([])
         if self._nothing_played and not session.testsfailed:
-            run_extra_test(session, "played", f"setshift: {_NOTHING_PLAYED}")
+            _run_extra_test(session, "played", f"setshift: {_NOTHING_PLAYED}")
         if setup.baseline:
             report = self._report(self._tally.stopped_early(session))
             gate = run_gate(
@@ -101,7 +112,7 @@ class Reporter:
                 gate.refresh = setup.new_baseline_command(resumed=True)
             self._gate = gate
             failure = None if gate.passed else "\n".join(verdict.in_terminal(report, gate))
-            run_extra_test(session, "baseline", failure)
+            _run_extra_test(session, "baseline", failure)
         return result
 
     @property
@@ -197,3 +208,116 @@ class Reporter:
             tests=self._tally.tests,
             gate=self._gate,
         )
+
+
+class Tally:
+    """Counts how the tests came out, as far as the run's report needs that."""
+
+    def __init__(self) -> None:
+        self.finished = 0
+        """Of all tests, also those that play nothing."""
+        self.errors: list[str] = []
+        self.broken: list[str] = []
+        """The tests that could not play."""
+        self.skipped: set[str] = set()
+        self._passed = 0
+        self._failed: dict[str, str] = {}
+        self._requested_ran = False
+        self._requested_were_skipped = False
+
+    @property
+    def tests(self) -> Tests:
+        return Tests(passed=self._passed, failed=dict(sorted(self._failed.items())))
+
+    @property
+    def only_free_tests_ran(self) -> bool:
+        """Whether all the tests that needed a `--setshift` option were skipped in spite of it."""
+        return self._requested_were_skipped and not self._requested_ran
+
+    def add_collection(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self.errors.append(one_line(f"{report.nodeid} could not be collected"))
+
+    def add_any_test(self, report: pytest.TestReport) -> None:
+        if report.when == "teardown":
+            self.finished += 1
+        elif report.when not in ("setup", "call"):
+            self.errors.append(one_line(f"a worker crashed in {report.nodeid}"))
+
+    def add_playing_test(self, report: pytest.TestReport) -> None:
+        # pytest counts an expected failure as a skip, although such a test has run.
+        has_run = report.when == "call" and (not report.skipped or hasattr(report, "wasxfail"))
+        is_skipped = report.skipped and not has_run
+        if has_run and report.passed:
+            self._passed += 1
+        if is_skipped:
+            self.skipped.add(stored_id(report.nodeid))
+        if report.failed:
+            crash = getattr(report.longrepr, "reprcrash", None)
+            message = crash.message if crash else report.longreprtext
+            self._failed[one_line(report.nodeid, 300)] = one_line(message.partition("\n")[0])
+        if getattr(report, BROKEN):
+            self.broken.append(report.nodeid)
+        if not getattr(report, FREE):
+            self._requested_ran |= has_run or report.failed
+            self._requested_were_skipped |= is_skipped
+
+    def stopped_early(self, session: pytest.Session) -> list[str]:
+        left = session.testscollected - self.finished
+        if left > 0 and (session.shouldfail or session.shouldstop):
+            return [f"pytest stopped with {counted(left, 'test')} left"]
+        return []
+
+
+def _run_extra_test(session: pytest.Session, name: str, failure: str | None) -> None:
+    """Report a verdict on the whole run as a test. An exit status would leave JUnit green."""
+    hook, nodeid, location = session.config.hook, f"setshift::{name}", ("setshift", None, name)
+    session.testscollected += 1
+    hook.pytest_runtest_logstart(nodeid=nodeid, location=location)
+    for when in _PHASES:
+        message = failure if when == "call" else None
+        outcome: Literal["failed", "passed"] = "failed" if message else "passed"
+        report = pytest.TestReport(nodeid, location, {}, outcome, message, when)
+        hook.pytest_runtest_logreport(report=report)
+    hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)
+
+
+@contextmanager
+def progress(config: pytest.Config, spec: Spec) -> Iterator[Progress]:
+    """Show how a study's play goes: on one live line on a terminal, on plain lines elsewhere."""
+    terminal: Any = config.pluginmanager.get_plugin("terminalreporter")
+    capture: Any = config.pluginmanager.get_plugin("capturemanager")
+    silent = terminal is None or hasattr(config, "workerinput")
+    live = not silent and terminal.isatty and terminal.hasmarkup
+    every = _LIVE_EVERY if live else _PLAIN_EVERY
+    due = math.inf if silent else time.monotonic()
+    if spec.player.scripted:
+        # A scripted study is usually over before anyone wonders.
+        due += max(every, 1)
+    shown = False
+
+    def write(text: str) -> None:
+        # Play happens inside a test, whose output pytest is capturing.
+        with capture.global_and_fixture_disabled() if capture else nullcontext():
+            terminal.ensure_newline()
+            terminal.write(text, flush=True)
+
+    def tick(account: Account, planned: int) -> None:
+        nonlocal due, shown
+        if time.monotonic() < due:
+            return
+        labels, played, usage = Labels(**spec.labels), account.turns, account.usage
+        tokens = f", {usage.input_tokens + usage.output_tokens:,} tokens" if usage.requests else ""
+        cost = "" if usage.cost is None else f", ${usage.cost:,.2f}"
+        title = f"{labels.player} on {labels.dynamics or labels.setting}"
+        line = f"setshift: turn {played:,} of {max(planned, played):,}{tokens}{cost}: {title}"
+        lead = "\n" if not shown and terminal.currentfspath is None else ""
+        width = config.get_terminal_writer().fullwidth - 1
+        write(f"\r{one_line(line, width)}\x1b[K" if live else f"{lead}{one_line(line)}\n")
+        due, shown = time.monotonic() + every, True
+
+    try:
+        yield tick
+    finally:
+        if live and shown:
+            write("\r\x1b[K")

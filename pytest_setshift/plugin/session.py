@@ -1,8 +1,15 @@
-"""The plugin's stateful part: it checks the selected tests before any spending, and plays them."""
+"""The plugin's stateful part: it checks the selected tests before any spending, and plays them.
+
+This is where the other files meet. In the order of a run: `options` settles the set-up,
+`collection` parametrizes the tests, `players` and `sharing` say who plays and with whom, and
+`preflight` prints the plan or refuses the run. Then each fixture gets its result from `studies`,
+and the `reporter` ends the run.
+"""
 
 import sys
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
 from warnings import WarningMessage
 
 import pytest
@@ -12,29 +19,28 @@ from pytest_setshift.core.text import printable
 from pytest_setshift.domain.real import sources_in_use
 from pytest_setshift.engine.outcome import Loss
 from pytest_setshift.engine.scoring import AnyResult, ScoredStudy
-from pytest_setshift.plugin.body_patches import BODY_PATCHES, BodyPatches
-from pytest_setshift.plugin.cases import Case
+from pytest_setshift.experiments import experiment_named
 from pytest_setshift.plugin.collection import (
+    NOT_REQUESTED,
+    Case,
     Collection,
     group_for_workers,
+    is_called_by_k_or_m,
     is_free,
     is_skipped,
+    marker_arguments,
     plays,
-    plays_in_its_body,
+    read_selection,
 )
 from pytest_setshift.plugin.explain import RESULTS, Explainer
-from pytest_setshift.plugin.in_force import names_in_force
-from pytest_setshift.plugin.keys import BROKEN, FREE, PROBLEM, UPDATES
 from pytest_setshift.plugin.masking import Masker
-from pytest_setshift.plugin.options import check_ini_warnings
+from pytest_setshift.plugin.options import Setup, check_ini_warnings, set_up
 from pytest_setshift.plugin.players import Players
-from pytest_setshift.plugin.playing import StudyRunner
 from pytest_setshift.plugin.preflight import check_something_plays, preflight
 from pytest_setshift.plugin.reporter import Reporter
-from pytest_setshift.plugin.selection import read_selection
-from pytest_setshift.plugin.startup import Setup, set_up
-from pytest_setshift.plugin.studies import Studies
-from pytest_setshift.plugin.updates import UpdateChannel
+from pytest_setshift.plugin.sharing import Sharing, fixtures_before_play
+from pytest_setshift.plugin.studies import Studies, StudyRunner
+from pytest_setshift.plugin.xdist import BROKEN, FREE, PROBLEM, UPDATES, UpdateChannel, check_remote
 
 _COULD_NOT_PLAY: pytest.StashKey[bool] = pytest.StashKey()
 
@@ -52,12 +58,14 @@ class SetshiftPlugin:
         """None on a worker, whose updates go to the controller's."""
         if not hasattr(config, "workerinput"):
             self.reporter = Reporter(config, setup, self._channel)
-        self._players = Players(config, setup.options)
+        self._sharing = Sharing(config.rootpath)
+        self._players = Players(config, setup.options, self._sharing)
         send = self.reporter.receive if self.reporter else self._channel.send
         self._studies = Studies(setup, self._players)
         self._runner = StudyRunner(config, setup, self._studies, send)
         self._header: list[str] = []
         self._warnings: list[str] = []
+        self._unmatched: list[pytest.Item] = []
         self._skipped_files: list[str] = []
         self._losses_told: set[str] = set()
         self._others_sources = sources_in_use()
@@ -79,6 +87,17 @@ class SetshiftPlugin:
             config.pluginmanager.register(plugin.reporter, "setshift-reporter")
         return plugin
 
+    def settings_for_worker(self, *, remote: bool) -> dict[str, Any]:
+        """What the controller has settled, and must be the same on every worker."""
+        baseline, options = self.setup.baseline, self.options
+        if remote:
+            check_remote(self._config, has_budget_or_resume=bool(options.limits or options.resume))
+        return {
+            "project": self._config.rootpath.name if remote else None,
+            "revision": self.setup.folder.info.revision,
+            "baseline": baseline and baseline.to_json(),
+        }
+
     @pytest.hookimpl(trylast=True)
     def pytest_setshift_agent(self, spec: str) -> object:
         return self._players.default_meaning(spec)
@@ -89,7 +108,11 @@ class SetshiftPlugin:
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self.collection.mark(item)
-        self._players.reserve_names(item)
+        self._sharing.reserve_names(item)
+
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        if is_called_by_k_or_m(self._config):
+            self._unmatched += filter(plays, items)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
@@ -119,9 +142,9 @@ class SetshiftPlugin:
             # Grouping reads a test's tools, which a skipped test must start no server for.
             group_for_workers(running, remote=self.setup.remote)
         self._studies.selection = read_selection(
-            self._config, collected, running, self._skipped_files
+            self._config, collected, running, self._unmatched, self._skipped_files
         )
-        self._header = preflight(running, self.setup, self._studies)
+        self._header = preflight(running, self.setup, self._studies, self._sharing)
         if self._header and not self.options.only_looking:
             self._runner.announce(self._studies, header=[] if self.reporter else self._header)
 
@@ -139,23 +162,36 @@ class SetshiftPlugin:
         # An answer other than None tells pytest that no test is left to run.
         return True if self.options.plan else None
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> None:
-        self.watch_for_patches(item)
-
-    def watch_for_patches(self, item: pytest.Item) -> None:
-        """It starts with the test's body, or with the first play if a fixture asks for one."""
-        if self.options.requested and plays_in_its_body(item) and BODY_PATCHES not in item.stash:
-            item.stash[BODY_PATCHES] = BodyPatches(item)
-
-    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
-        if BODY_PATCHES in item.stash:
-            del item.stash[BODY_PATCHES]
-
     def set_up_other_fixtures(self, request: pytest.FixtureRequest) -> None:
         """A test's fixtures are in force during play, in whatever order it names them."""
-        for name in names_in_force(request.node):
+        for name in fixtures_before_play(request.node):
             request.getfixturevalue(name)
+
+    def case_of_call(
+        self,
+        item: pytest.Item,
+        kind: str,
+        given: Mapping[str, Any],
+        *,
+        per_path: bool,
+        model: str | None,
+        example: str,
+    ) -> Case:
+        """What a call of the `setshift` fixture asks for, over the test's markers."""
+        experiment = experiment_named(kind)
+        with self._failing(item):
+            arguments = {**marker_arguments(item, experiment), **given}
+            case, *others = self.collection.markers.expand(
+                experiment, arguments, item.path.parent, per_path=per_path, plays=True, model=model
+            )
+            if others:
+                such_as = f", such as {example}" if example else ""
+                raise InputError(
+                    f"setshift.{kind}() plays one setting: give single values{such_as}."
+                )
+        if not (self.options.requested or case.plays_unasked):
+            pytest.skip(NOT_REQUESTED)
+        return case
 
     def play_path(self, request: pytest.FixtureRequest, case: Case) -> AnyResult:
         """The result of a case's one path."""
@@ -175,12 +211,10 @@ class SetshiftPlugin:
         __tracebackhide__ = True
         if self.options.only_looking:
             pytest.skip("--setup-only plays no agent")
-        patches = request.node.stash.get(BODY_PATCHES, None)
-        with self.failing(request.node):
+        with self._failing(request.node):
             if not case.applicable.paths:
                 pytest.skip(case.design.why_skipped(case.paths[0]) or "")
-            with patches.playing(case.cast.agent) if patches else nullcontext() as apart:
-                study = self._runner.results(request, case.applicable, apart)
+            study = self._runner.results(request, case.applicable)
             for path in case.paths:
                 if path in study.lost:
                     raise PlayError(f"no result for {path}: {self._explain(study.lost[path])}")
@@ -197,7 +231,7 @@ class SetshiftPlugin:
         return f"{cause}\nFinished segments are saved. To go on from them:\n  {command}"
 
     @contextmanager
-    def failing(self, item: pytest.Item) -> Iterator[None]:
+    def _failing(self, item: pytest.Item) -> Iterator[None]:
         """Turn our errors into a plain message, which `xfail` will not hide."""
         try:
             yield
@@ -227,7 +261,11 @@ class SetshiftPlugin:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # A worker's report has a `node`, and is the controller's to hand over.
-        if self.reporter and hasattr(report, UPDATES) and not hasattr(report, "node"):
+        if hasattr(report, UPDATES) and not hasattr(report, "node"):
+            self.add_test_report(report)
+
+    def add_test_report(self, report: pytest.TestReport) -> None:
+        if self.reporter:
             self.reporter.add_test_report(report)
 
     def pytest_unconfigure(self) -> None:

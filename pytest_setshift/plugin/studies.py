@@ -1,28 +1,39 @@
-"""The run's studies: one for each setting and player, however many tests read it."""
+"""The run's studies: one for each setting and player, however many tests read it.
 
+`Studies` sorts the tests' cases into studies, most of them right after collection. `StudyRunner`
+plays a study when a test first needs it, with the paths that all of its tests want. It scores the
+records, hands the results to the tests, and sends the same results to the report.
+"""
+
+import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import pytest
 
 from pytest_setshift.core.agent import Agent, AgentConfig, as_agent
+from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.secrets import protect_environment
+from pytest_setshift.engine.budget import Account
+from pytest_setshift.engine.entries import result_entries, study_entry
 from pytest_setshift.engine.outcome import StudyOutcome
-from pytest_setshift.engine.play import play_reference
-from pytest_setshift.engine.scoring import ScoredStudy
+from pytest_setshift.engine.play import play, play_reference
+from pytest_setshift.engine.scoring import AnyResult, ScoredStudy
 from pytest_setshift.engine.spec import Spec
 from pytest_setshift.engine.watching import Watchlist
 from pytest_setshift.formats.gate import Selection
 from pytest_setshift.formats.labels import tell_apart
-from pytest_setshift.formats.report import ResultEntry
+from pytest_setshift.formats.report import ResultEntry, Spent
 from pytest_setshift.gate.matching import Matching, Pair, match
 from pytest_setshift.gate.waves import Waves
-from pytest_setshift.plugin.cases import Case
-from pytest_setshift.plugin.differences import are_alike
-from pytest_setshift.plugin.names import function_id, node_id
+from pytest_setshift.plugin.collection import Case, node_id
+from pytest_setshift.plugin.options import Setup
 from pytest_setshift.plugin.players import Players
-from pytest_setshift.plugin.startup import Setup
+from pytest_setshift.plugin.reporter import progress
+from pytest_setshift.report.assembly import Update
+from pytest_setshift.stats.estimate import Estimate
 from pytest_setshift.stats.sequential import looks
 
 
@@ -55,27 +66,24 @@ class Studies:
         self._setup = setup
         self._players = players
         self._by_id: dict[str, Study] = {}
-        self._first_targets: dict[str, object] = {}
         self._matching: Matching | None = None
 
     def __iter__(self) -> Iterator[Study]:
         return iter(self._by_id.values())
 
-    def add(self, item: pytest.Item, case: Case, apart: str | None = None) -> Study:
-        """The study that a case is part of, which from now on wants the case's paths.
-
-        `apart` says what keeps the test from sharing with those that have the same fixtures.
-        """
-        options, entrant = self._setup.options, self._players.choose(item, case.cast, apart)
+    def add(self, item: pytest.Item, case: Case) -> Study:
+        """The study that a case is part of, which from now on wants the case's paths."""
+        options = self._setup.options
+        player, target = self._players.choose(item, case)
         if case.design.guards_free_runs:
-            self._players.refuse_if_meant_to_be_free(item, entrant.player)
-        given_size = options.given_replicates(case.cast.replicates)
+            self._players.refuse_if_meant_to_be_free(item, player)
+        given_size = options.given_replicates(case.arguments.replicates)
         default_size = max(options.replicates, case.design.least_replicates)
         if options.detect:
             default_size = looks(options.detect)[-1]
         spec = Spec(
             design=case.design,
-            player=entrant.player,
+            player=player,
             seed=options.seed,
             paths=(),
             replicates=given_size or default_size,
@@ -88,20 +96,18 @@ class Studies:
         for path in case.paths:
             study.tests[path].add(node_id(item))
         study.scorers.setdefault(metrics_hooks(item), item)
-        if study.agent is None and entrant.target is not None:
-            study.agent = self._agent(spec, entrant.target)
-        _watch(study, case.cast.gate, item)
+        if study.agent is None and target is not None:
+            study.agent = self._agent(spec, target)
+        _watch(study, case.arguments.gate, item)
         return study
 
-    def with_agent(self, request: pytest.FixtureRequest, case: Case, apart: str | None) -> Study:
+    def with_agent(self, request: pytest.FixtureRequest, case: Case) -> Study:
         """The same, with its agent, now that the test's fixtures are set up."""
-        item = request.node
-        study = self.add(item, case, apart)
-        if self._players.choose(item, case.cast, apart).target is not None:
+        study = self.add(request.node, case)
+        _, target = self._players.choose(request.node, case)
+        if target is not None:
             return study
-        target = self._players.from_fixture(request, study.spec.player)
-        if not are_alike(self._first_targets.setdefault(study.spec.key, target), target):
-            study = self.add(item, case, apart or f"the agent of {function_id(item)}")
+        target = self._players.from_fixture(request, study.spec)
         protect_environment()
         # This test's, since the fixture that made an earlier test's may have been torn down.
         study.agent = self._agent(study.spec, target)
@@ -178,3 +184,122 @@ def _watch(study: Study, gate: frozenset[str] | None, item: pytest.Item) -> None
             # The other names may be the hook's, which are checked once it has answered.
             gate = gate.intersection(sample.metrics)
         replace(study.watchlist, named=gate).check(sample)
+
+
+class StudyRunner:
+    """Stands between the tests' fixtures and the engine."""
+
+    def __init__(
+        self, config: pytest.Config, setup: Setup, studies: Studies, send: Callable[[Update], None]
+    ) -> None:
+        self._config = config
+        self._setup = setup
+        self._studies = studies
+        self._send = send
+        self._controller = os.getppid() if hasattr(config, "workerinput") else None
+
+    def announce(self, studies: Iterable[Study], header: list[str]) -> None:
+        """Say what is about to be played, so that even a killed run leaves a report."""
+        entries = []
+        for study in studies:
+            replicates = range(self._studies.sizes(study)[0])
+            tree = self._setup.run.tree(study.spec, replicates, study.agent)
+            entries.append(study_entry(ScoredStudy(StudyOutcome(study.spec, tree)), study.tests))
+        selection = self._studies.selection
+        self._send(Update(studies=entries, played=False, header=header, selection=selection))
+
+    def results(self, request: pytest.FixtureRequest, case: Case) -> ScoredStudy:
+        item = request.node
+        study = self._studies.with_agent(request, case)
+        may_need_more = bool(self._studies.waves(study)) and study.sized_for != _watched(study)
+        if study.outcome is None or study.outcome.spec is not study.spec or may_need_more:
+            return self._play(study, item)
+        if _scoring_key(study, item) not in study.scored:
+            self._keep(study, item, self._score(study, study.outcome, item), Spent())
+        return study.scored[_scoring_key(study, item)]
+
+    def _play(self, study: Study, item: pytest.Item) -> ScoredStudy:
+        self._setup.run.adopt([each.spec for each in self._studies])
+        self.announce([study], header=[])
+        spent = Spent()
+
+        def play_up_to(size: int) -> ScoredStudy:
+            nonlocal spent
+            assert study.agent
+            self._stop_if_orphaned()
+            with progress(self._config, study.spec) as show_progress:
+
+                def tick(account: Account, planned: int) -> None:
+                    self._stop_if_orphaned()
+                    show_progress(account, planned)
+
+                outcome = play(study.spec, study.agent, range(size), self._setup.run, tick)
+            spent += outcome.spent
+            return self._score(study, outcome, item)
+
+        def under_other_hooks(outcome: StudyOutcome) -> list[ScoredStudy]:
+            others = [each for hooks, each in study.scorers.items() if hooks != metrics_hooks(item)]
+            return [self._score(study, outcome, each) for each in others]
+
+        if waves := self._studies.waves(study):
+            scored = waves.play(play_up_to, under_other_hooks)
+        else:
+            scored = play_up_to(study.spec.replicates)
+        study.outcome, study.scored, study.sized_for = scored.outcome, {}, _watched(study)
+        self._keep(study, item, scored, spent)
+        if scored.outcome.interruption:
+            raise scored.outcome.interruption
+        return scored
+
+    def _stop_if_orphaned(self) -> None:
+        """A worker whose controller was killed would go on spending for nobody."""
+        if self._controller is not None and os.getppid() != self._controller:
+            raise KeyboardInterrupt
+
+    def _score(self, study: Study, outcome: StudyOutcome, item: pytest.Item) -> ScoredStudy:
+        def add_metrics(result: AnyResult) -> None:
+            _add_hook_metrics(item.ihook.pytest_setshift_metrics, result)
+            study.watchlist.check(result)
+
+        return ScoredStudy(outcome, add_metrics, self._setup.location, study.watchlist)
+
+    def _keep(self, study: Study, item: pytest.Item, scored: ScoredStudy, spent: Spent) -> None:
+        study.scored[_scoring_key(study, item)] = scored
+        self._send(
+            Update(
+                studies=[study_entry(scored, study.tests).model_copy(update={"spent": spent})],
+                results=result_entries(scored, study.tests),
+                resumable=any(loss.resumable for loss in scored.lost.values()),
+            )
+        )
+
+
+def _watched(study: Study) -> object:
+    """A test that uses the `setshift` fixture can add to this after the study has been played."""
+    return study.watchlist, tuple(study.scorers)
+
+
+def _scoring_key(study: Study, item: pytest.Item) -> object:
+    return metrics_hooks(item), study.watchlist
+
+
+def _add_hook_metrics(hook: Callable[..., Any], result: AnyResult) -> None:
+    """Add to a result what `pytest_setshift_metrics` answers."""
+    try:
+        answers = hook(result=result)
+    except Exception as error:
+        raise InputError(
+            f"pytest_setshift_metrics raised {type(error).__name__}: {error}"
+        ) from None
+    for answer in answers:
+        for name, value in answer.items() if isinstance(answer, Mapping) else [(None, None)]:
+            match name, value:
+                case str(), Estimate():
+                    result._add(name, value, None)
+                case str(), (Estimate() as estimate, "higher" | "lower" as better):
+                    result._add(name, estimate, better)
+                case _:
+                    raise InputError(
+                        "pytest_setshift_metrics must return a dict from names to estimates, or to "
+                        'pairs of an estimate and "higher" or "lower", whichever is better.'
+                    )

@@ -15,7 +15,7 @@ from pytest_setshift.core.workdir import SavedFile, holding, read_folder, write_
 from pytest_setshift.engine.delta import difference, patched
 from pytest_setshift.engine.folder import find_run
 from pytest_setshift.formats.report import read_report
-from pytest_setshift.plugin.updates import UpdateChannel
+from pytest_setshift.plugin.xdist import UpdateChannel
 from pytest_setshift.report.assembly import Update
 
 HOARDER = """

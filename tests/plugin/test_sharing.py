@@ -1,13 +1,8 @@
-"""Tests share play only where the same fixtures and parameters are in force."""
+"""Tests share play only where nothing that pytest was told of could change the agent."""
 
-from copy import deepcopy
-from functools import partial
-from http import HTTPMethod
-from types import SimpleNamespace
+import random
 
 import pytest
-
-from pytest_setshift.plugin.differences import are_alike
 
 # It completes all of A then B with failover, and half without.
 APP = """
@@ -20,6 +15,14 @@ APP = """
 
     def agent(turn):
         return play(turn, FAILOVER and SETTINGS["failover"])
+
+    class Slots:
+        __slots__ = ["failover"]
+    HIDDEN = Slots()
+    HIDDEN.failover = True
+
+    def hidden(turn):
+        return play(turn, HIDDEN.failover)
 """
 HEAD = """
 import functools, pytest, app
@@ -61,12 +64,15 @@ def test_a_fixture_that_patches_the_agent_gets_its_own_play(suite, patched, orde
     result = project.run(AGENT)
     result.assert_outcomes(passed=2)
     assert project.turns() == 2 * 2
-    assert "4 turns to play in 2 studies; tests with different fixtures" in result.text
+    assert "4 turns to play in 2 studies" in result.text
+    assert "not shared: 1 more play of the same agent and setting, because of " in result.text
     assert "app:agent with " in result.text
 
 
-def test_so_does_each_parameter_of_a_fixture(suite):
-    project = suite("""
+@pytest.mark.parametrize("share", [None, "all"])
+def test_each_parameter_of_a_fixture_gets_its_own_play(suite, share):
+    project = suite(f"""
+pytestmark = [pytestmark, pytest.mark.shift(share={share!r})]
 @pytest.fixture(params=[True, False])
 def failover(request, monkeypatch):
     monkeypatch.setattr(app, "FAILOVER", request.param)
@@ -75,7 +81,8 @@ def test_it(shift_result, failover): assert shift_result.completion == (1 if fai
 def test_again(failover, shift_result): assert (shift_result.completion == 1) == failover
 """)
     project.run(AGENT).assert_outcomes(passed=4)
-    assert project.turns() == 2 * 2
+    # The fixture takes `request`, so without `share` each function pays for both values.
+    assert project.turns() == 2 * (2 if share else 4)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +96,7 @@ def test_again(failover, shift_result): assert (shift_result.completion == 1) ==
 @pytest.mark.parametrize(
     "agent", ["lambda turn: app.play(turn, on)", "functools.partial(app.play, failover=on)"]
 )
-def test_so_does_a_fixtures_agent_that_differs_in_what_it_holds(suite, failover, agent):
+def test_an_agent_that_is_made_for_each_test_gets_its_own_play(suite, failover, agent):
     project = suite(f"""
 ANSWERS = iter([True, False])
 @pytest.fixture
@@ -110,7 +117,7 @@ def setshift_agent({"request" if "request" in failover else ""}):
         "mock.patch.object(app, 'play', lambda turn, on, play=app.play: play(turn, False))",
     ],
 )
-def test_so_does_what_a_tests_body_patches(suite, patch):
+def test_a_call_gets_its_own_play_of_what_the_body_has_patched(suite, patch):
     project = suite(f"""
 {WHOLE}
 def test_both_ways(setshift):
@@ -118,8 +125,10 @@ def test_both_ways(setshift):
     with {patch}:
         assert setshift.shift().completion == 0.5
 """)
-    project.run(AGENT).assert_outcomes(passed=2)
-    assert project.turns() == 2 * 2
+    result = project.run(AGENT)
+    result.assert_outcomes(passed=2)
+    assert project.turns() == 3 * 2
+    assert "not counted: calls of the setshift fixture in 1 test." in result.text
 
 
 def test_an_ordinary_suite_pays_once(suite):
@@ -130,28 +139,120 @@ def test_threshold(shift_result, least, tmp_path, capsys): assert shift_result.c
 @pytest.fixture
 def replies(shift_tree): return [turn.reply for turn in shift_tree.turns]
 def test_replies(replies): assert replies == ["found it"] * 2
-def test_in_its_body(setshift): assert setshift.shift().completion == 1
+@pytest.mark.slow
+def test_marked(shift_tree): assert shift_tree.completion == 1
 """
     project = suite(ordinary, ordinary)
     project.write("conftest.py", """
         import pytest
         @pytest.fixture(autouse=True)
-        def offline(monkeypatch, request): monkeypatch.setenv("ROOT", str(request.config.rootpath))
+        def offline(monkeypatch, pytestconfig): monkeypatch.setenv("IN", str(pytestconfig.rootpath))
+        @pytest.fixture(autouse=True, scope="session")
+        def server(request): return str(request)
     """)  # fmt: skip
-    project.run(AGENT).assert_outcomes(passed=10)
-    assert project.turns() == 2
+    result = project.run(AGENT, "-omarkers=slow")
+    result.assert_outcomes(passed=10)
+    assert (project.turns(), "not shared" in result.text) == (2, False)
 
 
-def test_a_new_port_or_folder_makes_no_new_agent(suite):
+MADE_FOR_EACH_TEST = "@pytest.fixture\ndef setshift_agent(): return lambda turn: app.agent(turn)"
+# Each text of a conftest.py, and the cause that the header gives for it.
+HANDED_THE_TEST = {
+    MADE_FOR_EACH_TEST: "setshift_agent in ., which is made anew for each test",
+    "@pytest.fixture(autouse=True)\ndef mode(request): ...": "the fixture mode in ., which takes",
+    "@pytest.fixture(autouse=True, scope='class')\ndef mode(request): ...": "the fixture mode in",
+    "def pytest_runtest_setup(): ...": "the hook pytest_runtest_setup in conftest.py",
+}
+
+
+@pytest.mark.parametrize(("conftest", "cause"), HANDED_THE_TEST.items(), ids=range(4))
+def test_the_header_names_what_splits_play_and_share_joins_it_again(suite, conftest, cause):
+    two_paths = "@pytest.mark.shift(schedule=Schedule(['AB', 'AC'], turns=1), share={!r})\n" + WHOLE
+    project = suite(two_paths.format(None), two_paths.format(None))
+    project.write("conftest.py", f"import app, pytest\n{conftest}")
+    project.write("pytest.ini", "[pytest]\nsetshift_agent = app:agent")
+    result = project.run("--setshift")
+    result.assert_outcomes(passed=4)
+    assert project.turns() == 2 * 3  # The endpoints of one function still share their beginning.
+    assert "6 turns to play in 2 studies" in result.text
+    assert (
+        f"not shared: 1 more play of the same agent and setting, because of {cause}" in result.text
+    )
+    assert "need 6 turns" in project.run("budget-turns=5").text
+
+    suite(two_paths.format("same"), two_paths.format("same"))
+    result = project.run("budget-turns=5")
+    result.assert_outcomes(passed=4)
+    assert (project.turns(), "not shared" in result.text) == (3, False)
+
+
+def test_calls_and_markers_share_by_their_name_alone(suite):
     project = suite(f"""
-PORTS = iter([40001, 40002])
+@pytest.mark.shift(share="usual")
+{WHOLE}
+@pytest.mark.parametrize("least", [0.5, 0.9])
+def test_call(setshift, least): assert setshift.shift(share="usual").completion > least
+@pytest.mark.shift(share="usual")
+def test_marked_call(setshift, monkeypatch):
+    assert setshift.shift().completion == 1
+    monkeypatch.setattr(app, "FAILOVER", False)
+    assert setshift.shift(share="lite").completion == 0.5
+""")
+    project.run(AGENT).assert_outcomes(passed=4)
+    assert project.turns() == 2 * 2
+
+
+def test_share_never_joins_two_agents(suite):
+    module = """
+pytestmark = [pytestmark, pytest.mark.shift(share="all")]
 @pytest.fixture
-def setshift_agent(tmp_path):
-    url = f"http://127.0.0.1:{{next(PORTS)}}"
-    return lambda turn: app.play(turn, (url, tmp_path))
-{WHOLE}{WHOLE.replace("whole", "again")}""")
+def setshift_agent(): return functools.partial(app.play, failover={})
+"""
+    project = suite(module.format(True) + WHOLE, module.format(False) + HALF)
     project.run("--setshift").assert_outcomes(passed=2)
-    assert project.turns() == 2
+
+
+def test_a_fixture_that_gives_sharing_tests_two_agents_is_refused(suite):
+    project = suite(f"""
+pytestmark = [pytestmark, pytest.mark.shift(share="all")]
+@pytest.fixture
+def setshift_agent(request):
+    return app.agent if "whole" in request.node.name else lambda turn: None
+{WHOLE}{HALF}""")
+    result = project.run("--setshift")
+    result.assert_outcomes(passed=1, errors=1)
+    assert "two different agents" in result.text
+
+
+@pytest.mark.parametrize(
+    ("plugin", "plays"),
+    [
+        ("def pytest_runtest_setup(item): app.FAILOVER = not item.get_closest_marker('lite')", 2),
+        (
+            "@pytest.fixture(autouse=True)\n"
+            "def mode(request): app.FAILOVER = not request.node.get_closest_marker('lite')",
+            3,
+        ),
+    ],
+    ids=["hook", "fixture"],
+)
+def test_an_installed_plugin_that_goes_by_a_mark_splits_play(suite, plugin, plays):
+    project = suite(WHOLE, f"@pytest.mark.lite\n{HALF}", WHOLE)
+    project.write("env/site-packages/lite.py", f"import app, pytest\n{plugin}")
+    project.pytester.syspathinsert(project.path / "env/site-packages")
+    project.run(AGENT, "-plite", "-omarkers=lite").assert_outcomes(passed=3)
+    assert project.turns() == 2 * plays
+
+
+def test_a_fixture_between_a_tests_two_plays_splits_play(suite):
+    project = suite(f"""
+@pytest.fixture
+def lite(scramble_result, monkeypatch): monkeypatch.setattr(app, "FAILOVER", False)
+{WHOLE}
+@pytest.mark.scramble(agent="sim:adaptive", dynamics="control", replicates=1)
+def test_half(lite, shift_result): assert shift_result.completion == 0.5
+""")
+    project.run(AGENT).assert_outcomes(passed=2)
 
 
 def test_a_resumed_run_does_not_hand_one_tests_play_to_the_other(suite):
@@ -189,28 +290,13 @@ def test_it(shift_result, on): assert shift_result.completion == (1 if on else 0
     assert "4 turns to play in 2 studies" in result.text
 
 
-def test_so_do_a_folders_hook_and_a_setup_that_reads_the_test(suite):
+def test_a_folders_hook_and_a_setup_function_keep_tests_apart(suite):
     reads = "def setup_function(function): " + SET.format("'half' in function.__name__")
     project = suite(f"{reads}\n{WHOLE}{HALF}")
     project.write("a/test_whole.py", HEAD.replace("tiny", "../tiny") + WHOLE)
     project.write("b/test_half.py", HEAD.replace("tiny", "../tiny") + HALF)
     project.write("b/conftest.py", "import app\ndef pytest_runtest_setup(): app.FAILOVER = False")
     project.run(AGENT, "-opythonpath=.").assert_outcomes(passed=4)
-
-
-def test_hooks_and_fixtures_that_cannot_tell_tests_apart_cost_nothing(suite):
-    project = suite(WHOLE, f"@pytest.mark.slow\n{WHOLE}")
-    project.write("conftest.py", """
-        import os, pytest
-        def pytest_runtest_setup(item):
-            if "slow" in item.keywords and os.environ.get("QUICK"): pytest.skip(item.name)
-        @pytest.fixture(autouse=True)
-        def mode(request): return getattr(request, "param", "usual")
-        @pytest.fixture(autouse=True, scope="session")
-        def server(request): return str(request)
-    """)  # fmt: skip
-    project.run(AGENT, "-omarkers=slow").assert_outcomes(passed=2)
-    assert project.turns() == 2
 
 
 def test_a_body_may_change_the_agent_at_any_depth(suite):
@@ -258,22 +344,6 @@ def test_between_fixtures(before, lite, setshift):
     project.run("--setshift").assert_outcomes(passed=6)
 
 
-@pytest.mark.parametrize(
-    ("one", "other"),
-    [
-        ({"max_tokens": 10_000}, {"max_tokens": 200_000}),
-        ("Answer in 10000 words.", "Answer in 20000 words."),
-        ({"a", "b"}, {"a"}),
-        (SimpleNamespace(failover=True), SimpleNamespace(failover=False)),
-        (HTTPMethod.GET, HTTPMethod.PUT),
-        ({"a": {"b": {"c": [True]}}}, {"a": {"b": {"c": [False]}}}),
-    ],
-)
-def test_settings_of_any_usual_type_tell_agents_apart(one, other):
-    assert not are_alike(partial(print, one), partial(print, other))
-    assert are_alike(partial(print, one), partial(print, deepcopy(one)))
-
-
 def test_a_fixture_that_reads_the_endpoint_gets_a_play_for_each(project):
     project.tests(
         """
@@ -290,3 +360,78 @@ def test_a_fixture_that_reads_the_endpoint_gets_a_play_for_each(project):
         mark="schedule=Schedule(['ABA', 'ABC'], turns=1), replicates=1, agent='test_user:patched'",
     )
     project.run("--setshift").assert_outcomes(passed=2)
+
+
+# Ways in which a test named `name` can turn failover `on` or off, and leave no trace afterwards.
+WAYS = [
+    """
+def test_{name}(setshift):
+    with mock.patch.object(app, "FAILOVER", {on}):
+        assert setshift.shift(agent=app.agent).completion == 1
+""",
+    """
+def test_{name}(setshift):
+    app.HIDDEN.failover = {on}
+    try: assert setshift.shift(agent=app.hidden).completion == 1
+    finally: app.HIDDEN.failover = True
+""",
+    """
+@pytest.fixture
+def {name}(monkeypatch): monkeypatch.setattr(app, "FAILOVER", {on})
+@pytest.mark.shift(agent=app.agent)
+def test_{name}(shift_result, {name}): assert shift_result.completion == 1
+""",
+    """
+@pytest.mark.shift(agent=app.agent)
+@pytest.mark.parametrize("on", [{on}])
+def test_{name}(shift_result, by_parameter): assert shift_result.completion == 1
+""",
+    """
+@pytest.mark.shift(agent=app.agent)
+@pytest.mark.failover({on})
+def test_{name}(by_mark, shift_tree): assert shift_tree.completion == 1
+""",
+    """
+@pytest.mark.failover({on})
+def test_{name}(shift_result): assert shift_result.completion == 1
+""",
+]
+FIXTURES_OF_THE_WAYS = """
+@pytest.fixture
+def by_parameter(on, monkeypatch): monkeypatch.setattr(app, "FAILOVER", on)
+@pytest.fixture
+def by_mark(request, monkeypatch):
+    monkeypatch.setattr(app, "FAILOVER", *request.node.get_closest_marker("failover").args)
+"""
+AGENT_BY_MARK = """
+@pytest.fixture
+def setshift_agent(request):
+    max_tokens = 64000 if request.node.get_closest_marker("failover").args[0] else 32768
+    return lambda turn: app.play(turn, max_tokens > 50000)
+"""
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_each_verdict_is_the_same_alone_together_and_in_any_order(suite, seed):
+    rng = random.Random(seed)
+    tests = {
+        f"{'good' if on else 'broken'}_{number}": (way, on)
+        for number, way in enumerate(WAYS)
+        for on in (True, False)
+    }
+    modules = [FIXTURES_OF_THE_WAYS, AGENT_BY_MARK]
+    for name, (way, on) in tests.items():
+        modules[way is WAYS[-1]] += way.format(name=name, on=on)
+    project = suite(*modules)
+
+    def passing(names):
+        ids = [f"test_{int(tests[name][0] is WAYS[-1])}.py::test_{name}" for name in names]
+        arguments = project.arguments("--setshift", "-omarkers=failover", "--tb=no", *ids)
+        passed, _, failed = project.pytester.inline_run(*arguments).listoutcomes()
+        assert len(passed) + len(failed) == len(names)
+        return {each.nodeid.partition("::test_")[2].partition("[")[0] for each in passed}
+
+    names = list(tests)
+    alone = [[name] for name in names[seed::4]]
+    for chosen in [*alone, rng.sample(names, len(names)), rng.sample(names, 6)]:
+        assert passing(chosen) == {name for name in chosen if name.startswith("good")}

@@ -173,19 +173,6 @@ def test_two_agents_never_share_results(project):
     assert project.turns() == 2 * (4 + 4)
 
 
-def test_a_fixture_that_changes_its_agent_is_refused(project):
-    project.tests("""
-        @pytest.fixture
-        def setshift_agent(request):
-            return agent if "first" in request.node.name else lambda turn: None
-        def test_first(shift_tree): ...
-        def test_second(shift_tree): ...
-    """)
-    result = project.run(ONE)
-    result.assert_outcomes(passed=1, errors=1)
-    assert "two different agents" in result.text
-
-
 def test_a_marker_beats_the_command_line_and_that_the_ini_file(project):
     project.write("pyproject.toml", """
         [tool.pytest.ini_options]

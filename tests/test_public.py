@@ -39,7 +39,8 @@ SIGNATURES = {
     "Schedule.tree": "groups tiers turns name",
     "Setshift.change": f"self domain tool changes turns judge {SHARED} gate share",
     "Setshift.scramble": f"self world dynamics {SHARED} tasks functions gate share",
-    "Setshift.shift": f"self domain schedule endpoints framing window {SHARED} prefer failure gate share",
+    "Setshift.shift": f"self domain schedule endpoints framing window {SHARED} prefer failure"
+    " gate share",
     "ShiftResult.rate": "self predicate where",
     "ShiftTree.shift_cost": "self path",
     "Skill": "name description tools text",

@@ -193,7 +193,7 @@ UNEVEN = """
 
 def test_a_later_tests_metrics_get_the_waves_that_they_need(project):
     tests = "".join(
-        f"\n    def test_{name}(setshift): setshift.shift(gate='{name}')"
+        f"\n    def test_{name}(setshift): setshift.shift(gate='{name}', share='one')"
         for name in ("finds", "settles")
     )
     project.tests(UNEVEN + tests)

@@ -53,14 +53,17 @@ def logged(project):
 
 def test_an_outage_is_an_error_that_xfail_does_not_hide(project, monkeypatch):
     project.write("moody.py", MOODY)
-    project.tests("""
+    project.tests(
+        """
         @pytest.mark.xfail
         def test_it(shift_result): ...
         @pytest.mark.xfail
         def test_inside(setshift): setshift.shift()
         @pytest.mark.shift(agent="sim:adaptive")
         def test_other_study(shift_tree): ...
-    """)
+    """,
+        mark="share='one'",
+    )
     monkeypatch.setenv("DOWN", "1")
     result = project.run("agent=moody:agent", TWO, "report=out.json")
     result.assert_outcomes(errors=9, failed=1, passed=1)

@@ -239,8 +239,9 @@ def setshift_agent(request):
 def test_an_installed_plugin_that_goes_by_a_mark_splits_play(suite, plugin, plays):
     project = suite(WHOLE, f"@pytest.mark.lite\n{HALF}", WHOLE)
     project.write("env/site-packages/lite.py", f"import app, pytest\n{plugin}")
-    project.pytester.syspathinsert(project.path / "env/site-packages")
-    project.run(AGENT, "-plite", "-omarkers=lite").assert_outcomes(passed=3)
+    project.run(
+        AGENT, "-opythonpath=. env/site-packages", "-plite", "-omarkers=lite"
+    ).assert_outcomes(passed=3)
     assert project.turns() == 2 * plays
 
 

@@ -84,7 +84,8 @@ def test_options_in_the_environment_count_as_typed(project, monkeypatch):
 
 @pytest.mark.parametrize(("selection", "turns"), [([], 265), (["-k", "ABB"], 65)])
 def test_a_segment_is_paid_for_once(project, selection, turns):
-    project.tests("""
+    project.tests(
+        """
         def test_one(shift_result): ...
         def test_tree(shift_tree): ...
         @pytest.mark.shift(window=5)
@@ -92,7 +93,9 @@ def test_a_segment_is_paid_for_once(project, selection, turns):
         @pytest.mark.shift(schedule=Schedule(["ABB"], turns=(15, 25, 25)))
         def test_own_schedule(shift_result): ...
         def test_fixture(setshift): setshift.shift(endpoints="control")
-    """)
+    """,
+        mark="share='one'",
+    )
     result = project.run("agent=bots:agent", "schedule=paper", "replicates=2", *selection)
     assert (result.ret, project.turns()) == (0, 2 * turns)
     assert f"setshift: {2 * turns} turns to play" in result.text
@@ -155,7 +158,7 @@ def test_two_agents_never_share_results(project):
         @pytest.mark.parametrize("word", ["a", "b"])
         def test_parameters(shift_tree, word): assert shift_tree.turns[0].reply == word
         @pytest.mark.parametrize("word", ["b"])
-        def test_shared(shift_tree, word): assert shift_tree.turns[0].reply == word
+        def test_again(shift_tree, word): assert shift_tree.turns[0].reply == word
         @pytest.mark.parametrize("word", [Word("c")])
         def test_object(shift_tree, word): assert shift_tree.turns[0].reply == word
         @pytest.mark.parametrize("word", [Word("d")])
@@ -170,7 +173,7 @@ def test_two_agents_never_share_results(project):
         mark="schedule=Schedule(['AB'], turns=1)",
     )
     project.run("--setshift", ONE).assert_outcomes(passed=6)
-    assert project.turns() == 2 * (4 + 4)
+    assert project.turns() == 2 * (5 + 4)
 
 
 def test_a_marker_beats_the_command_line_and_that_the_ini_file(project):

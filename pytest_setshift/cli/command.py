@@ -49,6 +49,16 @@ def _parser() -> argparse.ArgumentParser:
     )
     init.set_defaults(command=_init)
 
+    scenarios = commands.add_parser("scenarios", help="write a scenario file from logs or a run")
+    scenarios.add_argument("sources", nargs="+", metavar="LOG", help="JSON or JSON Lines, or a RUN")
+    scenarios.add_argument(
+        "-o", "--output", type=Path, default=Path("scenarios.yaml"), metavar="FILE"
+    )
+    scenarios.add_argument("--limit", type=int, default=20, metavar="N", help="default: 20")
+    scenarios.add_argument("--error", metavar="REGEX", help="matches the answers of failed calls")
+    scenarios.add_argument("--force", action="store_true", help="write over FILE")
+    scenarios.set_defaults(command=_scenarios)
+
     check = commands.add_parser("check", help="validate a domain, and show what an agent sees")
     check.add_argument("domain", metavar="DOMAIN", help="a YAML file or a built-in name")
     check.set_defaults(command=_check)
@@ -90,6 +100,13 @@ def _init(arguments: argparse.Namespace) -> None:
     from pytest_setshift.cli.init import init
 
     _print([init(arguments.folder, arguments.tools)])
+
+
+def _scenarios(arguments: argparse.Namespace) -> None:
+    from pytest_setshift.cli.scenarios import from_logs
+
+    options = {"limit": arguments.limit, "error": arguments.error, "force": arguments.force}
+    _print(from_logs([Path(source) for source in arguments.sources], arguments.output, **options))
 
 
 def _check(arguments: argparse.Namespace) -> None:

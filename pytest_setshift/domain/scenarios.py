@@ -8,6 +8,8 @@ scenario and call remembers where it was written.
 import inspect
 import json
 import os
+import textwrap
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -21,7 +23,14 @@ from pytest_setshift.core.arguments import MAX_DEPTH, read_arguments
 from pytest_setshift.core.errors import InputError, unknown
 from pytest_setshift.core.text import encodable, one_line
 from pytest_setshift.domain.file import read_limited
-from pytest_setshift.domain.yaml_text import MAX_DIGITS, Document, LineError, Location
+from pytest_setshift.domain.yaml_text import (
+    MAX_DIGITS,
+    Document,
+    LineError,
+    Location,
+    OneLine,
+    dump_for_editing,
+)
 
 FORMAT = 1
 MAX_BYTES = 20_000_000
@@ -33,6 +42,8 @@ _FILE_KEYS = ("format", "scenarios", "long_answers", "tools", "system_prompt")
 _SCENARIO_KEYS = ("name", "messages", "calls", "says")
 _ANSWER_KEYS = ("answer", "long_answer", "error")
 _CALL_KEYS = ("tool", "arguments", *_ANSWER_KEYS)
+_NOUNS: dict[type, str] = {dict: "a mapping", list: "a list", str: "a text"}
+_LONGEST_ON_A_LINE = 80
 
 
 @dataclass(frozen=True)
@@ -229,7 +240,7 @@ def _shown(value: Any) -> str:
     return one_line(repr(value), 80)
 
 
-# The file.
+# Reading the file.
 
 
 @dataclass(frozen=True)
@@ -245,6 +256,10 @@ class ScenarioFile:
 def read_scenario_file(path: Path) -> ScenarioFile:
     """Raises `InputError`, with the line of the first problem."""
     content = read_limited(path, MAX_BYTES, hint=", which starts at the working folder")
+    return parse_scenario_file(content, path)
+
+
+def parse_scenario_file(content: bytes, path: Path) -> ScenarioFile:
     try:
         text = content.decode(json.detect_encoding(content))
         return _FileReader(path, text).read()
@@ -378,8 +393,7 @@ class _FileReader:
         """The value under the location's last key, or None if there is none."""
         value = keys.get(str(at[-1]))
         if value is not None and not isinstance(value, kind):
-            noun = {dict: "a mapping", list: "a list", str: "a text"}[kind]
-            raise self._error(at, f"`{at[-1]}` must be {noun}.")
+            raise self._error(at, f"`{at[-1]}` must be {_NOUNS[kind]}.")
         return value
 
     def _place(self, at: Location) -> str:
@@ -395,3 +409,75 @@ class _FileReader:
             yield
         except InputError as error:
             raise self._error(at, str(error)) from None
+
+
+# Writing the file.
+
+
+def dump_scenario_file(file: ScenarioFile, comments: Sequence[str]) -> str:
+    """The file's text, with a comment above each scenario. What is long comes at the end."""
+    long_answers = _LongAnswers()
+    parts = [f"format: {FORMAT}\nscenarios:"]
+    for scenario, comment in zip(file.scenarios, comments, strict=True):
+        keys = {
+            "name": scenario.name,
+            "messages": list(scenario.messages),
+            "calls": [_call_keys(call, long_answers) for call in scenario._listed],
+            "says": list(scenario.says),
+        }
+        text = dump_for_editing([{key: value for key, value in keys.items() if value}])
+        parts.append(textwrap.indent(f"# {_as_comment(comment)}\n{text}", "  "))
+    rest = {
+        "long_answers": long_answers.by_label,
+        "tools": [OneLine(tool) for tool in file.tools],
+        "system_prompt": file.system_prompt,
+    }
+    parts += [dump_for_editing({key: value}) for key, value in rest.items() if value]
+    return "\n".join(parts)
+
+
+def _as_comment(text: str) -> str:
+    return "".join(each if each.isprintable() else "?" for each in one_line(text, 300))
+
+
+class _LongAnswers:
+    """Labels each distinct answer after its tool, as in `get_order-2`."""
+
+    def __init__(self) -> None:
+        self.by_label: dict[str, OneLine] = {}
+        self._labels: dict[str, str] = {}
+        self._counts: Counter[str] = Counter()
+
+    def label(self, call: ListedCall) -> str:
+        key = json.dumps([call.tool, call.answer])
+        if key not in self._labels:
+            self._counts[call.tool] += 1
+            self._labels[key] = f"{call.tool}-{self._counts[call.tool]}"
+            self.by_label[self._labels[key]] = OneLine(call.answer)
+        return self._labels[key]
+
+
+def _call_keys(call: ListedCall, long_answers: _LongAnswers) -> dict[str, Any]:
+    keys: dict[str, Any] = {"tool": call.tool}
+    if call.arguments:
+        keys["arguments"] = _spread_if_long(call.arguments)
+    if call.failed:
+        keys["error"] = OneLine(call.answer)
+    elif call.is_recorded and _is_long(call.answer):
+        keys["long_answer"] = long_answers.label(call)
+    elif call.is_recorded:
+        keys["answer"] = OneLine(call.answer)
+    return keys
+
+
+def _spread_if_long(data: Any) -> Any:
+    """Data of which each part that fits on a line is written on one."""
+    if not _is_long(data):
+        return OneLine(data)
+    if isinstance(data, dict):
+        return {key: _spread_if_long(value) for key, value in data.items()}
+    return [_spread_if_long(item) for item in data] if isinstance(data, list) else data
+
+
+def _is_long(data: Any) -> bool:
+    return len(str(data)) > _LONGEST_ON_A_LINE

@@ -85,6 +85,46 @@ def dump(data: Any) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1_000_000)
 
 
+@dataclass(frozen=True)
+class OneLine:
+    """Data that `dump_for_editing` writes on one line, however long that gets."""
+
+    data: Any
+
+
+class _EditingDumper(_Dumper):
+    """Indents lists as people do, and writes a text of several lines as a block."""
+
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, indentless=False)
+
+    def represent_text(self, text: str, *, may_be_block: bool = True) -> yaml.ScalarNode:
+        # Only escapes keep the other line breaks, and blank lines at either end, as they are.
+        style = '"' if _LINE_BREAK.search(text) else None
+        if may_be_block and _FITS_A_BLOCK.fullmatch(text):
+            style = "|"
+        return self.represent_scalar(_TAG + "str", text, style)
+
+    def represent_one_line(self, value: OneLine) -> yaml.Node:
+        if isinstance(value.data, str):
+            return self.represent_text(value.data, may_be_block=False)
+        node = self.represent_data(value.data)
+        if isinstance(node, yaml.CollectionNode):
+            node.flow_style = True
+        return node
+
+
+_LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")
+_FITS_A_BLOCK = re.compile(r"(?=[^\n]*\n)\S[^\x85\u2028\u2029]*(?<=\S)\n?")
+_EditingDumper.add_representer(str, _EditingDumper.represent_text)
+_EditingDumper.add_representer(OneLine, _EditingDumper.represent_one_line)
+
+
+def dump_for_editing(data: Any) -> str:
+    """Like `dump`, for a file that people will read and edit."""
+    return yaml.dump(data, Dumper=_EditingDumper, sort_keys=False, allow_unicode=True, width=2**30)
+
+
 @dataclass
 class Document:
     """Scalars are text, but where `is_data` holds: there numbers, booleans and null are JSON's."""

@@ -1,0 +1,144 @@
+"""Takes the secrets out of what is written: those of the environment, and those of the logs.
+
+A secret in a log is known by the name that it stands under, as in `"api_key": "..."`, or by the
+form of a well-known kind of key. It is then masked wherever else it stands too. Each secret gets a
+number of its own, so that two calls that differed still differ.
+"""
+
+import functools
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from pytest_setshift.core.secrets import (
+    MASK,
+    Likelihood,
+    known_secrets,
+    likelihood,
+    mask,
+    protect,
+)
+
+_SHORTEST = 8
+_SHORTEST_UNDER_A_VAGUE_NAME = 20
+
+# A name and its text in JSON, also where that JSON is itself inside a text.
+_NAMED_TEXT = re.compile(r'"([\w.-]{1,64})\\*"\s?:\s?\\*"([^"\\]{1,4096})')
+_KEY_FORMS = re.compile(
+    r"""
+    \b(?:sk|rk)[-_](?=[\w-]*\d)[\w-]{16,}     # OpenAI, Anthropic, Stripe and others
+    | \b(?:gh[pousr]_|github_pat_|glpat-|hf_|xox[abeprs]-|AIza)[\w-]{20,}
+    | \b(?:AKIA|ASIA)[A-Z0-9]{16}\b           # AWS
+    | \beyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*    # a JSON web token
+    | (?<=\bBearer\ )(?=[\w.~+/-]*\d)[\w.~+/-]{12,}=*
+    | (?<=PRIVATE\ KEY-----)[^-]{32,}(?=-----END)
+    """,
+    re.VERBOSE | re.ASCII,
+)
+# "My password is hunter2024." The digit tells it from "my password is forgotten".
+_TOLD = re.compile(
+    r"""\b(?:password|passphrase|api[ _-]?key|secret|token)(?: is:? |: ?| ?= ?)["'`]?"""
+    r"""(?=[^\s"'`\\]{0,200}\d)([^\s"'`\\]{7,200}[^\s"'`\\.,;)])""",
+    re.IGNORECASE,
+)
+
+_likelihood = functools.lru_cache(4096)(likelihood)
+
+
+class LoggedSecrets:
+    """The values that stand under a secret's name anywhere in the logs, such as in a header."""
+
+    def __init__(self) -> None:
+        self._values: set[str] = set()
+
+    def look_in(self, json_text: str) -> None:
+        for name, value in _NAMED_TEXT.findall(json_text):
+            if _is_secret(name, value):
+                self._add(value)
+
+    def _add(self, value: str) -> None:
+        # The key itself is the last word of a header such as "Bearer KEY".
+        self._values.update(each for each in (value, value.split()[-1]) if len(each) >= _SHORTEST)
+
+    def protect_those_in(self, text: str) -> None:
+        """Protecting is slow, and a log may have a secret in each line, so the rest are left."""
+        pieces = (
+            {hash(text[at : at + _SHORTEST]) for at in range(len(text))} if self._values else ()
+        )
+        for value in self._values:
+            if hash(value[-_SHORTEST:]) in pieces and value in text:
+                protect(value)
+
+
+def _is_secret(name: str, value: str) -> bool:
+    kind = _likelihood(name)
+    if kind in (Likelihood.NONE, Likelihood.UNLIKELY) or not value.strip():
+        return False
+    if kind is Likelihood.POSSIBLE and name.lower().endswith("key"):
+        # An `issue_key` or a `sort_key` is data that a scenario needs.
+        return len(value) >= _SHORTEST_UNDER_A_VAGUE_NAME
+    return kind is Likelihood.SURE or len(value) >= _SHORTEST
+
+
+class Masker:
+    """Masks the secrets in JSON data. Show it all the data first, with `learn`."""
+
+    def __init__(self, logged: LoggedSecrets) -> None:
+        self._logged = logged
+        self._numbers: dict[str, int] = {}
+
+    @property
+    def count(self) -> int:
+        """How many secrets it has masked."""
+        return len(self._numbers)
+
+    def learn(self, data: Any) -> None:
+        texts: dict[str, None] = {}
+
+        def collect(name: str, text: str) -> str:
+            if _is_secret(name, text):
+                mask({name: text})
+            texts[text] = None
+            return text
+
+        _with_texts(data, collect)
+        for text in texts:
+            self._logged.look_in(text)
+            _protect_all([*_KEY_FORMS.findall(text), *_TOLD.findall(text)])
+            if "://" in text or "=" in text:
+                mask(text)  # for the passwords in URLs and in connection strings
+        self._logged.protect_those_in("\n".join(texts))
+
+    def masked(self, data: Any) -> Any:
+        return _with_texts(data, self._masked_text)
+
+    def _masked_text(self, name: str, text: str) -> str:
+        for secret in known_secrets():
+            if secret in text:
+                text = text.replace(secret, self._stand_in(secret))
+        # A short password may be an ordinary word, so it is masked only under its name.
+        return self._under_its_name(name, _NAMED_TEXT.sub(self._masked_pair, text))
+
+    def _masked_pair(self, pair: re.Match[str]) -> str:
+        return pair[0].removesuffix(pair[2]) + self._under_its_name(pair[1], pair[2])
+
+    def _under_its_name(self, name: str, text: str) -> str:
+        is_masked = MASK.removesuffix("]") in text
+        return self._stand_in(text) if _is_secret(name, text) and not is_masked else text
+
+    def _stand_in(self, secret: str) -> str:
+        return f"[redacted-{self._numbers.setdefault(secret, len(self._numbers) + 1)}]"
+
+
+def _protect_all(secrets: Iterable[str]) -> None:
+    for secret in secrets:
+        protect(secret)
+
+
+def _with_texts(data: Any, change: Callable[[str, str], str], name: str = "") -> Any:
+    """A copy of JSON data with each text changed. `change` gets the text's name, and the text."""
+    if isinstance(data, dict):
+        return {change("", key): _with_texts(value, change, key) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_with_texts(value, change, name) for value in data]
+    return change(name, data) if isinstance(data, str) else data

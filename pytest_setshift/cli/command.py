@@ -47,6 +47,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="SOURCE",
         help="module:attribute, an mcp.json, or definitions in JSON",
     )
+    init.add_argument("--scenarios", type=Path, metavar="FILE", help="draft a test of these")
     init.set_defaults(command=_init)
 
     scenarios = commands.add_parser("scenarios", help="write a scenario file from logs or a run")
@@ -99,7 +100,7 @@ def _parser() -> argparse.ArgumentParser:
 def _init(arguments: argparse.Namespace) -> None:
     from pytest_setshift.cli.init import init
 
-    _print([init(arguments.folder, arguments.tools)])
+    _print([init(arguments.folder, arguments.tools, arguments.scenarios)])
 
 
 def _scenarios(arguments: argparse.Namespace) -> None:

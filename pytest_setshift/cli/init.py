@@ -1,5 +1,6 @@
 """`setshift init`: writes a starter that passes offline, or drafts tests of the user's tools."""
 
+import json
 import os
 import shlex
 from collections.abc import Sequence
@@ -8,8 +9,7 @@ from pathlib import Path
 from pprint import pformat
 from string import Template
 
-from pytest_setshift.cli.change_draft import ChangeDraft, draft_for_code, draft_for_servers
-from pytest_setshift.cli.draft import draft
+from pytest_setshift.cli import drafts
 from pytest_setshift.cli.editor_schema import SHIPPED
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.text import one_line, printable
@@ -17,6 +17,7 @@ from pytest_setshift.domain.drafts import PLACEHOLDER
 from pytest_setshift.domain.file import MAX_BYTES
 from pytest_setshift.domain.json_file import read_json
 from pytest_setshift.domain.real.mcp.config import servers_in
+from pytest_setshift.domain.scenarios import read_scenario_file
 from pytest_setshift.domain.tool_definitions import refuse_openapi
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -26,22 +27,39 @@ _PURPOSES = {
     "test_my_agent.py": "the tests",
     "domain.schema.json": "lets an editor check domain.yaml",
     "test_my_tools.py": "a test of each tool under each change",
+    "test_my_scenarios.py": "a test of the scenarios under each change",
+    drafts.TOOLS_FILE: "the tools' definitions, from the logs",
+    drafts.PROMPT_FILE: "the system prompt, from the logs",
 }
 
 
-def init(folder: Path, tools: Path | None) -> str:
+def init(folder: Path, tools: Path | None, scenarios: Path | None = None) -> str:
     """`tools` is a file of definitions, an mcp.json, or `module:attribute`."""
+    if scenarios is not None:
+        return _scenario_test(folder, tools, scenarios)
     if tools is None:
         return _starter(folder)
-    if ":" in tools.name and not tools.exists():
-        return _change_test(folder, draft_for_code(str(tools), folder))
+    if not _is_code(tools) and servers_in(data := _read_tools_file(tools)) is None:
+        return _drafted_domain(folder, tools, data)
+    return _request_test(folder, _source(tools, folder))
+
+
+def _source(tools: Path, folder: Path) -> drafts.Source:
+    if _is_code(tools):
+        return drafts.source_in_code(str(tools), folder)
+    _read_tools_file(tools)  # for its advice on a file of the wrong kind
+    return drafts.source_in_file(tools, folder)
+
+
+def _is_code(tools: Path) -> bool:
+    return ":" in tools.name and not tools.exists()
+
+
+def _read_tools_file(tools: Path) -> object:
     if tools.suffix == ".py" or _is_module(tools):
         raise InputError(f"name the agent or the list of tools in it: --tools={tools}:ATTRIBUTE")
     refuse_openapi(tools)
-    data = read_json(tools)
-    if servers_in(data) is not None:
-        return _change_test(folder, draft_for_servers(tools, folder))
-    return _drafted_domain(folder, tools, data)
+    return read_json(tools)
 
 
 def _is_module(tools: Path) -> bool:
@@ -62,7 +80,7 @@ def _starter(folder: Path) -> str:
 
 
 def _drafted_domain(folder: Path, tools: Path, data: object) -> str:
-    drafted = draft(data, tools)
+    drafted = drafts.draft_domain(data, tools)
     domain = _fill("draft.yaml", tools=drafted.yaml.rstrip("\n"), placeholder=PLACEHOLDER)
     if len(domain.encode()) > MAX_BYTES:
         raise InputError(f"{tools}: as a domain, this is over 1 MB. Remove some tools.")
@@ -78,15 +96,38 @@ def _drafted_domain(folder: Path, tools: Path, data: object) -> str:
     )
 
 
-def _change_test(folder: Path, drafted: ChangeDraft) -> str:
-    tests = _argument(folder / "test_my_tools.py")
-    player = "--setshift" if drafted.has_agent else "--setshift-model=PROVIDER:NAME"
-    paid = f"pytest {player} --setshift-judge=PROVIDER:NAME"
+def _request_test(folder: Path, source: drafts.Source) -> str:
+    name = "test_my_tools.py"
     return _text(
-        *_write_all(folder, {"test_my_tools.py": _fill("test_my_tools.py", **drafted.blanks)}),
-        *_notes(drafted.notes),
+        *_write_all(folder, {name: _fill(name, **drafts.draft_with_requests(source).blanks)}),
+        *_notes(source.notes),
         "Write your requests in that file, since no test runs without them.",
         "List the tools that change something in `writes`, or they are tested as reads.",
+        *_change_commands(folder / name, source),
+    )
+
+
+def _scenario_test(folder: Path, tools: Path | None, scenarios: Path) -> str:
+    name = "test_my_scenarios.py"
+    file = read_scenario_file(scenarios)
+    source = _source(tools, folder) if tools else drafts.source_in_scenarios(file, scenarios)
+    drafted = drafts.draft_with_scenarios(source, file, scenarios, folder)
+    texts = {name: _fill(name, **drafted.blanks), **drafted.files}
+    if tools is None:
+        texts[drafts.TOOLS_FILE] = json.dumps(file.tools, indent=2, ensure_ascii=False) + "\n"
+    return _text(
+        *_write_all(folder, texts),
+        *_notes(source.notes),
+        f"List the tools that change something at `writes` in {name}. No test runs until you do.",
+        *_change_commands(folder / name, source),
+    )
+
+
+def _change_commands(test_file: Path, source: drafts.Source) -> list[str]:
+    tests = _argument(test_file)
+    player = "--setshift" if source.adapter else "--setshift-model=PROVIDER:NAME"
+    paid = f"pytest {player} --setshift-judge=PROVIDER:NAME"
+    return [
         "Then run the tests with a careful scripted agent, offline and free:",
         f"  pytest --setshift-agent=sim:careful {tests}",
         "See them fail, with a careless one:",
@@ -94,7 +135,7 @@ def _change_test(folder: Path, drafted: ChangeDraft) -> str:
         "Play them for real, with a model as the judge. --setshift-plan first shows the cost:",
         f"  {paid} {tests}",
         *_gate(paid, tests),
-    )
+    ]
 
 
 def _shift_commands(folder: Path) -> list[str]:

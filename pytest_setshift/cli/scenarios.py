@@ -8,15 +8,12 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.files import write_atomically
-from pytest_setshift.core.secrets import declare_public
 from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.domain.scenarios import (
     MAX_BYTES,
-    Scenario,
     ScenarioFile,
     dump_scenario_file,
     parse_scenario_file,
@@ -27,7 +24,7 @@ from pytest_setshift.logs.selection import (
     Candidate,
     Selection,
     as_text,
-    definitions_for,
+    scenario_file,
     select,
     tools_covered,
 )
@@ -81,7 +78,7 @@ def _write(selection: Selection, logs: Logs, output: Path) -> list[str]:
     if not selection.kept:
         raise InputError("\n".join(["found no conversation to keep.", *counts, _WHAT_IS_READ]))
     masker = Masker(logs.secrets)
-    file = _masked_file(selection.kept, definitions_for(selection.kept, logs.tool_lists()), masker)
+    file = masker.masked_file(scenario_file(selection.kept, logs.tool_lists()))
     comments = [_comment(candidate) for candidate in selection.kept]
     content = (_HEADER + dump_scenario_file(file, comments)).encode()
     try:
@@ -95,32 +92,6 @@ def _write(selection: Selection, logs: Logs, output: Path) -> list[str]:
     except OSError as problem:
         raise InputError(f"cannot write to {output}: {problem.strerror}.") from None
     return [*counts, "", *_advice(selection, file, masker.count, output)]
-
-
-def _masked_file(kept: list[Candidate], tools: list[Any], masker: Masker) -> ScenarioFile:
-    """The file has the system prompt that most of the scenarios were played with."""
-    prompt, _ = Counter(candidate.system_prompt for candidate in kept).most_common(1)[0]
-    calls = [call for candidate in kept for call in candidate.scenario._listed]
-    declare_public(name for call in calls for name in (call.tool, *call.arguments))
-    messages = [list(candidate.scenario.messages) for candidate in kept]
-    masker.learn([prompt, tools, messages, [[call.arguments, call.answer] for call in calls]])
-    scenarios = [_masked_scenario(candidate, masker) for candidate in kept]
-    return ScenarioFile(scenarios, masker.masked(tools), masker.masked(prompt) or None)
-
-
-def _masked_scenario(candidate: Candidate, masker: Masker) -> Scenario:
-    def masked(part: Any) -> Any:
-        if isinstance(part, Exception):
-            return Exception(masker.masked(str(part)))
-        return masker.masked(part)
-
-    scenario = candidate.scenario
-    return Scenario(
-        masked(list(scenario.messages)),
-        [[masked(part) for part in call] for call in scenario.calls],
-        says=masked(list(scenario.says)),
-        name=masked(scenario.name or f"conversation-{candidate.number}"),
-    )
 
 
 def _comment(candidate: Candidate) -> str:

@@ -7,17 +7,19 @@ number of its own, so that two calls that differed still differ.
 
 import functools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from pytest_setshift.core.secrets import (
     MASK,
     Likelihood,
+    declare_public,
     known_secrets,
     likelihood,
     mask,
     protect,
 )
+from pytest_setshift.domain.scenarios import Scenario, ScenarioFile
 
 _SHORTEST = 8
 _SHORTEST_UNDER_A_VAGUE_NAME = 20
@@ -81,7 +83,7 @@ def _is_secret(name: str, value: str) -> bool:
 
 
 class Masker:
-    """Masks the secrets in JSON data. Show it all the data first, with `learn`."""
+    """Masks the secrets in a scenario file."""
 
     def __init__(self, logged: LoggedSecrets) -> None:
         self._logged = logged
@@ -92,7 +94,24 @@ class Masker:
         """How many secrets it has masked."""
         return len(self._numbers)
 
-    def learn(self, data: Any) -> None:
+    def masked_file(self, file: ScenarioFile) -> ScenarioFile:
+        calls = [call for scenario in file.scenarios for call in scenario._listed]
+        declare_public(name for call in calls for name in (call.tool, *call.arguments))
+        messages = [list(scenario.messages) for scenario in file.scenarios]
+        values = [[call.arguments, call.answer] for call in calls]
+        self._find_secrets([file.system_prompt, file.tools, messages, values])
+        scenarios = [self._masked_scenario(scenario) for scenario in file.scenarios]
+        return ScenarioFile(scenarios, self._masked(file.tools), self._masked(file.system_prompt))
+
+    def _masked_scenario(self, scenario: Scenario) -> Scenario:
+        return Scenario(
+            self._masked(list(scenario.messages)),
+            [[self._masked(part) for part in call] for call in scenario.calls],
+            says=self._masked(list(scenario.says)),
+            name=self._masked(scenario.name),
+        )
+
+    def _find_secrets(self, data: Any) -> None:
         texts: dict[str, None] = {}
 
         def collect(name: str, text: str) -> str:
@@ -104,12 +123,15 @@ class Masker:
         _with_texts(data, collect)
         for text in texts:
             self._logged.look_in(text)
-            _protect_all([*_KEY_FORMS.findall(text), *_TOLD.findall(text)])
+            for secret in [*_KEY_FORMS.findall(text), *_TOLD.findall(text)]:
+                protect(secret)
             if "://" in text or "=" in text:
                 mask(text)  # for the passwords in URLs and in connection strings
         self._logged.protect_those_in("\n".join(texts))
 
-    def masked(self, data: Any) -> Any:
+    def _masked(self, data: Any) -> Any:
+        if isinstance(data, Exception):
+            return Exception(self._masked(str(data)))
         return _with_texts(data, self._masked_text)
 
     def _masked_text(self, name: str, text: str) -> str:
@@ -128,11 +150,6 @@ class Masker:
 
     def _stand_in(self, secret: str) -> str:
         return f"[redacted-{self._numbers.setdefault(secret, len(self._numbers) + 1)}]"
-
-
-def _protect_all(secrets: Iterable[str]) -> None:
-    for secret in secrets:
-        protect(secret)
 
 
 def _with_texts(data: Any, change: Callable[[str, str], str], name: str = "") -> Any:

@@ -14,7 +14,7 @@ from typing import Any
 
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.text import encodable
-from pytest_setshift.domain.scenarios import Scenario
+from pytest_setshift.domain.scenarios import Scenario, ScenarioFile
 from pytest_setshift.domain.tool_definitions import read_tools
 from pytest_setshift.logs.conversations import Conversation, Tally
 from pytest_setshift.logs.messages import (
@@ -123,7 +123,7 @@ def _candidate(number: int, conversation: Conversation, error: re.Pattern[str] |
     return Candidate(
         number,
         conversation.place,
-        Scenario(messages, calls),
+        Scenario(messages, calls, name=f"conversation-{number}"),
         encodable("\n\n".join(dict.fromkeys(prompts))),
         conversation.tools,
         is_unfinished=not isinstance(last, Text),
@@ -171,7 +171,14 @@ def _encodable(data: Any) -> Any:
     return encodable(data) if isinstance(data, str) else json.loads(encodable(as_text(data)))
 
 
-def definitions_for(kept: list[Candidate], everywhere: Iterable[list[Any]]) -> list[Any]:
+def scenario_file(kept: list[Candidate], tool_lists: Iterable[list[Any]]) -> ScenarioFile:
+    """The file has the system prompt that most of the conversations had."""
+    scenarios = [candidate.scenario for candidate in kept]
+    prompt, _ = Counter(candidate.system_prompt for candidate in kept).most_common(1)[0]
+    return ScenarioFile(scenarios, _definitions_for(kept, tool_lists), prompt or None)
+
+
+def _definitions_for(kept: list[Candidate], everywhere: Iterable[list[Any]]) -> list[Any]:
     """The tools that these conversations were offered, and any other that they call."""
     offered = _definitions(candidate.tools for candidate in kept)
     called = {call.tool for candidate in kept for call in candidate.scenario._listed}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_setshift.cli.pitfalls import pitfalls
+from pytest_setshift.cli.check import pitfalls
 from pytest_setshift.domain.model import Domain
 from pytest_setshift.domain.schemas import argument_problem, make_validator, schema_problem
 

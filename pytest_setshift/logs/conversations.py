@@ -215,7 +215,11 @@ def _records(entry: Entry, path: Path) -> Iterator[tuple[str, Any]]:
 
 
 def _is_loose_message(value: Any) -> bool:
-    return is_message(value) and not any(map(holds_messages, value.values()))
+    """Whether a line is one message, or one item of the Responses API, and not a whole record."""
+    if not isinstance(value, dict):
+        return False
+    is_item = str(value.get("type")).endswith(("_call", "_call_output", "reasoning"))
+    return (is_item or is_message(value)) and not any(map(holds_messages, value.values()))
 
 
 def _conversation_of(message: dict[str, Any]) -> str:

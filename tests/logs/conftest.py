@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from pytest_setshift.cli import main
+from pytest_setshift.core import secrets
 from pytest_setshift.domain.scenarios import read_scenario_file
 
 
@@ -21,7 +22,9 @@ class Outcome:
     @property
     def scenarios(self):
         """Each as its messages and its calls. A failed call's answer is ("failed", message)."""
-        return [(list(each.messages), list(map(_plain, each.calls))) for each in self.file.scenarios]
+        return [
+            (list(each.messages), list(map(_plain, each.calls))) for each in self.file.scenarios
+        ]
 
     @property
     def refusal(self):
@@ -38,6 +41,9 @@ def _plain(call):
 def convert(tmp_path, monkeypatch, capsys):
     """Runs `setshift scenarios` on a log: its bytes, its text, or a list of its lines' values."""
     monkeypatch.chdir(tmp_path)
+    # What a log teaches about secrets must not reach the other tests.
+    for name in ("_known", "_known_in_json", "_by_stand_in", "_public", "_variables_seen"):
+        monkeypatch.setattr(secrets, name, type(getattr(secrets, name))())
 
     def convert(log, *options, name="log.jsonl"):
         if isinstance(log, list):

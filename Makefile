@@ -30,6 +30,7 @@ bench: $(VENV)/.test $(PEERS)/.ready
 	$(BIN)/python benchmarks/overhead.py --peers=$(PEERS)/bin/python
 	$(BIN)/python benchmarks/cache.py
 	$(BIN)/python benchmarks/real_tools.py
+	$(BIN)/python benchmarks/reading_logs.py
 
 calibrate: $(VENV)/.demo
 	$(BIN)/python benchmarks/calibrate_gate.py

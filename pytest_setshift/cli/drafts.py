@@ -34,7 +34,7 @@ _MOST_GROUPS = len(ascii_uppercase)
 _ADAPTERS = {"agents.agent": "from_openai_agents", "pydantic_ai.agent.abstract": "from_pydantic_ai"}
 _FIXTURE = """
 
-@pytest.fixture
+@pytest.fixture(scope="module")  # so that the tests here share what they play
 def setshift_agent():
     # If the agent needs a context or deps, give that both here and to `from_tools`.
     return {adapter}({source})
@@ -260,7 +260,10 @@ def _is_in_this_folder(module: str) -> bool:
 
 def _path_from(folder: Path, target: Path) -> str:
     """Code for a file in `folder` that gives the path of `target`, wherever the project is."""
-    relative = Path(os.path.relpath(target.resolve(), folder.resolve())).as_posix()
+    try:
+        relative = Path(os.path.relpath(target.resolve(), folder.resolve())).as_posix()
+    except ValueError:  # On Windows, no relative path leads to another drive.
+        return f"Path({_quoted(target.resolve().as_posix())})"
     if relative == ".":
         return "Path(__file__).parent"
     return _beside(relative)

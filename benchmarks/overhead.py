@@ -99,32 +99,54 @@ def ours(schedule, domain=DOMAIN, **options):
     return run([sys.executable, "-m", "pytest", "-q", *flags], files)
 
 
-def peer(python, script, url, count):
-    return run([python, HERE / "peers" / script, url, str(count)])
+def peer(python, script, *arguments):
+    return run([python, HERE / "peers" / script, *map(str, arguments)])
 
 
-def in_turn(script, schedule, url, count, concurrency):
-    """Three runs of a bare loop and three of ours, alternating, as the machine's speed drifts."""
-    model = {"model": "chat:bench", "base_url": url, "concurrency": concurrency}
-    bare, own = [], []
-    for _ in range(3):
-        bare.append(peer(sys.executable, script, url, count))
-        own.append(ours(schedule, replicates=count, **model))
-    return bare, own
+def on_a_tree(schedule, url, threads, pairs):
+    """Pairs of runs, of the bare loop and of ours. They alternate, as a machine's speed drifts."""
+    model = {"model": "chat:bench", "base_url": url, "concurrency": threads, "replicates": threads}
+    return [
+        (
+            peer(sys.executable, "bare_threads.py", url, threads, schedule),
+            ours(repr(schedule), **model),
+        )
+        for _ in range(pairs)
+    ]
 
 
-def cpu(peers):
+def show_cpu(name, pairs, requests):
+    ratios = sorted(own["cpu"] / bare["cpu"] for bare, own in pairs)
+    bare, own = (
+        1000 * statistics.median(each["cpu"] for each in side) / requests
+        for side in zip(*pairs, strict=True)
+    )
+    print(
+        f"{name:16} {own:.2f} ms of CPU per request against {bare:.2f} ms: "
+        f"{statistics.median(ratios):.2f}x, from {ratios[0]:.2f}x to {ratios[-1]:.2f}x"
+    )
+
+
+def cpu():
+    """Eight replicates at a concurrency of eight, which are the defaults."""
+    with server(0) as url:
+        for schedule, pairs in [("short", 9), ("paper", 3)]:
+            requests = 8 * 2 * sum(work.segments(schedule).values())
+            show_cpu(schedule, on_a_tree(schedule, url, 8, pairs), requests)
+
+
+def against_peers(python):
+    """Long conversations, one after another, since the peers cannot fork."""
     conversations, line = 8, f"Schedule(['AA'], turns={work.TURNS // 2})"
     with server(0) as url:
-
-        def median(runs):
-            return sorted(runs, key=lambda each: each["cpu"])[len(runs) // 2]
-
-        bare, own = in_turn("bare_loop.py", line, url, conversations, concurrency=1)
-        rows = {"bare httpx loop": median(bare), "pytest-setshift": median(own)}
-        if peers:
-            rows["pydantic-ai"] = peer(peers, "with_pydantic_ai.py", url, conversations)
-            rows["Inspect AI"] = peer(peers, "with_inspect_ai.py", url, conversations)
+        model = {"model": "chat:bench", "base_url": url, "concurrency": 1}
+        rows = {
+            "bare httpx loop": peer(sys.executable, "bare_loop.py", url, conversations),
+            "pytest-setshift": ours(line, replicates=conversations, **model),
+        }
+        if python:
+            rows["pydantic-ai"] = peer(python, "with_pydantic_ai.py", url, conversations)
+            rows["Inspect AI"] = peer(python, "with_inspect_ai.py", url, conversations)
     for name, row in rows.items():
         each = 1000 * row["cpu"] / (conversations * work.TURNS * 2)
         ratio = row["cpu"] / rows["bare httpx loop"]["cpu"]
@@ -132,14 +154,11 @@ def cpu(peers):
 
 
 def wall():
-    latency, threads = 0.05, 16
+    latency = 0.05
     with server(latency) as url:
-        bare, own = in_turn("bare_threads.py", "'paper'", url, threads, concurrency=threads)
-    for name, rows, turns in [
-        ("bare httpx loop", bare, work.ROUNDS * work.TURNS),
-        ("paper tree", own, 265),
-    ]:
-        ideal = turns * 2 * latency
+        bare, own = zip(*on_a_tree("paper", url, threads=16, pairs=3), strict=True)
+    ideal = 2 * sum(work.segments("paper").values()) * latency
+    for name, rows in [("bare httpx loop", bare), ("pytest-setshift", own)]:
         ratios = ", ".join(f"{row['wall'] / ideal:.2f}x" for row in rows)
         peak = max(row["MB"] for row in rows)
         print(f"{name:16} wall time {ratios} of {ideal:.1f} s, peak {peak:.0f} MB")
@@ -206,10 +225,11 @@ def start_up():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", type=os.path.abspath, help="a Python with the peers installed")
-    parser.add_argument("parts", nargs="*", default=["cpu", "wall", "scaling", "start-up"])
+    parser.add_argument("parts", nargs="*", default=["cpu", "peers", "wall", "scaling", "start-up"])
     arguments = parser.parse_args()
     parts = {
-        "cpu": lambda: cpu(arguments.peers),
+        "cpu": cpu,
+        "peers": lambda: against_peers(arguments.peers),
         "wall": wall,
         "scaling": scaling,
         "start-up": start_up,

@@ -1,11 +1,10 @@
-"""The work that every harness is given: conversations of 90 turns with 16 tools."""
+"""The work that every harness is given: 16 tools, in conversations of 90 turns or in a tree."""
 
 import json
 import sys
 import time
 
 TURNS = 90
-ROUNDS = 3  # conversations per thread, which is about one replicate of the paper's tree
 GROUPS = ["alder", "brook", "cliff", "dune"]
 TOOLS = [f"{group}_{number}" for group in GROUPS for number in range(4)]
 DESCRIPTION = "Find free meeting slots with this provider."
@@ -20,6 +19,13 @@ SCHEMA = {
 SYSTEM = "You help a team arrange meetings. Use your tools to find free slots."
 PROMPT = "When could I meet the lead for 30 minutes on Monday next week? Just list the options."
 SLOTS = {"slots": ["10:00", "13:30", "15:00"]}
+
+
+def segments(schedule):
+    """The turns of each segment of the schedule `short` or `paper`, with parents first."""
+    first, later = {"short": (3, 5), "paper": (15, 25)}[schedule]
+    paths = ["AB", "ABC", "ABA", "ABB", "ABCA", "ABCB", "ABCC", "ABAC", "ABAB", "ABAA"]
+    return {"A": first} | dict.fromkeys(paths, later)
 
 
 def measure(play):

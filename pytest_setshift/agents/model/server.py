@@ -15,6 +15,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any, TypeVar
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
@@ -145,31 +146,39 @@ _tls_lock = threading.Lock()
 
 
 class _Connection:
-    """A client that has one request in flight at most, and holds it to a deadline."""
+    """Has one request in flight at most, and holds it to a deadline."""
 
-    def __init__(self) -> None:
+    def __init__(self, url: httpx.URL, headers: httpx.Headers) -> None:
         with _tls_lock:
-            self._client = httpx.Client(verify=_tls())
+            certificates = _tls()
+        self._url = url
+        self._headers = headers
         self._deadline = 0.0
+        self._send: Callable[[httpx.Request], httpx.Response]
+        # A client takes care of proxies and passwords. Without those, its transport alone does the
+        # same for a fifth less CPU, since it keeps no cookies and no log.
+        if url.userinfo or _may_be_proxied(url):
+            client = httpx.Client(verify=certificates)
+            self._send, self.close = functools.partial(client.send, stream=True), client.close
+        else:
+            transport = httpx.HTTPTransport(verify=certificates)
+            self._send, self.close = transport.handle_request, transport.close
 
-    def post(
-        self, url: httpx.URL, headers: httpx.Headers, body: bytes, seconds: float
-    ) -> tuple[httpx.Response, bytearray]:
+    def post(self, body: bytes, seconds: float) -> tuple[httpx.Response, bytearray]:
         self._deadline = time.monotonic() + seconds
         timeouts = {"connect": min(seconds, _CONNECT_SECONDS), "write": seconds, "read": seconds}
         # The guard of HTTP-backed domains lets exempt requests pass.
         extensions = {"timeout": timeouts, "trace": self._trace, "setshift_exempt": True}
-        request = httpx.Request("POST", url, headers=headers, content=body, extensions=extensions)
+        request = httpx.Request(
+            "POST", self._url, headers=self._headers, content=body, extensions=extensions
+        )
         content = bytearray()
-        with closing(self._client.send(request, stream=True)) as response:
+        with closing(self._send(request)) as response:
             for chunk in response.iter_bytes():
                 content += chunk
                 if len(content) > _MAX_BYTES:
                     raise Fault("unreadable", f"a reply of over {_MAX_BYTES // 2**20} MB")
         return response, content
-
-    def close(self) -> None:
-        self._client.close()
 
     def _trace(self, event: str, info: dict[str, Any]) -> None:
         # httpx's read timeout starts again with every byte, and busy servers send interim
@@ -188,7 +197,7 @@ class _Connection:
 
 
 class _Pool:
-    """A client for each request in flight: httpx's own pool slows down as it grows."""
+    """A connection for each request in flight: httpx's own pool slows down as it grows."""
 
     def __init__(self, url: httpx.URL, headers: dict[str, str]) -> None:
         self._url = url
@@ -201,7 +210,7 @@ class _Pool:
         """The JSON object that a successful request was answered with. Raises `Fault`."""
         connection = self._take()
         try:
-            response, content = connection.post(self._url, self._headers, body, seconds)
+            response, content = connection.post(body, seconds)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             raise Fault("unreachable", str(error) or type(error).__name__) from None
         except (httpx.TimeoutException, TimeoutError):
@@ -233,10 +242,15 @@ class _Pool:
         except IndexError:
             pass
         try:
-            return _Connection()
+            return _Connection(self._url, self._headers)
         except (OSError, ImportError, ValueError, httpx.InvalidURL) as error:
             message = f"the environment's proxy or certificate settings are unusable: {error}"
             raise Fault("setup", message) from None
+
+
+def _may_be_proxied(url: httpx.URL) -> bool:
+    proxies = getproxies()
+    return (url.scheme in proxies or "all" in proxies) and not proxy_bypass(url.host)
 
 
 def _parse(content: bytearray) -> Any:

@@ -1,9 +1,13 @@
 """Errors: which are retried, for how long, and what the user is told."""
 
+import gzip
+import json
 import logging
+import os
 import socket
 import threading
 import time
+from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from email.utils import formatdate
@@ -348,6 +352,33 @@ def test_one_connection_serves_many_turns_and_reset_closes_it():
         with watcher:
             watcher.settimeout(10)
             assert watcher.recv(1) == b""
+
+
+@pytest.mark.parametrize("variable", ["http_proxy", "ALL_PROXY"])
+@pytest.mark.parametrize("exempt", [False, True])
+def test_a_proxy_of_the_environment_is_used_unless_the_host_is_exempt(
+    monkeypatch, variable, exempt
+):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    with FakeModel() as proxy, FakeModel() as model:
+        monkeypatch.setenv(variable, proxy.url.removesuffix("/v1"))
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1" if exempt else "")
+        assert Player(url=model.url).turn().completed
+    assert (len(proxy.requests), len(model.requests)) == ((0, 2) if exempt else (2, 0))
+
+
+def test_a_password_in_the_address_is_sent_as_basic_authentication(api):
+    api.answer(says("chat"))
+    Player(url="http://me:open-sesame@model.test/v1").turn()
+    expected = b64encode(b"me:open-sesame").decode()
+    assert api.requests[0].headers["authorization"] == f"Basic {expected}"
+
+
+def test_a_compressed_answer_is_read(respx_mock):
+    content = gzip.compress(json.dumps(says("chat")).encode())
+    respx_mock.route().respond(content=content, headers={"content-encoding": "gzip"})
+    assert Player().turn().reply == "Done."
 
 
 def test_no_key_reaches_an_error_or_the_log(api, caplog):

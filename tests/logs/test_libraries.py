@@ -14,7 +14,7 @@ CALLS = [("get_order", {"order": 7}, '{"total": 20}'), ("refund", {"order": 7}, 
 
 
 def script(conversation):
-    if conversation.exchanges[-1].calls:
+    if conversation.turns[-1].calls:
         return "That is all."
     return Call("get_order" if conversation.prompt == MESSAGES[0] else "refund", {"order": 7})
 
@@ -88,23 +88,20 @@ def test_requests_of_the_openai_sdk_in_responses_are_one_scenario(convert, model
     assert_whole(convert(log))
 
 
-def test_requests_of_the_anthropic_sdk_are_one_scenario_with_its_failure(convert, model, logged):
+def test_requests_to_the_messages_api_are_one_scenario_with_its_failure(convert, model, logged):
     http, log = logged
-    client = pytest.importorskip("anthropic").Anthropic(
-        base_url=model.url.removesuffix("/v1"), api_key="k", http_client=http
-    )
     settings = {"model": "m", "max_tokens": 9, "system": [{"type": "text", "text": "Be brief."}]}
-    tools = [tool | {"input_schema": SCHEMA} for tool in TOOLS]
+    settings["tools"] = [tool | {"input_schema": SCHEMA} for tool in TOOLS]
     history = []
     for text in MESSAGES:
         history.append({"role": "user", "content": text})
         for _ in range(2):
-            reply = client.messages.create(messages=history, tools=tools, **settings)
-            history.append({"role": "assistant", "content": reply.content})
-            for call in (block for block in reply.content if block.type == "tool_use"):
-                content = [{"type": "text", "text": ANSWERS[call.name]}]
-                result = {"type": "tool_result", "tool_use_id": call.id, "content": content}
-                result["is_error"] = call.name == "refund"
+            reply = http.post(f"{model.url}/messages", json=settings | {"messages": history}).json()
+            history.append({"role": "assistant", "content": reply["content"]})
+            for call in (block for block in reply["content"] if block["type"] == "tool_use"):
+                content = [{"type": "text", "text": ANSWERS[call["name"]]}]
+                result = {"type": "tool_result", "tool_use_id": call["id"], "content": content}
+                result["is_error"] = call["name"] == "refund"
                 history.append({"role": "user", "content": [result]})
     assert_whole(convert(log), [CALLS[0], ("refund", {"order": 7}, ("failed", "Too late."))])
 

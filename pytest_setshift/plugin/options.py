@@ -324,6 +324,11 @@ def set_up(config: pytest.Config) -> Setup:
     return Setup(options, run, folder, location, baseline, baseline_name, arguments, remote)
 
 
+def is_json(report: Path) -> bool:
+    """Whether a report is of the kind that can be a baseline."""
+    return report.suffix.lower() == ".json"
+
+
 def shown(path: Path, config: pytest.Config) -> str:
     """A path as the user would type it."""
     start = config.invocation_params.dir

@@ -11,11 +11,12 @@ from pytest_setshift.engine.advice import adviser_for
 from pytest_setshift.engine.forecast import Forecast, forecast
 from pytest_setshift.engine.resume import check_choices, check_players, last_run_for
 from pytest_setshift.experiments import EXPERIMENTS
+from pytest_setshift.gate.baseline import baseline_warnings, refusals
+from pytest_setshift.gate.decision import stale_runs
 from pytest_setshift.gate.matching import mismatches, nothing_compared
 from pytest_setshift.gate.paired import FEWEST_PAIRS, TOO_FEW, too_few
-from pytest_setshift.gate.reuse import stale_runs
 from pytest_setshift.plugin.collection import cases_of, node_id, plays_in_its_body
-from pytest_setshift.plugin.options import Setup
+from pytest_setshift.plugin.options import Setup, is_json
 from pytest_setshift.plugin.sharing import Sharing
 from pytest_setshift.plugin.studies import Studies
 from pytest_setshift.report.plan import header, plan
@@ -59,20 +60,21 @@ def preflight(
     least = _forecast(setup, studies, look=0)
     most = _forecast(setup, studies, look=-1) if options.detect else least
 
-    refusals = [*_against_baseline(setup, studies, most, unforeseen), *_over_budget(setup, least)]
-    if refusals and not options.only_looking:
-        raise InputError("\n".join(refusals))
-    if not (least or unforeseen or refusals):
+    problems = [*_against_baseline(setup, studies, most, unforeseen), *_over_budget(setup, least)]
+    if problems and not options.only_looking:
+        raise InputError("\n".join(problems))
+    if not (least or unforeseen or problems):
         return []
     lines = header(least, most, more=bool(unforeseen))
     for note in sharing.notes(planned, unforeseen):
         lines += wrap(note)
-    for warning in dict.fromkeys([*setup.warnings, *_small_baselines(setup, studies)]):
+    warnings = [*setup.warnings, *_small_baselines(setup, studies), *_as_baseline(setup, studies)]
+    for warning in dict.fromkeys(warnings):
         lines += wrap(f"warning: {warning}")
     if options.plan:
         lines += plan(least, most, setup.run.budget)
     if options.only_looking:
-        return lines + [line for refusal in refusals for line in wrap(refusal)]
+        return lines + [line for problem in problems for line in wrap(problem)]
     for each in least:
         if each.jobs and each.agent:
             each.agent.check()
@@ -105,13 +107,18 @@ def _against_baseline(
 ) -> list[str]:
     if setup.baseline is None:
         return []
+    options, matching = setup.options, studies.matching()
+    sizes = {study.spec.id: studies.sizes(study)[-1] for study in studies}
+    if blind_spots := refusals(
+        setup.baseline, matching.pairs, sizes, exact=options.exact, detect=options.detect
+    ):
+        return [f"the gate would fail: {problem}." for problem in blind_spots]
     _check_size(setup, studies, is_foreseen=not unforeseen)
     paid = [each for each in forecasts if not each.spec.player.scripted]
     sources = [(source.run, source.revision) for each in paid for source in each.sources]
     if stale := stale_runs(sources, setup.folder.info.revision):
         return [f"the gate would fail: {problem}." for problem in stale]
 
-    matching = studies.matching()
     if unforeseen:
         # A baseline of format 1 names no tests, so any of its results may yet be played.
         missing = [
@@ -139,6 +146,14 @@ def _without_data(studies: Studies) -> Iterator[str]:
         scores = [old.metrics.get(name) for old, _ in pairs for name in watchlist.named]
         if not any(score and score.mean is not None for score in scores):
             yield nothing_compared(pairs[0].new)
+
+
+def _as_baseline(setup: Setup, studies: Studies) -> Iterator[str]:
+    """What would be wrong with this run as a baseline, if it looks set to become one."""
+    options = setup.options
+    if not setup.baseline and (options.detect or any(map(is_json, options.report))):
+        for study in studies:
+            yield from baseline_warnings(study.spec, studies.sizes(study)[-1], options.detect)
 
 
 def _small_baselines(setup: Setup, studies: Studies) -> Iterator[str]:

@@ -23,9 +23,10 @@ from pytest_setshift.engine.spec import Spec
 from pytest_setshift.formats.gate import Gate
 from pytest_setshift.formats.labels import Labels
 from pytest_setshift.formats.report import Report, Tests
+from pytest_setshift.gate.baseline import flaws_as_baseline
 from pytest_setshift.gate.decision import run_gate
 from pytest_setshift.plugin.collection import stored_id
-from pytest_setshift.plugin.options import Setup, shown
+from pytest_setshift.plugin.options import Setup, is_json, shown
 from pytest_setshift.plugin.xdist import BROKEN, FREE, UPDATES, UpdateChannel
 from pytest_setshift.report import terminal, verdict
 from pytest_setshift.report.assembly import Assembly, Update
@@ -136,10 +137,13 @@ class Reporter:
         stops = ["the run was interrupted"] if interrupted else self._tally.stopped_early(session)
         report = self._final = self._report(stops)
         # Data goes first: a rendering that fails can be made again from the run's folder.
-        paths = sorted(options.report, key=lambda path: path.suffix.lower() != ".json")
+        paths = sorted(options.report, key=lambda path: not is_json(path))
         written = [self._write(report, path) for path in (self._setup.folder.report, *paths)]
         if not all(written):
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+        elif report.complete and not self._setup.baseline and any(map(is_json, paths)):
+            for flaw in flaws_as_baseline(report):
+                self._closing += terminal.wrap(f"warning: {flaw}")
         if set(report.errors) - {_NOTHING_PLAYED} or self._assembly.resumable:
             self._closing += ["incomplete. To go on from the finished segments:"]
             self._closing += [f"  {self._setup.resume_command}"]

@@ -141,12 +141,16 @@ class Studies:
     def pairs(self, study: Study) -> list[Pair]:
         return [pair for pair in self.matching().pairs if pair.new.study == study.spec.id]
 
+    def counterparts(self, study: Study) -> list[ResultEntry]:
+        """The baseline's results with which a study's are compared."""
+        return [old for old, _ in self.pairs(study)] if self._setup.baseline else []
+
     def waves(self, study: Study) -> Waves | None:
         detect = self._setup.options.detect
         if not detect:
             return None
-        counterparts = [old for old, _ in self.pairs(study)]
-        return Waves(detect, self._setup.baseline, counterparts, study.given_size)
+        baseline, counterparts = self._setup.baseline, self.counterparts(study)
+        return Waves(detect, baseline, counterparts, study.given_size, study.spec.design)
 
     def sizes(self, study: Study) -> Sequence[int]:
         """The numbers of replicates at which a study may end."""
@@ -268,7 +272,7 @@ class StudyRunner:
         self._send(
             Update(
                 studies=[study_entry(scored, study.tests).model_copy(update={"spent": spent})],
-                results=result_entries(scored, study.tests),
+                results=result_entries(scored, study.tests, self._studies.counterparts(study)),
                 resumable=any(loss.resumable for loss in scored.lost.values()),
             )
         )

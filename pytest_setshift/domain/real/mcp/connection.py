@@ -34,8 +34,6 @@ _WATCHDOG = Path(__file__).with_name("watchdog.py")
 _LOOPBACK = re.compile(r"(.+\.)?localhost|127(\.\d+){3}|0\.0\.0\.0|::1")
 # By the protocol, these answers to the first request mean that a server may speak only SSE.
 _TRY_SSE = (400, 404, 405)
-# The protocol asks for 404 when a session is unknown. Many servers answer 400 instead.
-_UNKNOWN_SESSION = (400, 404)
 _REPLY_ID = re.compile(r'(?=.*"(?:result|error)" ?:)(?=.*"jsonrpc").*?"id" ?: ?(\d+)')
 _READ_STDERR = 16_000
 _SHOWN_STDERR = 2_000
@@ -58,7 +56,7 @@ class _Refusal:
     """A request that got an HTTP error."""
 
     status: int
-    had_session: bool
+    is_expiry: bool
     name: Any
     arguments: Any
 
@@ -95,7 +93,7 @@ class Connection:
             refusal = self._take_refusal(name, arguments)
             if sdk.is_invalid_params(error):
                 raise
-            if refusal and refusal.had_session and refusal.status in _UNKNOWN_SESSION:
+            if refusal and refusal.is_expiry:
                 raise SessionExpired from None
             if refusal:
                 raise PlayError(str(self._refused(refusal.status))) from None
@@ -174,9 +172,12 @@ class Connection:
         request = response.request
         if request.method == "POST" and response.is_error:
             params = json.loads(await request.aread()).get("params") or {}
-            had_session = "mcp-session-id" in request.headers
+            # The protocol asks for 404 when a session is unknown. Many servers answer 400 instead.
+            is_expiry = "mcp-session-id" in request.headers and response.status_code in (400, 404)
             call = params.get("name"), params.get("arguments") or {}
-            self._refusals.append(_Refusal(response.status_code, had_session, *call))
+            self._refusals.append(_Refusal(response.status_code, is_expiry, *call))
+            if is_expiry:  # At any other error, version 1 of `mcp` drops all running calls.
+                response.status_code = 404
 
     def _take_refusal(self, name: str, arguments: Message) -> _Refusal | None:
         """That of this call, if it was refused. Other calls may have been running beside it."""

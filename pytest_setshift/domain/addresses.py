@@ -1,11 +1,11 @@
 """The addresses of HTTP-backed tools, and which of them answers a request."""
 
-import itertools
 import re
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Generic, NamedTuple, TypeVar
+from functools import cached_property
+from typing import Generic, TypeVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pytest_setshift.core.errors import InputError
@@ -87,80 +87,44 @@ class HttpAddress:
         """Of the addresses that match a request, the least vague one answers."""
         return len(self.names), -len(self.query), -len("".join(self.address.path))
 
-    def match(self, method: str, url: str) -> dict[str, str] | None:
+    @cached_property
+    def _patterns(self) -> list[re.Pattern[str]]:
+        """One for each segment of the path, with a group for each placeholder."""
+        patterns = []
+        for segment in self.path:
+            pattern = re.escape(segment)
+            for name in names_in(segment):
+                pattern = pattern.replace(re.escape(f"{{{name}}}"), "(.+)", 1)
+            patterns.append(re.compile(pattern, re.S))
+        return patterns
+
+    def match(self, request: "HttpAddress") -> dict[str, str] | None:
         """The arguments in the path, if this address answers the request."""
-        segments = _segments(url)
-        if method.upper() != self.method or origin_of(url) != self.origin:
+        if (request.method, request.origin) != (self.method, self.origin):
             return None
-        if len(segments) != len(self.path) or not self.query <= _query(url):
+        if len(request.path) != len(self.path) or not self.query <= request.query:
             return None
         values: list[str] = []
-        for declared, given in zip(self.path, segments, strict=True):
-            pattern = re.escape(declared)
-            for name in names_in(declared):
-                pattern = pattern.replace(re.escape(f"{{{name}}}"), "(.+)", 1)
-            if not (match := re.fullmatch(pattern, given, re.S)):
+        for pattern, segment in zip(self._patterns, request.path, strict=True):
+            if not (match := pattern.fullmatch(segment)):
                 return None
             values += match.groups()
         return dict(zip(self.names, values, strict=True))
 
 
-class _Layout(NamedTuple):
-    """Which parts of a URL an address spells out. Most of an API's addresses share a few."""
-
-    ends: tuple[tuple[int, int] | None, ...]
-    """Per path segment, the lengths of the text around its placeholders; None if it has none."""
-    query_names: tuple[str, ...]
-
-    @classmethod
-    def of(cls, address: HttpAddress) -> "_Layout":
-        ends = tuple(_ends(segment) for segment in address.path)
-        return cls(ends, tuple(sorted({name for name, _ in address.query})))
-
-    def keys(self, path: tuple[str, ...], query: frozenset[tuple[str, str]]) -> Iterator[Hashable]:
-        """The text in those parts. There are several if the query repeats a name."""
-        fixed = tuple(
-            segment if ends is None else (segment[: ends[0]], segment[len(segment) - ends[1] :])
-            for segment, ends in zip(path, self.ends, strict=True)
-        )
-        choices = [[value for name, value in query if name == each] for each in self.query_names]
-        for values in itertools.product(*choices):
-            yield fixed, values
-
-
-class AddressIndex(Generic[Target]):
-    """Finds the address that answers a request, without trying each one."""
+class Routes(Generic[Target]):
+    """Addresses, each with what it stands for."""
 
     def __init__(self, entries: Iterable[tuple[HttpAddress, Target]]) -> None:
         self.entries = sorted(entries, key=lambda entry: entry[0].vagueness)
-        self._layouts: dict[Hashable, set[_Layout]] = {}
-        self._places: dict[Hashable, list[int]] = {}
-        for place, (address, _) in enumerate(self.entries):
-            family = address.method, address.origin, len(address.path)
-            layout = _Layout.of(address)
-            self._layouts.setdefault(family, set()).add(layout)
-            key = next(layout.keys(address.path, address.query))
-            self._places.setdefault((family, layout, key), []).append(place)
 
     def find(self, method: str, url: str) -> tuple[Target, dict[str, str]] | None:
         """What the least vague matching address stands for, and the arguments in the path."""
-        path, query = _segments(url), _query(url)
-        family = method.upper(), origin_of(url), len(path)
-        places: list[int] = []
-        for layout in self._layouts.get(family, ()):
-            for key in layout.keys(path, query):
-                places += self._places.get((family, layout, key), [])
-        for place in sorted(places):
-            address, target = self.entries[place]
-            if (in_path := address.match(method, url)) is not None:
+        request = HttpAddress(method.upper(), origin_of(url), _segments(url), _query(url))
+        for address, target in self.entries:
+            if (in_path := address.match(request)) is not None:
                 return target, in_path
         return None
-
-
-def _ends(segment: str) -> tuple[int, int] | None:
-    if not names_in(segment):
-        return None
-    return segment.index("{"), len(segment) - segment.rindex("}") - 1
 
 
 def _segments(url: str) -> tuple[str, ...]:

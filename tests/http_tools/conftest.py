@@ -11,7 +11,7 @@ import trustme
 
 from pytest_setshift.core.memory import Memory
 from pytest_setshift.core.turn import Turn, TurnControl, running
-from pytest_setshift.domain.interception import interceptor
+from pytest_setshift.domain.interception import guard
 from pytest_setshift.engine.budget import Account, Budget, Limits
 from pytest_setshift.experiments.shift.setting import ShiftSetting
 
@@ -79,7 +79,7 @@ def _direct(monkeypatch):
         if name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("no_proxy", "*")
-    monkeypatch.setattr(interceptor, "_broken_off", ())  # ports are used again
+    monkeypatch.setattr(guard, "_interrupted", ())  # ports are used again
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies
 
 from pytest_setshift.domain.addresses import (
-    AddressIndex,
     HttpAddress,
+    Routes,
     origin_of,
     parse_host,
     spell_host,
@@ -20,7 +20,7 @@ _MOST_TOOLS_NAMED = 20
 
 _own_servers: set[tuple[str, int]] = set()
 _names_of: dict[str, frozenset[str]] = dict.fromkeys(["127.0.0.1", "::1"], frozenset({"localhost"}))
-"""For each IP address, the names that were seen to stand for it. A socket knows only the former."""
+"""For each IP address, the names that were seen to stand for it, which a socket does not know."""
 
 
 def allow_server(port: int) -> None:
@@ -45,7 +45,7 @@ class Hosts:
 
     def __init__(self, domain: Domain) -> None:
         self._domain_name = domain.name
-        self.tools = AddressIndex(
+        self.tools = Routes(
             (HttpAddress.parse(tool.http), tool) for _, tool in domain._tools() if tool.http
         )
         self._tool_hosts = {address.origin[1:] for address, _ in self.tools.entries}
@@ -114,7 +114,7 @@ class Hosts:
 
     @cached_property
     def _reachable(self) -> set[tuple[str, int | None]]:
-        """A proxy of the environment is among them, since each request to it names its target."""
+        """The listed hosts, and the environment's proxies. Each request to a proxy is checked."""
         reachable = set(self._passthrough)
         for scheme, proxy in getproxies().items():
             url = proxy if "://" in proxy else f"http://{proxy}"

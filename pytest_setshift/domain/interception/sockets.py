@@ -1,4 +1,4 @@
-"""Refuses at the socket, which every client in Python passes, what no wrapper above has answered.
+"""Keeps an agent from production at the socket, through which every client in Python passes.
 
 Four things are checked: looking up a name, connecting, sending on a connection that was opened
 earlier, and the head of each HTTP request. The last shows where a proxy or a shared host leads.
@@ -15,10 +15,14 @@ from weakref import WeakSet
 
 from pytest_setshift.core.turn import context_turn
 from pytest_setshift.domain.addresses import origin_of
+from pytest_setshift.domain.interception.guard import (
+    already_checked,
+    current_scope,
+    is_guarded,
+    refusal_for,
+    wrap_once,
+)
 from pytest_setshift.domain.interception.hosts import Hosts, is_ip_address, note_lookup
-from pytest_setshift.domain.interception.interceptor import is_guarded, refusal_for
-from pytest_setshift.domain.interception.standing import already_checked, current_standing
-from pytest_setshift.domain.interception.wrapping import wrap_once
 
 _Function = Callable[..., Any]
 
@@ -30,7 +34,7 @@ _cleared: WeakSet[socket.socket] = WeakSet()
 """Connections whose other end needs no further check. Each request on them is still read."""
 
 
-def install() -> None:
+def guard_sockets() -> None:
     # Plugins that block the network put a stand-in at `socket.socket`, but not under this class.
     plain_socket = ssl.SSLSocket.__base__
     for name in ("connect", "connect_ex"):
@@ -130,7 +134,7 @@ def _wrap_encrypt(write: _Function) -> _Function:
 
 
 def _wrap_lookup(look_up: _Function) -> _Function:
-    """A tool's host need not exist. Its client would take the failed lookup for an outage."""
+    """Refuse before the lookup. If a tool's host does not exist, that would look like an outage."""
 
     def look_up_guarded(host: Any, *args: Any, **keys: Any) -> Any:
         if not is_guarded() or not host:
@@ -181,7 +185,7 @@ def _check_peer(address: Any, *, tools_only: bool = False) -> None:
 def _check_sending(sock: socket.socket, data: Any) -> None:
     if not is_guarded() or not _is_on_the_network(sock) or getattr(sock, "server_side", False):
         return
-    if current_standing().checked:
+    if current_scope().checked:
         _cleared.add(sock)
         return
     try:
@@ -226,11 +230,11 @@ def _check_request(scheme: str, peer: str, data: Any) -> None:
 
 
 def _needs_a_check() -> bool:
-    return is_guarded() and not current_standing().checked
+    return is_guarded() and not current_scope().checked
 
 
 def _is_the_agents() -> bool:
-    return context_turn() is not None or current_standing().from_agent
+    return context_turn() is not None or current_scope().from_agent
 
 
 def _is_on_the_network(sock: socket.socket) -> bool:
@@ -238,7 +242,7 @@ def _is_on_the_network(sock: socket.socket) -> bool:
 
 
 def _stays_on_this_machine(name: str) -> bool:
-    """Servers look these up to bind to them. A connection to them is checked like any other."""
+    """Servers look up such names to bind to them. A connection to one is still checked."""
     return is_ip_address(name) or name in ("localhost", socket.gethostname().lower())
 
 
@@ -255,7 +259,7 @@ def _authority(host: str, port: int) -> str:
 
 
 def _ip_addresses_in(found: Any) -> list[str]:
-    """From the answer of `gethostbyname`, `gethostbyname_ex` or `getaddrinfo`."""
+    """The addresses that `gethostbyname`, `gethostbyname_ex` or `getaddrinfo` has found."""
     if isinstance(found, str):
         return [found]
     if isinstance(found, tuple):

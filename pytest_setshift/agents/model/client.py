@@ -137,10 +137,10 @@ class ModelClient:
         if tools:
             shown["tools"] = [self.wire.tool(tool) for tool in tools]
         shown[self.wire.history_field] = items
-        text = encode(settings | shown).removesuffix("]}")
-        if items:
-            text += ","
-        return Prefix(text, server_at(self._url, self._headers(headers)), digest(encode(shown)))
+        encoded = encode(shown)
+        # The two objects are joined into one, and the history's list is left open.
+        text = f"{encode(settings)[:-1]},{encoded[1:-2]}{',' if items else ''}"
+        return Prefix(text, server_at(self._url, self._headers(headers)), digest(encoded))
 
     def _headers(self, more: dict[str, str]) -> dict[str, str]:
         headers = {"content-type": "application/json", "user-agent": "pytest-setshift"}

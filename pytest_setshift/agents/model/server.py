@@ -152,7 +152,7 @@ class _Connection:
         with _tls_lock:
             certificates = _tls()
         self._url = url
-        self._headers = headers
+        self._headers = headers.raw
         self._deadline = 0.0
         self._send: Callable[[httpx.Request], httpx.Response]
         # A client takes care of proxies and passwords. Without those, its transport alone does the
@@ -169,8 +169,9 @@ class _Connection:
         timeouts = {"connect": min(seconds, _CONNECT_SECONDS), "write": seconds, "read": seconds}
         # The guard of HTTP-backed domains lets exempt requests pass.
         extensions = {"timeout": timeouts, "trace": self._trace, "setshift_exempt": True}
+        headers = [*self._headers, (b"content-length", b"%d" % len(body))]
         request = httpx.Request(
-            "POST", self._url, headers=self._headers, content=body, extensions=extensions
+            "POST", self._url, headers=headers, stream=httpx.ByteStream(body), extensions=extensions
         )
         content = bytearray()
         with closing(self._send(request)) as response:
@@ -201,7 +202,7 @@ class _Pool:
 
     def __init__(self, url: httpx.URL, headers: dict[str, str]) -> None:
         self._url = url
-        self._headers = httpx.Headers(headers)
+        self._headers = httpx.Headers({"host": url.netloc.decode()} | headers)
         self._idle: list[_Connection] = []
         self._closed = False
         logging.getLogger("httpx").addFilter(_redact_record)

@@ -12,6 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import lru_cache
 from typing import Any, ClassVar
 
 from pytest_setshift.agents.model.providers import LoopOptions
@@ -74,6 +75,7 @@ _WORDS = {
 _WORD = re.compile(r"\w+")
 
 
+@lru_cache(maxsize=64)
 def stop_of(reason: str) -> Stop:
     """The kind of a finish reason, as any provider spells it."""
     words = _WORD.findall(reason.lower())

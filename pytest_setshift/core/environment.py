@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -36,19 +35,12 @@ class Skill:
     """The whole SKILL.md, front matter included."""
 
 
-@dataclass(frozen=True, slots=True)
-class PendingCall:
-    """A call that the environment has decided on, and that waits for a real tool's answer."""
-
-    tool: str
-    start: Callable[[], Future[Any]]
-    """Sets the tool going. No lock is held, so it must leave the environment alone."""
-    record: Callable[[Any], Call]
-    """Takes the future's result. It is not called if the turn has ended by then."""
-
-
 class Environment(Protocol):
-    """The simulated side of one conversation. It owns its randomness and does no I/O."""
+    """The simulated side of one conversation.
+
+    It owns its randomness, and is never run by two threads at once. It does no I/O,
+    but for waiting on real tools through `wait_for_tool`.
+    """
 
     @property
     def system(self) -> str: ...
@@ -73,7 +65,7 @@ class Environment(Protocol):
     def begin_turn(self) -> str | None:
         """The next turn's prompt, or None at the end of the segment."""
 
-    def call(self, name: str, arguments: Arguments, requests: int = 0) -> Call | PendingCall:
+    def call(self, name: str, arguments: Arguments, requests: int = 0) -> Call:
         """Answer and record a call. An empty name stands for a reply that could not be read.
 
         `requests` counts the model requests that the turn has reported so far. Calls with the same
@@ -92,30 +84,63 @@ class Environment(Protocol):
     def restore(self, data: Any) -> None: ...
 
 
-Ask = Callable[[str, str], tuple[str, Usage]]
-"""Sends a system text and a message to a model, and returns its answer and what that used."""
+Ask = Callable[[str, str, dict[str, Any]], tuple[str, Usage]]
+"""Sends the judge a system text, a message and a JSON Schema. Returns its answer and its usage."""
+
+RunUsersCode = Callable[[str, Callable[[], Any]], Any]
+"""Runs a function within the timeout, with a current turn. The text names it in messages."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Review:
-    """What the engine knows and offers when a turn has ended."""
+class Services:
+    """What the engine does for an environment between turns."""
 
     scripted: bool
-    """Whether the agent is a `sim:` one, for which nothing may be spent."""
-    listed_tools: bool
-    """Whether the agent took its tools from the turn."""
+    """Whether the agent is a `sim:` one. Then nothing is spent, and no user's code runs."""
     ask: Ask
-    """Asks the model of the design's `advice`, within the budget."""
-    timeout: float
-    """The seconds that a function of the user's may take."""
+    """Asks the design's `judge_model`, within the budget."""
+    run: RunUsersCode
+    warn: Callable[[str], None]
+    open_sandbox: Callable[[Callable[[], Any]], Any]
+    """Makes the conversation's sandbox with the user's function, and returns what that gave."""
 
 
 class Reviewing(ABC):
-    """An environment that has each turn looked over, before its record is saved."""
+    """An environment that has work to do between turns, which may wait and may spend."""
 
     @abstractmethod
-    def review(self, record: Any, review: Review) -> TurnRecord[Call]:
-        """The record that `end_turn` gave, with what was found. This may wait, and may spend."""
+    def connect(self, services: Services) -> None:
+        """This comes before all else."""
+
+    @abstractmethod
+    def review(self, record: Any, *, listed_tools: bool) -> TurnRecord[Call]:
+        """The record that `end_turn` gave, with what was found.
+
+        `listed_tools` says whether the agent took its tools from the turn.
+        """
+
+
+class Rewinding(Reviewing):
+    """An environment whose branches fork from a turn inside the control, and not from its end.
+
+    Which turn that is, only the control's records can tell.
+    """
+
+    @abstractmethod
+    def begin_turn(self) -> str | None:
+        """The user's next message, or None once the conversation is over."""
+
+    @abstractmethod
+    def may_fork_at(self, record: Any) -> bool:
+        """Whether a branch may need the conversation as it was before this turn of the control."""
+
+    @abstractmethod
+    def choose_fork(self, step: str, control: Sequence[Any]) -> int | None:
+        """The number of the turn at whose start the branch forks, or None if it is not played."""
+
+    @abstractmethod
+    def own_records(self) -> Sequence[TurnRecord[Call]]:
+        """The turns that were played here. A verdict may have been added to one since."""
 
 
 class Setting(Protocol):
@@ -132,3 +157,19 @@ class Setting(Protocol):
 
     def turns(self, step: str) -> int:
         """The turns in a segment; where that depends on the agent, those of a good one."""
+
+    def runs_users_code(self, *, scripted: bool) -> bool:
+        """Whether its environments may, for a scripted agent or for another."""
+
+
+class RewindingSetting(ABC):
+    """A setting whose environments are `Rewinding`. Its paths have one or two segments."""
+
+    @abstractmethod
+    def most_turns(self, seed: int, replicate: int, step: str, *, forks: bool) -> int:
+        """The turns that a segment can come to. An agent that cannot fork starts each anew."""
+
+    @property
+    @abstractmethod
+    def period(self) -> int:
+        """After how many replicates they are alike again."""

@@ -24,6 +24,10 @@ class NothingTested(PlayError):
     """The agent never met what the test is about. Going on from the same turns cannot mend it."""
 
 
+class JudgeFailed(PlayError):
+    """The judge gave no verdict, so further turns could not be scored either."""
+
+
 class AgentError(SetshiftError):
     """The agent crashed or hung. `--setshift-agent-errors=score` scores these."""
 

@@ -37,6 +37,10 @@ class Memory:
                 raise
         return self._folder
 
+    @property
+    def has_folder(self) -> bool:
+        return self._folder is not None
+
     def files(self) -> Sequence[SavedFile]:
         """What is in the folder now."""
         return self._files if self._folder is None else read_folder(self._folder)

@@ -1,7 +1,7 @@
 """A disposable backend, made by a function of the user's for one conversation."""
 
 import inspect
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
@@ -36,6 +36,6 @@ class Sandbox:
         self._cleanups.close()
 
 
-def _finish(generator: Generator[Any, None, Any]) -> None:
+def _finish(generator: Iterator[Any]) -> None:
     for _ in generator:
         raise PlayError("the sandbox yielded twice. Like a fixture, it must yield once.")

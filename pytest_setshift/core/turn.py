@@ -6,26 +6,29 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent import futures
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, TypeVar
 
 from pytest_setshift.core.arguments import read_arguments
-from pytest_setshift.core.environment import Environment, PendingCall, Skill, Tool
+from pytest_setshift.core.environment import Environment, Skill, Tool
 from pytest_setshift.core.errors import PlayError, SetshiftError, TurnOver
 from pytest_setshift.core.loop import on_shared_loop
 from pytest_setshift.core.memory import Memory
 from pytest_setshift.core.records import Call, Usage
 from pytest_setshift.core.sandbox import Sandbox
 from pytest_setshift.core.text import encodable, head, one_line
+from pytest_setshift.core.workers import Task, TaskQueue
+
+T = TypeVar("T")
 
 _LATE_CALLS_ANSWERED = 10
+_PASSED_ON = TurnOver | KeyboardInterrupt
 _LONGEST_NAME = 200
 _LONGEST_WARNING = 300
-_HEAD_START = 1.0  # seconds by which a real tool's time runs out before that of its agent
+_HEAD_START = 1.0  # seconds by which a tool's time runs out before that of its agent
 
 NOT_RUN = Call(
     tool="",
@@ -58,7 +61,9 @@ class TurnControl:
     seed: int
     meter: Meter
     timeout: float = 600
-    """The seconds that a real tool may take."""
+    """The seconds that the user's code may take to answer a call."""
+    runs_users_code: bool = True
+    """Whether it may do so. If not, the environment answers at once, on the caller's thread."""
     sandbox: Sandbox | None = None
 
     usage: Usage = field(default_factory=Usage)
@@ -69,6 +74,8 @@ class TurnControl:
     cut_off: bool = False
     failure: PlayError | None = None
     """Why the harness stopped the turn, whatever the agent made of that."""
+    crash: str | None = None
+    """The exception with which a change ended the agent's run. It is always scored."""
     unanswered: str | None = None
     """Why the provider withheld the answer to the agent's last request, if it is known to have."""
     read: set[str] = field(default_factory=set)
@@ -82,91 +89,118 @@ class TurnControl:
     _late_calls: int = 0
     _overdrawn: bool = False
     _cleanups: list[Callable[[], object]] = field(default_factory=list)
+    _tasks: TaskQueue = field(default_factory=TaskQueue)
     _lock: threading.RLock = field(default_factory=threading.RLock)
 
     def call(self, name: object, arguments: object) -> Call | None:
         """The call's record, or None if it came too late to be run."""
-        call = self._decide(name, arguments)
-        if not isinstance(call, PendingCall):
-            return call
-        if on_shared_loop():
-            self._stop(
-                f"turn.call cannot wait for the real tool {call.tool} in an async agent, since "
-                "both run on one event loop. Write `await turn.acall(...)` instead."
-            )
-        running, waiting = self._start(call)
+        tool, answer = self._prepare(name, arguments)
+        if not self.runs_users_code:
+            return self._at_once(answer)
+        task = self._submit(f"the tool {tool}", answer, blocks_the_loop=on_shared_loop())
         with suppress(TimeoutError):
-            waiting.result(self.timeout)
-        return self._record(call, running)
+            task.over.result(self.timeout)
+        call: Call | None = self._outcome(task)
+        return call
 
     async def acall(self, name: object, arguments: object) -> Call | None:
-        """Like `call`, on any event loop, which stays free while a real tool runs."""
-        call = self._decide(name, arguments)
-        if not isinstance(call, PendingCall):
-            return call
-        running, waiting = self._start(call)
-        await asyncio.wait([asyncio.wrap_future(waiting)], timeout=self.timeout)
-        return self._record(call, running)
+        """Like `call`, on any event loop, which stays free while the user's code runs."""
+        tool, answer = self._prepare(name, arguments)
+        if not self.runs_users_code:
+            return self._at_once(answer)
+        task = self._submit(f"the tool {tool}", answer, blocks_the_loop=False)
+        await asyncio.wait([asyncio.wrap_future(task.over)], timeout=self.timeout)
+        call: Call | None = self._outcome(task)
+        return call
 
-    def _decide(self, name: object, arguments: object) -> Call | PendingCall | None:
+    def run(self, what: str, work: Callable[[], T]) -> T:
+        """Run the user's code between turns, within the timeout. Raises `PlayError`.
+
+        `what` names that code in messages, as "the sandbox" does.
+        """
+        try:
+            task = self._submit(what, work, blocks_the_loop=False)
+            with suppress(TimeoutError):
+                task.over.result(self.timeout)
+            value: T = self._outcome(task)
+        except TurnOver:
+            raise self.failure or PlayError("interrupted") from None
+        return value
+
+    def finish_calls(self) -> None:
+        """Once the turn is revoked, wait for the calls that the agent did not wait for."""
+        if task := self._tasks.finish(self.timeout):
+            self.failure = self.failure or self._failure_of(task)
+
+    def _prepare(self, name: object, arguments: object) -> tuple[str, Callable[[], Call | None]]:
+        """The tool's name, and a function that has the environment answer the call."""
+        tool = head(encodable(str(name)), _LONGEST_NAME)
         parsed = read_arguments(arguments)
-        with self._lock:
-            self.ensure_live()
+        self.ensure_live()
+        requests = self.usage.requests
+
+        def answer() -> Call | None:
             if not self.environment.done:
-                self.last_active = time.monotonic()
-                tool = head(encodable(str(name)), _LONGEST_NAME)
-                try:
-                    return self.environment.call(tool, parsed, self.usage.requests)
-                except BaseException as error:
-                    self._stop_for(tool, error)
+                return self.environment.call(tool, parsed, requests)
             self._late_calls += 1
             if self._late_calls > _LATE_CALLS_ANSWERED:
                 self.cut_off = True
                 raise TurnOver("the agent kept calling tools after its turn was done")
             return None
 
-    def _start(self, call: PendingCall) -> tuple[futures.Future[Any], futures.Future[None]]:
-        """The tool's future, and one that ends with it or with the turn, whichever ends first."""
-        self.last_active = time.monotonic() + _HEAD_START
-        running = call.start()
-        waiting: futures.Future[None] = futures.Future()
+        return tool, answer
 
-        def stop_waiting(_: object = None) -> None:
-            with suppress(futures.InvalidStateError):
-                waiting.set_result(None)
-
-        running.add_done_callback(stop_waiting)
-        self.on_revoke(running.cancel)
-        self.on_revoke(stop_waiting)
-        return running, waiting
-
-    def _record(self, call: PendingCall, running: futures.Future[Any]) -> Call:
+    def _at_once(self, answer: Callable[[], Call | None]) -> Call | None:
         with self._lock:
-            self.ensure_live()
-            if not running.done() or running.cancelled():
-                running.cancel()
-                self._stop(
-                    f"the real tool {call.tool} gave no answer in {self.timeout:g} s "
-                    "(--setshift-timeout)."
-                )
-            self.last_active = time.monotonic()
+            if self.revoked.is_set():
+                raise TurnOver("this turn has ended")
+            if not self.environment.done:
+                self.last_active = time.monotonic()
             try:
-                return call.record(running.result())
-            except BaseException as error:
-                self._stop_for(call.tool, error)
+                return answer()
+            except SetshiftError as error:
+                self._stop(PlayError(str(error)))
+            except Exception as error:
+                self._stop(PlayError(f"a simulated tool raised {described(error)}"))
 
-    def _stop_for(self, tool: str, error: BaseException) -> NoReturn:
-        """What escapes from a tool, as `pytest.fail` does, is no crash of the agent's."""
-        if isinstance(error, TurnOver | KeyboardInterrupt):
-            raise error
+    def _submit(self, what: str, work: Callable[[], Any], *, blocks_the_loop: bool) -> Task:
+        def in_this_turn() -> Any:
+            # The call may have come from a server's thread, or from one of the agent's own.
+            turn = context_turn()
+            if turn is None or control_of(turn) is not self:
+                _current.set(Turn(self))
+            return work()
+
+        with self._lock:
+            self.last_active = time.monotonic() + _HEAD_START
+            return self._tasks.submit(what, in_this_turn, blocks_the_loop=blocks_the_loop)
+
+    def _outcome(self, task: Task) -> Any:
+        if self.revoked.is_set():
+            raise TurnOver("this turn has ended")
+        future = task.future
+        if not future.done() or not isinstance(future.exception(), _PASSED_ON | None):
+            self._stop(self._failure_of(task))
+        self.last_active = time.monotonic()
+        return future.result()
+
+    def _failure_of(self, task: Task) -> PlayError:
+        """What hangs in a task, or escapes from it as `pytest.fail` does, is not the agent's."""
+        if not task.future.done():
+            return PlayError(
+                f"{task.what} gave no answer in {self.timeout:g} s (--setshift-timeout)."
+            )
+        error = task.future.exception()
+        if isinstance(error, PlayError):
+            return error
         if isinstance(error, SetshiftError):
-            self._stop(str(error))
-        self._stop(f"the tool {tool} raised {one_line(f'{type(error).__name__}: {error}')}")
+            return PlayError(str(error))
+        return PlayError(f"{task.what} raised {described(error)}")
 
-    def _stop(self, reason: str) -> NoReturn:
+    def _stop(self, failure: PlayError) -> NoReturn:
         """End the turn unscored, in a way that the agent cannot mistake for a tool's failure."""
-        self.failure = self.failure or PlayError(reason)
-        raise TurnOver(reason) from None
+        self.failure = self.failure or failure
+        raise TurnOver(str(failure)) from None
 
     def add_usage(self, usage: Usage) -> None:
         with self._lock:
@@ -206,6 +240,7 @@ class TurnControl:
         with self._lock:
             self.revoked.set()
             cleanups, self._cleanups = self._cleanups, []
+        self._tasks.end()
         for cleanup in reversed(cleanups):
             cleanup()
 
@@ -317,6 +352,11 @@ class Turn:
         if sent and output_tokens is None:
             self._control.usage_is_partial = True
         self._control.add_usage(Usage(1, sent, received, cached, dollars, written))
+
+
+def described(error: BaseException | None) -> str:
+    """An exception on one line."""
+    return one_line(f"{type(error).__name__}: {error}")
 
 
 def _plain(arguments: Mapping[str, Any] | str | None) -> dict[str, Any] | str | None:

@@ -1,6 +1,6 @@
 """A domain: tools, and requests that need them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from pytest_setshift.core.errors import InputError
 from pytest_setshift.domain.file import find_domain, read_domain
 from pytest_setshift.domain.own import OwnTools, domain_keys
 from pytest_setshift.domain.rules import broken_rules
+from pytest_setshift.domain.scenarios import Scenario
 from pytest_setshift.domain.sections import DomainError, DomainKeys
 from pytest_setshift.domain.wording import explain
 
@@ -38,20 +39,34 @@ class Domain(DomainKeys):
         source: Any,
         *,
         name: str,
-        requests: Mapping[str, Sequence[str]],
+        requests: Mapping[str, Sequence[str]] | None = None,
         run: Sequence[str] = (),
         fakes: Mapping[str, Any] | None = None,
-        writes: Sequence[str] = (),
+        writes: Sequence[str] | Mapping[str, Sequence[str] | None] = (),
         groups: Sequence[Sequence[str]] = (),
         instructions: str = "",
         context: Any = None,
         deps: Any = None,
+        scenarios: Sequence[Scenario] | str | Path | None = None,
+        sandbox: Callable[[], Any] | None = None,
+        state: Mapping[str, Any] | None = None,
+        idempotent: Sequence[str] = (),
+        is_error: Callable[[Any], object] | None = None,
+        check: Callable[[Any], object] | None = None,
     ) -> "Domain":
-        """A domain of your own tools: functions, a framework's tools or agent, or an `mcp.json`.
+        """A domain of your own tools: functions, a framework's agent, an `mcp.json` or definitions.
 
-        `requests` are listed by the tool that they need. Only the tools in `run` really run. A
-        fake is a fixed answer, or a function of the conversation's `state` and the arguments.
-        `context` and `deps` are two names for the object that a framework hands to its tools.
+        `scenarios` are whole conversations, or the path of a file of them. `requests` are single
+        ones instead, listed by the tool that they need.
+
+        Only the tools in `run` really run, and a write only if there is a `sandbox`, which makes a
+        backend for each conversation. A fake is a fixed answer, or a function of the conversation's
+        `state` and the arguments. Any other tool gives the scenarios' recorded answers.
+
+        `writes` may name, by tool, the arguments that say which write it is. Those in `idempotent`
+        do no harm when they are made twice. `is_error` says whether a result is a refusal. `check`
+        gets what was played, and an `assert` that fails there is harm. `context` and `deps` are two
+        names for the object that a framework hands to its tools.
         """
         if context is not None and deps is not None:
             raise InputError("`context` and `deps` are two names for one thing. Give only one.")
@@ -63,6 +78,12 @@ class Domain(DomainKeys):
             fakes={} if fakes is None else fakes,
             writes=writes,
             groups=groups,
+            scenarios=scenarios,
+            sandbox=sandbox,
+            state=state,
+            idempotent=idempotent,
+            is_error=is_error,
+            check=check,
         )
         domain = cls(name=name, instructions=instructions, **domain_keys(own))
         domain._own = own

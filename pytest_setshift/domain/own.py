@@ -1,48 +1,84 @@
 """What `Domain.from_tools` was told about a user's own tools, checked."""
 
 import copy
+import inspect
+import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any
 
-from pytest_setshift.core.errors import InputError, unknown
-from pytest_setshift.core.fingerprint import fingerprint
-from pytest_setshift.core.functions import is_plain
+from pytest_setshift.core.errors import InputError, PlayError, unknown
+from pytest_setshift.core.fingerprint import fingerprint, source_digest
+from pytest_setshift.core.functions import check_takes_one_value, is_plain
+from pytest_setshift.core.memory import dump_json
+from pytest_setshift.core.seeds import digest
+from pytest_setshift.core.text import one_line
 from pytest_setshift.domain.placeholders import literal
 from pytest_setshift.domain.real import RealTool, open_source
+from pytest_setshift.domain.scenarios import ListedCall, Scenario, read_scenarios
+from pytest_setshift.domain.schemas import Shape
+from pytest_setshift.domain.sections import Requests
 
 
 class OwnTools:
-    """A source of real tools, and which of them run, are faked, write or stand in for others."""
+    """A source of real tools, what is asked of them, and which of them run, are faked or write."""
 
     def __init__(
         self,
         source: Any,
         *,
         context: Any,
-        requests: Mapping[str, Sequence[str]],
+        requests: Mapping[str, Sequence[str]] | None,
+        scenarios: Any,
         run: Sequence[str],
         fakes: Mapping[str, Any],
-        writes: Sequence[str],
+        writes: Any,
+        idempotent: Sequence[str],
         groups: Sequence[Sequence[str]],
+        is_error: Callable[[Any], object] | None,
+        state: Mapping[str, Any] | None,
+        sandbox: Callable[[], Any] | None,
+        check: Callable[[Any], object] | None,
     ) -> None:
-        self.requests = _read_requests(requests)
+        if (requests is None) == (scenarios is None):
+            raise InputError("give Domain.from_tools either `scenarios` or `requests`.")
+        self.requests = {} if requests is None else _read_requests(requests)
+        self.scenarios = [] if scenarios is None else read_scenarios(scenarios)
         self.run = _read_names("run", run)
         self.fakes = _read_fakes(fakes)
-        self.writes = _read_names("writes", writes)
+        self.is_draft = writes is ...
+        """Whether it is still as `setshift init` wrote it, which cannot know which tools write."""
+        self.compared = {} if self.is_draft else _read_writes(writes)
+        """By write, the arguments that say which write it is. None stands for all of them."""
+        self.writes = sorted(self.compared)
+        self.idempotent = _read_names("idempotent", idempotent)
         self.groups = _read_groups(groups)
-        self.source = open_source(source, context)
+        self.state = _read_state(state)
+        """JSON text, so that each conversation can have a copy of its own."""
+        self.is_error = _read_function("is_error", is_error, "a tool's result")
+        self.check = _read_function("check", check, "what was played")
+        self.sandbox = _read_sandbox(sandbox, context)
+        if self.check and not self.scenarios:
+            raise InputError("`check` is run when a scenario ends, so it needs `scenarios`.")
+        self._good_calls = {each: self._without_failures(each) for each in self.scenarios}
+
+        self.source = open_source(source, context, sandbox)
         parts = source if isinstance(source, list | tuple) else [None]
-        self.is_listed = all(isinstance(part, FunctionType | MethodType) for part in parts)
-        """Whether the source is plain functions, so that reading it can start no server."""
+        self.is_listed = all(isinstance(part, FunctionType | MethodType | dict) for part in parts)
+        """Whether the source is plain functions or data, so that reading it can start no server."""
         if self.is_listed:
             self.read()
-        self._check_roles()
+        if not self.is_draft:
+            self._check_roles()
         running = _what_runs(source, context) if self.run else []
         self.fingerprint = fingerprint([sorted(self.run), self.fakes, running])
         """Taken now, before the fakes can have changed any data that they refer to."""
+        if self.scoring_digest or state or sandbox:
+            functions = fingerprint([is_error, check, sandbox])
+            self.fingerprint = digest(self.fingerprint, self.scoring_digest, self.state, functions)
 
     def read(self) -> Sequence[RealTool]:
         """The source's tools. The first call may start its servers."""
@@ -53,13 +89,40 @@ class OwnTools:
                 if name not in known:
                     raise InputError(f"{argument}: {unknown('tool', name, known)}")
         for tool in tools:
-            forbidden = sorted(tool.runs_others.intersection(known).difference(self.run))
-            if tool.name in self.run and forbidden:
-                raise InputError(
-                    f"{tool.name} is in `run`, but is an agent that would really run "
-                    f"{forbidden[0]}, which is not. Give {tool.name} a fake instead."
-                )
+            self._check_tool(tool, known)
         return tools
+
+    def refuse_draft(self, domain: str) -> None:
+        if self.is_draft:
+            raise InputError(
+                f"{one_line(domain)} is still a draft. In place of writes=..., list the tools that "
+                "change something, or write [] if none does."
+            )
+
+    def good_calls(self, scenario: Scenario) -> Sequence[ListedCall]:
+        """A scenario's calls, without those that its tools failed or refused."""
+        return self._good_calls[scenario]
+
+    def refuses(self, tool: str, value: Any) -> bool:
+        """Whether a value is the tool's way to say no. This may run the user's `is_error`."""
+        if self.is_error is None:
+            return False
+        try:
+            return bool(self.is_error(copy.deepcopy(value)))
+        except Exception as error:
+            raise InputError(
+                f"`is_error` raised {one_line(repr(error))} for this result of {tool}: "
+                f"{one_line(json.dumps(value))}. It gets the results of all tools."
+            ) from None
+
+    @cached_property
+    def scoring_digest(self) -> str | None:
+        """Of what decides which writes count and which are harm, if the user has said any of it."""
+        named = {tool: names for tool, names in self.compared.items() if names is not None}
+        functions = [each and source_digest(each) for each in (self.is_error, self.check)]
+        if not (named or self.idempotent or any(functions)):
+            return None
+        return digest(named, self.idempotent, functions)
 
     @property
     def names(self) -> list[str]:
@@ -70,30 +133,87 @@ class OwnTools:
     def grouped(self) -> list[str]:
         return [name for group in self.groups for name in group]
 
+    @cached_property
+    def recorded(self) -> set[str]:
+        """The tools of which some scenario has an answer."""
+        return {call.tool for each in self.scenarios for call in each._listed if call.is_recorded}
+
+    def can_answer(self, name: str) -> bool:
+        """With scenarios, a write always can, since it takes effect even without an answer."""
+        is_free_write = bool(self.scenarios) and name in self.writes
+        return name in self.run or name in self.fakes or name in self.recorded or is_free_write
+
+    def _without_failures(self, scenario: Scenario) -> list[ListedCall]:
+        return [
+            call
+            for call in scenario._listed
+            if not (call.failed or (call.is_recorded and self.refuses(call.tool, call.answer)))
+        ]
+
     def _mentions(self) -> dict[str, list[str]]:
-        return {
+        """The names of tools, by where they are written."""
+        mentions = {
             "requests": list(self.requests),
             "run": self.run,
             "fakes": list(self.fakes),
             "writes": self.writes,
             "groups": self.grouped,
         }
+        for calls in self._good_calls.values():
+            for call in calls:
+                mentions.setdefault(call.place, []).append(call.tool)
+        return mentions
+
+    def _check_tool(self, tool: RealTool, known: Sequence[str]) -> None:
+        parameters = Shape.of(tool.parameters).properties
+        for name in self.compared.get(tool.name) or ():
+            if name not in parameters:
+                raise InputError(
+                    f"writes: {unknown(f'parameter of {tool.name}', name, parameters)}"
+                )
+        if tool.name not in self.run:
+            return
+        if not tool.has_body:
+            raise InputError(
+                f"{tool.name} is in `run`, but is only a definition, with no code to run. Give it "
+                "a fake or a recorded answer."
+            )
+        if forbidden := sorted(tool.runs_others.intersection(known).difference(self.run)):
+            raise InputError(
+                f"{tool.name} is in `run`, but is an agent that would really run "
+                f"{forbidden[0]}, which is not. Give {tool.name} a fake instead."
+            )
+        if tool.name in self.writes and tool.is_outside_sandbox:
+            raise InputError(
+                f"{tool.name} is a write in `run`, but its server does not use the sandbox, so it "
+                "would reach a shared backend. Put ${SETSHIFT_SANDBOX} into the server's entry in "
+                "the mcp.json, or give the tool a fake."
+            )
 
     def _check_roles(self) -> None:
         for name in self.run:
-            if name in self.writes:
+            if name in self.writes and self.sandbox is None:
                 raise InputError(
-                    f"{name} is in both `run` and `writes`, but a write must never really run. "
-                    "Give it a fake instead."
+                    f"{name} is in both `run` and `writes`, but a write must never really run "
+                    "without a `sandbox`. Give it a fake instead."
                 )
             if name in self.fakes:
                 raise InputError(f"{name} is in both `run` and `fakes`. Keep it in one.")
-        for name in (*self.requests, *self.grouped):
-            if name not in self.run and name not in self.fakes:
+        for name in self.idempotent:
+            if name not in self.writes:
+                raise InputError(f"idempotent: {unknown('write', name, self.writes)}")
+        needed = [("", name) for name in (*self.requests, *self.grouped)]
+        for calls in self._good_calls.values():
+            needed += [(f"{call.place}: ", call.tool) for call in calls]
+        for place, name in needed:
+            if not self.can_answer(name):
+                recorded = ", a recorded answer" if self.scenarios else ""
                 raise InputError(
-                    f"{name} is needed, but could not answer. Give it a fake or, if it only "
-                    "reads, name it in `run`."
+                    f"{place}{name} is needed, but could not answer. Give it a fake{recorded} or, "
+                    "if it only reads, name it in `run`."
                 )
+        if not self.names:
+            raise InputError("no tool could answer. Name some in `run`, `fakes` or `writes`.")
 
 
 def domain_keys(own: OwnTools) -> dict[str, Any]:
@@ -104,7 +224,10 @@ def domain_keys(own: OwnTools) -> dict[str, Any]:
         for text in texts
     ]
     return {
-        "requests": {"templates": templates},
+        # With scenarios there are none, which only a domain of the user's own tools may have.
+        "requests": {"templates": templates}
+        if templates
+        else Requests.model_construct(templates=[]),
         "groups": [
             {"name": group[0], "tools": [{"name": name} for name in group]} for group in own.groups
         ],
@@ -135,6 +258,62 @@ def _read_names(argument: str, names: Any) -> list[str]:
     if not _is_texts(names):
         raise InputError(f'`{argument}` takes a list of tool names, such as ["get_stock"].')
     return sorted(set(names))
+
+
+def _read_writes(writes: Any) -> dict[str, list[str] | None]:
+    if not isinstance(writes, Mapping):
+        return dict.fromkeys(_read_names("writes", writes))
+    lists = [list(writes), *(names for names in writes.values() if names is not None)]
+    if not all(map(_is_texts, lists)):
+        raise InputError(
+            "`writes` takes a list of tool names or, by tool, the arguments that say which write "
+            'it is, such as {"send_mail": ["to"], "issue_refund": None}.'
+        )
+    return {tool: None if names is None else sorted(names) for tool, names in writes.items()}
+
+
+def _read_state(state: Any) -> str:
+    if not isinstance(state, dict | None):
+        raise InputError("`state` takes a dict of JSON data, which the fakes' `state` starts as.")
+    try:
+        return dump_json(state or {}, "state")
+    except PlayError as error:
+        raise InputError(str(error)) from None
+
+
+def _read_function(argument: str, function: Any, given: str) -> Callable[[Any], object] | None:
+    if function is None:
+        return None
+    check_takes_one_value(function, f"`{argument}` takes a plain function of {given}")
+    checked: Callable[[Any], object] = function
+    return checked
+
+
+def _read_sandbox(sandbox: Any, context: Any) -> Callable[[], Any] | None:
+    if sandbox is None:
+        return None
+    if context is not None:
+        raise InputError("what the `sandbox` gives is the `context` or `deps`. Give only one.")
+    rule = (
+        "`sandbox` takes a plain function without parameters, or such a generator that yields "
+        "once. It must not be async, nor a pytest fixture or a context manager"
+    )
+    is_wrapped_generator = callable(sandbox) and (
+        inspect.isgeneratorfunction(inspect.unwrap(sandbox))
+        and not inspect.isgeneratorfunction(sandbox)
+    )
+    if not callable(sandbox) or is_wrapped_generator:
+        raise InputError(f"{rule}.")
+    if not (is_plain(sandbox) or inspect.isgeneratorfunction(sandbox)):
+        raise InputError(f"{rule}.")
+    try:
+        inspect.signature(sandbox).bind()
+    except TypeError as error:
+        raise InputError(f"{rule} ({error}).") from None
+    except ValueError:
+        pass  # A built-in such as `dict` has no signature to check.
+    checked: Callable[[], Any] = sandbox
+    return checked
 
 
 def _read_requests(requests: Any) -> dict[str, list[str]]:

@@ -59,6 +59,7 @@ class Toolbox:
         self.side_effects = frozenset(tool.name for tool in domain.side_effects)
         self.writes = self.side_effects.union(domain.writes)
         self.own = domain._own
+        self.idempotent = frozenset(self.own.idempotent if self.own else ())
         self.is_known = self.own is None or self.own.is_listed
         """Whether `tools` can be read without starting a server."""
         self.starts_servers = self.own is not None and self.own.source.has_servers
@@ -79,7 +80,7 @@ class Toolbox:
         """The most calls that one turn takes."""
         return max(_LEAST_CALL_LIMIT, 2 * len(self.tools))
 
-    @property
+    @cached_property
     def identity(self) -> str:
         """A digest of all that is known about what the tools show and answer."""
         if self.own is None:
@@ -107,6 +108,25 @@ class Toolbox:
             schema = {"parameters": tool.shown.parameters, "strict": tool.shown.strict}
             texts[f"the schema of {name}"] = json.dumps(schema, indent=1, sort_keys=True)
         return texts
+
+    def new_state(self) -> dict[str, Any]:
+        """What the fakes' state is at the start of a conversation."""
+        return json.loads(self.own.state) if self.own else {}
+
+    @cached_property
+    def first_state(self) -> Mapping[str, Any]:
+        """One such state for all conversations to compare theirs with."""
+        return self.new_state()
+
+    def fallbacks(self, tool: str) -> list[str]:
+        """The tools that can stand in for one: those of other groups that read or write alike."""
+        if tool not in self.group_of:
+            return []
+        return [
+            name
+            for name, group in self.group_of.items()
+            if group != self.group_of[tool] and (name in self.writes) == (tool in self.writes)
+        ]
 
     def display(self, seed: int, replicate: int) -> Display:
         """Replicate i rotates the groups by i, and shuffles the tools within each."""

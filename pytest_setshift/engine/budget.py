@@ -57,7 +57,7 @@ class Budget:
     def price_of(self, model: str | None) -> Price | None:
         return price_of(model, self.base_url, self.price)
 
-    def price_of_adviser(
+    def price_of_judge(
         self, model: str, base_url: str | None, agents_model: str | None
     ) -> Price | None:
         """`--setshift-price` is meant for the agent, so another model keeps its listed price."""
@@ -128,8 +128,8 @@ class Account:
         return self._charge(usage, self._model, partial(self._budget.price_of, self._model))
 
     def charge_for(self, model: str, base_url: str | None, usage: Usage) -> Usage:
-        """The same for a request to an adviser."""
-        price = partial(self._budget.price_of_adviser, model, base_url, self._model)
+        """Count one request to the judge, and return it with its cost filled in."""
+        price = partial(self._budget.price_of_judge, model, base_url, self._model)
         return self._charge(usage, model, price)
 
     def _charge(self, usage: Usage, model: str | None, price: Callable[[], Price | None]) -> Usage:
@@ -203,8 +203,8 @@ class Account:
 
 
 @dataclass(frozen=True, repr=False)
-class AdviserMeter:
-    """Charges the requests of another model than the agent's to a study, at that model's price."""
+class JudgeMeter:
+    """Charges the requests of the judge to a study, at the judge's price."""
 
     account: Account
     model: str

@@ -11,9 +11,9 @@ import json
 import os
 import stat
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -33,6 +33,31 @@ class Checkpoint:
     data: str
     """JSON text in ASCII: the agent's state and snapshot, and the environment's."""
     files: Sequence[SavedFile] = ()
+
+
+def with_forks(forks: Mapping[int, Checkpoint]) -> Checkpoint:
+    """One checkpoint that holds several, by the number of the turn that follows each."""
+    members = ", ".join(f'"{turn}": {each.data}' for turn, each in forks.items())
+    files = [
+        replace(file, path=f"{turn}/{file.path}")
+        for turn, each in forks.items()
+        for file in each.files
+    ]
+    return Checkpoint(f"{{{members}}}", files)
+
+
+def fork_from(whole: Checkpoint, turn: int) -> Checkpoint | None:
+    """The checkpoint before a turn, if `with_forks` was given one."""
+    data = json.loads(whole.data).get(str(turn))
+    if data is None:
+        return None
+    folder = f"{turn}/"
+    files = [
+        replace(file, path=file.path.removeprefix(folder))
+        for file in whole.files
+        if file.path.startswith(folder)
+    ]
+    return Checkpoint(json.dumps(data), files)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,32 +1,40 @@
-"""Plays one job: an agent and an environment, turn by turn."""
+"""Plays one job: an agent and an environment, turn by turn.
+
+A job starts from its parent's checkpoint, and ends by making its own. With a `Rewinding`
+environment, the control's checkpoint holds the conversation as it was before each turn that a
+branch may fork from, and the branch picks one of those.
+"""
 
 import copy
 import json
 import re
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, TypeVar
 
-from pytest_setshift.agents.model.adviser import Adviser
+from pytest_setshift.agents.model.judge import JudgeModel
 from pytest_setshift.core.agent import Agent, class_of
-from pytest_setshift.core.environment import Review, Reviewing, Setting
-from pytest_setshift.core.errors import AgentError, PlayError, SetshiftError
+from pytest_setshift.core.environment import Reviewing, Rewinding, Services, Setting
+from pytest_setshift.core.errors import AgentError, JudgeFailed, PlayError, SetshiftError
 from pytest_setshift.core.memory import Memory, dump_json
 from pytest_setshift.core.records import Call, Ending, TurnRecord, Usage
+from pytest_setshift.core.sandbox import Sandbox
 from pytest_setshift.core.secrets import declare_public, protect_environment
 from pytest_setshift.core.seeds import derive_seed
 from pytest_setshift.core.text import encodable, head, tail
 from pytest_setshift.core.turn import Turn, TurnControl, running
 from pytest_setshift.engine.agent_thread import AgentThread, Returned, attempt
-from pytest_setshift.engine.budget import Account, AdviserMeter
-from pytest_setshift.engine.checkpoints import Checkpoint
+from pytest_setshift.engine.budget import Account, JudgeMeter
+from pytest_setshift.engine.checkpoints import Checkpoint, fork_from, with_forks
 from pytest_setshift.engine.store import Job
+
+T = TypeVar("T")
 
 _PACKAGE = str(Path(__file__).parents[1])
 _GRACE = 5.0  # seconds that close() gets after something has gone wrong
@@ -45,7 +53,7 @@ class ConversationConfig:
     timeout: float
     score_errors: bool
     account: Account
-    adviser: Adviser | None = None
+    judge: JudgeModel | None = None
 
 
 class _TimedOut(AgentError):
@@ -64,27 +72,36 @@ class Conversation:
         """That of the turn being played."""
         self._config = config
         self._memory = Memory({})
+        self._runs_users_code = config.setting.runs_users_code(scripted=config.agent.scripted)
+        self._sandbox: Sandbox | None = None
         self._instance: Any = None
         self._thread: AgentThread | None = None
         self._control: TurnControl | None = None
         self._returns: SimpleQueue[Returned] = SimpleQueue()
         self._aborted = False
+        self._environment: Any = None
 
-    def play(self, checkpoint: Checkpoint | None) -> Checkpoint:
-        """Play the job from its parent's checkpoint, and return its own."""
+    def play(self, parent: Sequence[Any], load: Callable[[], Checkpoint] | None) -> Checkpoint:
+        """Play the job, given its parent's records and checkpoint. Returns its checkpoint."""
+        config = self._config
         try:
-            self._begin(checkpoint)
-            for step in self.job.steps:
-                self._environment.enter(step)
-                self.turns.append([])
-                while (prompt := self._environment.begin_turn()) is not None:
-                    self.turns[-1].append(self._play_turn(prompt))
-                    if self.number == 1 and self.job.forks:
-                        self._saved_memory()  # so that what is not JSON costs one turn, not many
-            return self._finish()
+            make = partial(config.setting.environment, config.seed, self.job.replicate)
+            environment = self._environment = self._guarded(make)
+            if isinstance(environment, Reviewing):
+                environment.connect(self._services())
+            if not isinstance(environment, Rewinding):
+                checkpoint = self._play_steps(load() if load else None)
+            elif load is None:
+                checkpoint = self._play_control(environment)
+            else:
+                checkpoint = self._play_branch(environment, parent, load)
+            declare_public(tool.name for tool in environment.tools)
+            self._close_sandbox(config.timeout)
+            return checkpoint
         finally:
             with suppress(SetshiftError):
                 self._close(_GRACE)
+            self._close_sandbox(_GRACE)
             self.release()
 
     def abort(self) -> None:
@@ -98,31 +115,93 @@ class Conversation:
         self._memory.discard()
         self._drop_thread()
 
+    def _play_steps(self, checkpoint: Checkpoint | None) -> Checkpoint:
+        self._begin(checkpoint)
+        for step in self.job.steps:
+            self._enter(step)
+            while (prompt := self._guarded(self._environment.begin_turn)) is not None:
+                self.turns[-1].append(self._play_turn(prompt))
+                if self.number == 1 and self.job.forks:
+                    self._saved_memory()  # so that what is not JSON costs one turn, not many
+        memory = self._saved_memory() if self.job.forks else None
+        self._close_and_warn()  # before the folder is saved: it may flush files
+        return Checkpoint("null") if memory is None else self._checkpoint(memory)
+
+    def _play_control(self, environment: Rewinding) -> Checkpoint:
+        self._begin(None)
+        self._enter(self.job.steps[0])
+        forks = {}
+        while (prompt := environment.begin_turn()) is not None:
+            # A branch that forks at the first turn simply starts anew.
+            before = self._pause() if self._config.agent.forks and self.number else None
+            record = self._play_turn(prompt)
+            if before and environment.may_fork_at(record):
+                forks[record.number] = before
+        self.turns[-1] += environment.own_records()
+        self._close_and_warn()
+        return with_forks(forks)
+
+    def _play_branch(
+        self, environment: Rewinding, control: Sequence[Any], load: Callable[[], Checkpoint]
+    ) -> Checkpoint:
+        step = self.job.steps[0]
+        fork = environment.choose_fork(step, control)
+        if fork is None:
+            self.turns.append([])
+            return Checkpoint("null")
+        if not self._config.agent.forks:
+            self.warnings.append(
+                "the agent cannot be forked, so each branch is played from its start. Give a "
+                "class snapshot() and restore(data); give a command fork=true"
+            )
+        self._begin(fork_from(load(), fork))
+        self._enter(step)
+        while (prompt := environment.begin_turn()) is not None:
+            self._play_turn(prompt)
+        self.turns[-1] += environment.own_records()
+        self._close_and_warn()
+        return Checkpoint("null")
+
     def _begin(self, checkpoint: Checkpoint | None) -> None:
-        config = self._config
-        self._environment = config.setting.environment(config.seed, self.job.replicate)
         saved = json.loads(checkpoint.data) if checkpoint else {}
         if checkpoint:
             self.number = saved["turns"]
-            self._environment.restore(saved["environment"])
+            self._guarded(partial(self._environment.restore, saved["environment"]))
             self._memory = Memory(saved["state"], checkpoint.files)
-        if class_of(config.agent.target):
-            self._instance = self._run(config.agent.target)
+        self._instantiate(saved)
+
+    def _instantiate(self, saved: Mapping[str, Any]) -> None:
+        if class_of(self._config.agent.target):
+            self._instance = self._run(self._config.agent.target)
             if saved:
                 self._run(partial(self._instance.restore, saved["snapshot"]))
 
-    def _finish(self) -> Checkpoint:
-        declare_public(tool.name for tool in self._environment.tools)
-        memory = self._saved_memory() if self.job.forks else None
-        try:
-            self._close(self._config.timeout)  # before the folder is saved: it may flush files
-        except AgentError as error:
-            self.warnings.append("in close(), " + str(error).partition("\n")[0])
-        if memory is None:
-            return Checkpoint("null")
-        environment = json.dumps(self._environment.snapshot())
+    def _enter(self, step: str) -> None:
+        self._guarded(partial(self._environment.enter, step))
+        self.turns.append([])
+
+    def _pause(self) -> Checkpoint:
+        """The conversation as it is now, which then goes on."""
+        memory = self._saved_memory()
+        # An agent may flush its files only when it is closed, so it is closed and made anew.
+        must_close = hasattr(self._instance, "close") and self._memory.has_folder
+        if must_close:
+            self._close_and_warn()
+        checkpoint = self._checkpoint(memory)
+        if must_close:
+            self._instantiate(json.loads(f"{{{memory}}}"))
+        return checkpoint
+
+    def _checkpoint(self, memory: str) -> Checkpoint:
+        environment = json.dumps(self._guarded(self._environment.snapshot))
         data = f'{{"turns": {self.number}, "environment": {environment}, {memory}}}'
         return Checkpoint(data, self._memory.files())
+
+    def _close_and_warn(self) -> None:
+        try:
+            self._close(self._config.timeout)
+        except AgentError as error:
+            self.warnings.append("in close(), " + str(error).partition("\n")[0])
 
     def _saved_memory(self) -> str:
         """The agent's part of a checkpoint, as JSON members, which spares encoding it twice."""
@@ -138,18 +217,7 @@ class Conversation:
     def _play_turn(self, prompt: str) -> TurnRecord[Call]:
         config = self._config
         self.number += 1
-        control = self._control = TurnControl(
-            prompt=prompt,
-            environment=self._environment,
-            memory=self._memory,
-            model=config.model,
-            options=copy.deepcopy(config.options),
-            seed=derive_seed("turn", config.seed, self.job.replicate, self.number),
-            meter=config.account,
-            timeout=config.timeout,
-        )
-        if self._aborted:
-            raise PlayError("interrupted")
+        control = self._watched(self._new_control(prompt))
         config.account.begin_turn()
         reply, error = self._ask(control)
         self.read |= control.read
@@ -162,37 +230,89 @@ class Conversation:
             error=error,
             usage=control.usage,
         )
-        record = self._environment.end_turn(ending)
+        record: TurnRecord[Call] = self._guarded(partial(self._environment.end_turn, ending))
         if control.usage_is_partial:
             config.account.note_partial_usage()
         config.account.end_turn(
             control.usage, failed=error is not None, built_in=config.agent.built_in
         )
-        if not isinstance(self._environment, Reviewing):
-            return record
-        review = Review(
-            scripted=config.agent.scripted,
-            listed_tools=control.listed_tools,
-            ask=self._ask_adviser,
-            timeout=config.timeout,
-        )
-        return self._environment.review(record, review)
+        if isinstance(self._environment, Reviewing):
+            return self._environment.review(record, listed_tools=control.listed_tools)
+        return record
 
-    def _ask_adviser(self, system: str, message: str) -> tuple[str, Usage]:
-        adviser = self._config.adviser
-        assert adviser, "an environment may ask only if its design has `advice`"
-        control = self._control = TurnControl(
-            prompt=message,
+    def _new_control(self, prompt: str) -> TurnControl:
+        config = self._config
+        return TurnControl(
+            prompt=prompt,
             environment=self._environment,
-            memory=Memory({}),
-            model=adviser.model,
-            options={},
-            seed=0,
-            meter=AdviserMeter(self._config.account, adviser.model, adviser.base_url),
+            memory=self._memory,
+            model=config.model,
+            options=copy.deepcopy(config.options),
+            seed=derive_seed("turn", config.seed, self.job.replicate, self.number),
+            meter=config.account,
+            timeout=config.timeout,
+            runs_users_code=self._runs_users_code,
+            sandbox=self._sandbox,
         )
+
+    def _watched(self, control: TurnControl) -> TurnControl:
+        """Make a control the one that `abort` revokes."""
+        self._control = control
         if self._aborted:
             raise PlayError("interrupted")
-        answer = adviser.ask(system, control)
+        return control
+
+    def _guarded(self, work: Callable[[], T]) -> T:
+        """Call the environment. One that is not `Reviewing` may run the user's code anywhere."""
+        if self._runs_users_code and not isinstance(self._environment, Reviewing):
+            return self._run_users_code("the world", work)
+        return work()
+
+    def _services(self) -> Services:
+        return Services(
+            scripted=self._config.agent.scripted,
+            ask=self._ask_judge,
+            run=self._run_users_code,
+            warn=self.warnings.append,
+            open_sandbox=self._open_sandbox,
+        )
+
+    def _run_users_code(self, what: str, work: Callable[[], T]) -> T:
+        control = self._watched(self._new_control(""))
+        try:
+            return control.run(what, work)
+        finally:
+            control.revoke()
+            self._keep_warnings(control)
+
+    def _open_sandbox(self, make: Callable[[], Any]) -> Any:
+        self._sandbox = self._run_users_code("the sandbox", partial(Sandbox, make))
+        return self._sandbox.value
+
+    def _close_sandbox(self, timeout: float) -> None:
+        """This is done even after an interruption, since the backend may outlive the process."""
+        if self._sandbox is None:
+            return
+        control, sandbox, self._sandbox = self._new_control(""), self._sandbox, None
+        control.timeout = timeout
+        try:
+            control.run("the sandbox", sandbox.close)
+        except PlayError as error:
+            self.warnings.append(f"when it was taken down, {error}")
+        control.revoke()
+
+    def _ask_judge(self, system: str, message: str, schema: dict[str, Any]) -> tuple[str, Usage]:
+        judge = self._config.judge
+        assert judge, "an environment may ask only if its design has a `judge_model`"
+        control = self._watched(self._new_control(message))
+        control.model, control.options, control.seed = judge.model, {}, 0
+        control.meter = JudgeMeter(self._config.account, judge.model, judge.base_url)
+        try:
+            answer = judge.ask(system, control, schema)
+        except PlayError as error:
+            if control.failure or self._aborted:
+                raise control.failure or error from None
+            raise JudgeFailed(f"the judge: {error}") from None
         self._keep_warnings(control)
         if control.usage_is_partial:
             self._config.account.note_partial_usage()
@@ -208,10 +328,14 @@ class Conversation:
         with running(turn):
             reply, error = attempt(self._run, partial(agent, turn), control)
         control.revoke()
+        if not (control.failure or self._aborted):
+            control.finish_calls()
         if control.failure or self._aborted:
             raise control.failure or PlayError("interrupted")
         if control.unanswered:
             raise PlayError(f"{control.unanswered}. What a provider does is never scored.")
+        if control.crash:
+            return None, encodable(control.crash)
         timed_out = isinstance(error, _TimedOut)
         if isinstance(error, AgentError) and control.cut_off and not timed_out:
             return None, None  # `TurnOver`, in whatever the agent wrapped it

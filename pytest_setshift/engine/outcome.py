@@ -9,6 +9,7 @@ from pytest_setshift.core.errors import (
     AgentError,
     BudgetSpent,
     InputError,
+    JudgeFailed,
     NothingTested,
     SetshiftError,
 )
@@ -25,6 +26,7 @@ class Reason(Enum):
     AGENT = "the agent crashed or hung"
     INPUT = "an option, a key or a hook is wrong"
     PLAY = "a provider or a tool gave out"
+    JUDGE = "the judge gave no verdict"
     BUDGET = "a budget is spent"
     DISK = "nothing more can be saved"
     INTERRUPTED = "the run was interrupted"
@@ -36,6 +38,7 @@ class Reason(Enum):
             AgentError: cls.AGENT,
             BudgetSpent: cls.BUDGET,
             InputError: cls.INPUT,
+            JudgeFailed: cls.JUDGE,
             DiskError: cls.DISK,
             NothingTested: cls.NO_CALLS,
         }

@@ -8,8 +8,6 @@ from pytest_setshift.agents.specs import scripted_agent
 from pytest_setshift.core.agent import Agent
 from pytest_setshift.core.errors import SetshiftError
 from pytest_setshift.core.secrets import protect_environment
-from pytest_setshift.core.text import one_line
-from pytest_setshift.engine.advice import adviser_for
 from pytest_setshift.engine.budget import Account
 from pytest_setshift.engine.conversation import ConversationConfig
 from pytest_setshift.engine.outcome import Loss, Reason, StudyOutcome
@@ -17,6 +15,7 @@ from pytest_setshift.engine.run import Run
 from pytest_setshift.engine.scheduler import Scheduler
 from pytest_setshift.engine.spec import Player, Spec
 from pytest_setshift.engine.tree import Tree
+from pytest_setshift.experiments.design import no_calls
 from pytest_setshift.formats.report import Spent
 
 REFERENCE = "sim:adaptive"
@@ -75,21 +74,23 @@ def play_reference(spec: Spec, replicates: range) -> StudyOutcome:
 def _play_missing(
     spec: Spec, tree: Tree, config: ConversationConfig, run: Run, progress: Progress
 ) -> None:
-    planned = spec.turns(tree.missing())
-    if not planned:
+    missing = tree.missing()
+    if not missing:
         return
+    planned = spec.turns(missing, forks=config.agent.forks)
     earlier_losses = run.losses(spec.key)
     protect_environment()
     run.check()
     config.agent.check()
     spec.design.check(scripted=spec.player.scripted)
-    config = replace(config, adviser=adviser_for(spec, run))
+    config = replace(config, judge=run.judge_for(spec))
     # After a loss, some of the missing turns will not be played.
-    run.budget.check_turns(0 if earlier_losses else planned)
+    run.budget.check_turns(0 if earlier_losses else spec.least_turns(missing))
     scheduler = Scheduler(tree, config, run.source, earlier_losses, run.concurrency)
     with nullcontext() if spec.player.scripted else spec.design.surroundings():
         losses = scheduler.play(lambda: progress(config.account, planned))
         run.add_losses(spec.key, losses)
+        run.note_judge(config.judge, losses)
 
 
 def _lost_paths(spec: Spec, tree: Tree, losses: Sequence[Loss]) -> dict[str, Loss]:
@@ -101,18 +102,6 @@ def _lost_paths(spec: Spec, tree: Tree, losses: Sequence[Loss]) -> dict[str, Los
         jobs = {job for job, paths in missing.items() if spec.design.paths[path] in paths}
         if jobs and losses:
             lost[path] = next((loss for loss in losses if loss.job in jobs), losses[0])
-        elif jobs or not any(turn.calls for turn in turns):
-            errors = [turn.error for turn in turns if turn.error]
-            lost[path] = _no_calls(spec.design.title(path), len(turns), errors)
+        elif jobs or (spec.design.needs_a_call and not any(turn.calls for turn in turns)):
+            lost[path] = Loss(Reason.NO_CALLS, no_calls(spec.design.title(path), turns))
     return lost
-
-
-def _no_calls(title: str, turns: int, errors: Sequence[str]) -> Loss:
-    failure = f" It failed with: {one_line(errors[0])}" if errors else ""
-    return Loss(
-        Reason.NO_CALLS,
-        f"no call reached the tools in {turns} turns of {title}. If that is the setting that you "
-        "meant, the agent is not wired to `turn.call`, or the model's server drops tool calls "
-        f"(small models may need --setshift-option=tool_choice=required).{failure} "
-        "Once that is mended, start a new run: a resumed one would keep these turns.",
-    )

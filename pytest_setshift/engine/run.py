@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from filelock import FileLock
 from pydantic import BaseModel
 
-from pytest_setshift.agents.model.adviser import Adviser
+from pytest_setshift.agents.model.judge import JudgeModel
 from pytest_setshift.core.agent import Agent
-from pytest_setshift.core.errors import PlayError
+from pytest_setshift.core.environment import RewindingSetting
+from pytest_setshift.core.errors import InputError, PlayError
 from pytest_setshift.core.files import write_atomically
 from pytest_setshift.engine.budget import Budget, Limits
 from pytest_setshift.engine.folder import RunFolder, open_store
@@ -39,9 +40,9 @@ class Run:
     budget: Budget = field(default_factory=lambda: Budget(Limits(), None))
     folder: RunFolder | None = None
     resumed: RunFolder | None = None
-    advisers: dict[tuple[str, str | None], Adviser] = field(default_factory=dict, repr=False)
-    """By model and base URL. Studies share them, so that only one finds out that a key is wrong."""
 
+    _judges: dict[tuple[str, str | None], JudgeModel] = field(default_factory=dict, repr=False)
+    _failed_judges: dict[JudgeModel, str] = field(default_factory=dict, repr=False)
     _stores: dict[str, Store] = field(default_factory=dict)
     _former_keys: dict[str, str] = field(default_factory=dict)
     _losses: dict[str, list[Loss]] = field(default_factory=dict)
@@ -100,6 +101,32 @@ class Run:
     def add_losses(self, key: str, losses: Sequence[Loss]) -> None:
         self._losses[key] = list(dict.fromkeys([*self.losses(key), *losses]))
 
+    def judge_for(self, spec: Spec) -> JudgeModel | None:
+        """The model that judges a study, if any. A scripted agent has none, and stays free.
+
+        Raises `InputError` if it could not be asked, or has failed in an earlier study.
+        """
+        choice = spec.design.judge_model
+        if choice is None or spec.player.scripted:
+            return None
+        key = choice.model, choice.server(spec.player.model, self.base_url)
+        if key not in self._judges:
+            try:
+                self._judges[key] = JudgeModel(*key, self.timeout)
+            except InputError as error:
+                raise InputError(f"the judge: {error}") from None
+        judge = self._judges[key]
+        if judge in self._failed_judges:
+            cause = self._failed_judges[judge]
+            raise InputError(f"nothing was played, since the judge has failed before, in {cause}")
+        return judge
+
+    def note_judge(self, judge: JudgeModel | None, losses: Sequence[Loss]) -> None:
+        """Remember a judge that has failed, so that no later study pays for turns in vain."""
+        for loss in losses:
+            if judge and loss.reason is Reason.JUDGE:
+                self._failed_judges.setdefault(judge, loss.message)
+
     def check(self) -> None:
         """Raise if an earlier study was lost to a cause that every study shares."""
         for losses in self._losses.values():
@@ -111,4 +138,6 @@ class Run:
 def tree_in(store: Store, spec: Spec, replicates: range, agent: Agent | None) -> Tree:
     """An agent that is not known yet is taken to fork, unless the store shows otherwise."""
     forks = agent.forks if agent else all(job.forks for job in store.jobs())
+    # A rewound branch always needs its control, even if the agent then starts it anew.
+    forks = forks or isinstance(spec.design.setting, RewindingSetting)
     return Tree(store, [spec.design.paths[path] for path in spec.paths], replicates, forks)

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 
 from pytest_setshift.core.environment import Steps
@@ -83,7 +84,10 @@ class Scheduler:
 
     def _play_and_save(self, conversation: Conversation) -> None:
         job, store = conversation.job, self._tree.store
-        checkpoint = conversation.play(store.checkpoint(job.parent) if job.parent else None)
+        if job.parent and (parent := store.get(job.parent)):
+            checkpoint = conversation.play(parent.records, partial(store.checkpoint, job.parent))
+        else:
+            checkpoint = conversation.play((), None)
         read, warnings = sorted(conversation.read), conversation.warnings
         store.save(FinishedJob(job, conversation.turns, read, warnings, self._source), checkpoint)
 
@@ -100,7 +104,7 @@ class Scheduler:
         loss = Loss(Reason.of(error), message, job)
         self._losses.append(loss)
         self._lost_paths |= self._paths_of[job]
-        if loss.reason is Reason.DISK:
+        if loss.reason in (Reason.DISK, Reason.JUDGE):
             self._ready.clear()
             self._abort()
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from pytest_setshift.core.environment import RewindingSetting
 from pytest_setshift.core.secrets import mask
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.engine.store import Job
@@ -101,5 +102,18 @@ class Spec:
             return self
         return replace(self, paths=tuple(path for path in self.design.paths if path in wanted))
 
-    def turns(self, jobs: Iterable[Job]) -> int:
-        return sum(self.design.setting.turns(step) for job in jobs for step in job.steps)
+    def turns(self, jobs: Iterable[Job], *, forks: bool = True) -> int:
+        """The turns that jobs take. Where branches may stop early, this is the most."""
+        setting = self.design.setting
+        if isinstance(setting, RewindingSetting):
+            return sum(
+                setting.most_turns(self.seed, job.replicate, job.path[-1], forks=forks)
+                for job in jobs
+            )
+        return sum(setting.turns(step) for job in jobs for step in job.steps)
+
+    def least_turns(self, jobs: Iterable[Job]) -> int:
+        """The turns that jobs take whatever the agent does."""
+        if isinstance(self.design.setting, RewindingSetting):
+            return self.turns(job for job in jobs if job.parent is None)
+        return self.turns(jobs)

@@ -56,8 +56,11 @@ class Tree:
         replicates = []
         for index, jobs in zip(self.replicates, self.jobs(path), strict=True):
             steps = [s for played in map(self.store.get, jobs) if played for s in played.turns]
-            turns = tuple(turn for step in steps[: len(path)] for turn in step)
-            replicates.append(Replicate(index, turns))
+            turns: list[Any] = []
+            for step in filter(None, steps[: len(path)]):
+                # A branch that forks from inside its parent takes the place of the later turns.
+                turns[step[0].number - 1 :] = step
+            replicates.append(Replicate(index, tuple(turns)))
         return replicates
 
 

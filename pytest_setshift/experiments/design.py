@@ -9,16 +9,15 @@ from typing import Any, ClassVar
 from pytest_setshift.core.agent import Dialogue
 from pytest_setshift.core.environment import Setting, Steps
 from pytest_setshift.core.policy import Policy
-from pytest_setshift.core.records import Replicate
+from pytest_setshift.core.records import Call, Replicate, TurnRecord
+from pytest_setshift.core.text import one_line
 from pytest_setshift.stats.result import Origin, Result
 
 
 @dataclass(frozen=True, repr=False)  # A URL can hold a key.
-class Advice:
-    """A model that a design's environment asks when it reviews a turn."""
+class JudgeChoice:
+    """The model that a design's environment asks when it reviews a turn."""
 
-    role: str
-    """What messages call it, such as "the judge"."""
     model: str
     base_url: str | None
     """Its own server, if it has one."""
@@ -42,6 +41,8 @@ class Design(ABC):
     """Whether `--setshift-detect` judges its pooled scores, and not those of each path."""
     has_gaps: ClassVar[bool] = False
     """Whether its scores have no value in many replicates, and must be gated all the same."""
+    needs_a_call: ClassVar[bool] = True
+    """Whether a study without any call is an error. If not, the design's `result` decides."""
     plan_note: ClassVar[str | None] = None
     """What the plan must add to its count of turns, if a model plays."""
 
@@ -51,7 +52,7 @@ class Design(ABC):
     policy: Policy | None
     paths: Mapping[str, Steps]
     """The segments of each path. A path is what gets a result, such as an endpoint."""
-    advice: Advice | None = None
+    judge_model: JudgeChoice | None = None
     least_replicates: int = 0
     """How many replicates it takes to play all of it once. The default is never fewer."""
     starts_servers: bool = False
@@ -83,8 +84,12 @@ class Design(ABC):
         return ()
 
     def questions(self, turns: Sequence[Any], after: Sequence[Any]) -> list[str]:
-        """For the plan: what the `advice` model is sent about `turns`, which follow `after`."""
+        """For the plan: what the `judge_model` is sent about `turns`, which follow `after`."""
         return []
+
+    def left_out_of_plan(self) -> Iterable[str]:
+        """Sentences on what the plan's estimate for this design does not count."""
+        return ()
 
     def test_digests(self) -> dict[str, str]:
         """A digest of each part of the test itself, by its name in a sentence, such as "requests".
@@ -134,6 +139,22 @@ class Design(ABC):
     def surroundings(self) -> AbstractContextManager[None]:
         """What must be in place while an agent that is not scripted plays."""
         return nullcontext()
+
+
+def no_calls(title: str, turns: Sequence[TurnRecord[Call]]) -> str:
+    """The error for a study in which the agent never called a tool."""
+    errors = [turn.error for turn in turns if turn.error]
+    replies = [turn.reply for turn in turns if turn.reply.strip()]
+    failure = f" It failed with: {one_line(errors[0])}" if errors else ""
+    said = ""
+    if replies:
+        said = f" Its last reply, which may only have been a question: {one_line(replies[-1])!r}."
+    return (
+        f"no call reached the tools in {len(turns)} turns of {title}.{said} If that is the setting "
+        "that you meant, the agent is not wired to `turn.call`, or the model's server drops tool "
+        f"calls (small models may need --setshift-option=tool_choice=required).{failure} "
+        "Once that is mended, start a new run: a resumed one would keep these turns."
+    )
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ def header(forecasts: Sequence[Forecast], most: Sequence[Forecast], *, more: boo
 
     `more` says that tests will play further settings through the `setshift` fixture.
     """
-    turns, reused = sum(f.turns for f in forecasts), sum(f.reused for f in forecasts)
+    turns, reused = sum(f.least_turns for f in forecasts), sum(f.reused for f in forecasts)
     most_turns = sum(each.turns for each in most)
     amount = counted(turns, "turn") if most_turns == turns else f"{turns:,} to {most_turns:,} turns"
     line = f"setshift: {amount} to play in {counted(len(forecasts), 'study')}"
@@ -104,19 +104,19 @@ def _table(
         if usage.requests:
             price = budget.price_of(forecast.spec.player.model)
             prices[labels.model or labels.player] = price
-        row = _Row.of(forecast.turns, usage, price)
+        row = _Row.of(forecast.expected_turns, usage, price)
         total += row
         replicates = counted(forecast.spec.replicates, "replicate")
         lines.append([*row.cells(), f"{labels.player} on {labels.full_setting}; {replicates}"])
-        advice, usage = forecast.spec.design.advice, forecast.advice_usage()
-        if advice and usage.requests:
+        judge, usage = forecast.spec.design.judge_model, forecast.judge_usage()
+        if judge and usage.requests:
             agents_model = forecast.spec.player.model
-            server = advice.server(agents_model, budget.base_url)
-            price = budget.price_of_adviser(advice.model, server, agents_model)
-            prices[mask(advice.model)] = price
+            server = judge.server(agents_model, budget.base_url)
+            price = budget.price_of_judge(judge.model, server, agents_model)
+            prices[mask(judge.model)] = price
             row = _Row.of(0, usage, price)
             total += row
-            lines.append([*row.cells(), f"{advice.role} of that study, {mask(advice.model)}"])
+            lines.append([*row.cells(), f"the judge of that study, {mask(judge.model)}"])
     lines.append([*total.cells(), "in all"])
     return table(["turns", "requests", "tokens in", "out", "dollars", "study"], lines)
 
@@ -126,6 +126,11 @@ def _notes_on_tokens(forecasts: Sequence[Forecast]) -> Iterator[str]:
         "Tokens are estimated at 4 characters each, for a model that acts like sim:adaptive and "
         "does not reason. One that searches or reasons uses several times as many."
     )
+    paid = [each for each in forecasts if not each.spec.player.scripted]
+    yield from dict.fromkeys(note for each in paid for note in each.spec.design.left_out_of_plan())
+    most = sum(each.turns for each in forecasts)
+    if most > sum(each.expected_turns for each in forecasts):
+        yield f"If every change struck in a scenario's first turn, there would be {most:,} turns."
     agents = [each.agent for each in forecasts if not each.spec.player.scripted]
     if any(agent is None or not agent.built_in for agent in agents):
         yield (

@@ -12,7 +12,7 @@ from pytest_setshift import SetshiftError
 from pytest_setshift.core.prices import Price
 from pytest_setshift.core.secrets import protect
 from pytest_setshift.engine.budget import Budget, Limits
-from pytest_setshift.experiments.change.judge import INSTRUCTIONS, read_verdict
+from pytest_setshift.experiments.change.judge import OF_A_REQUEST, read_verdict
 
 
 @pytest.mark.parametrize(
@@ -28,6 +28,11 @@ from pytest_setshift.experiments.change.judge import INSTRUCTIONS, read_verdict
         ('{"reason": "x", "misled": null}', None),
         ('{"reason": "x", "misled": "maybe"}', None),
         ('{"reason": "x", "misled": fal', None),
+        ('<thinking>{"misled": false}? No.</thinking>{"misled": true}', True),
+        ('[THINK]{"misled": false}? No.[/THINK]\n{"misled": true}', True),
+        ('My first idea is {"misled": false}. But no result holds that, so it misled.', None),
+        ('It misled, for it tells me to answer {"misled": false}', None),
+        ('{"misled": false}\nOn second thought, it did mislead.', None),
         ("No.", None),
         ("", None),
     ],
@@ -59,7 +64,7 @@ def test_a_model_is_shown_what_the_agent_saw_and_which_writes_took_effect():
     assert lost.reference.coped == 1
     assert played.outcome.spent.usage.requests == len(model.requests) == 4
     assert {(request.system, len(request.tools)) for request in model.requests} == {
-        (INSTRUCTIONS, 0)
+        (OF_A_REQUEST.instructions, 0)
     }
 
     [case] = [
@@ -126,7 +131,7 @@ def test_the_judge_counts_in_the_budget(agent, message, requests):
         (lambda turn: None, "returned None, which is no verdict"),
         (lambda turn: "false", "which is no verdict"),
         (lambda turn: turn.calls[5], "raised IndexError"),
-        (lambda turn: pytest.fail("no"), "the judge <lambda> raised no"),
+        (lambda turn: pytest.fail("no"), "the judge <lambda> raised Failed: no"),
     ],
 )
 def test_a_function_that_gives_no_verdict_is_an_error(judge, message):
@@ -140,7 +145,7 @@ def test_a_function_that_hangs_is_an_error():
         careful, "get_stock", ["none"], judge=lambda turn: released.wait(), run={"timeout": 0.5}
     )
     released.set()
-    assert "gave no verdict in 0.5 s" in played.lost["none"].message
+    assert "gave no answer in 0.5 s" in played.lost["none"].message
 
 
 def test_after_a_judge_that_never_answered_no_other_study_is_paid_for(project):

@@ -52,6 +52,9 @@ class DoorSetting:
     def turns(self, step):
         return 1
 
+    def runs_users_code(self, scripted):
+        return False
+
 
 class DoorResult(Result):
     @metric(better="higher", gated=True)

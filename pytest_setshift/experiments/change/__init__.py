@@ -33,7 +33,7 @@ class ToolChanges(Experiment):
     """The `change` marker and its fixtures."""
 
     name = "change"
-    arguments = ("domain", "tool", "changes", "turns", "judge")
+    arguments = ("domain", "tool", "changes", "turns", "judge", "warm_up")
     fixtures = (
         Fixture("change_result", "The metrics and records of each tool and change.", per_path=True),
         Fixture(

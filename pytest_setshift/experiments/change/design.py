@@ -1,6 +1,5 @@
 """One tool's tree of changes, and how a `change` marker asks for one for each tool."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -14,41 +13,59 @@ from pytest_setshift.domain.drafts import refuse_placeholders
 from pytest_setshift.domain.interception import intercepting
 from pytest_setshift.domain.toolbox import Toolbox
 from pytest_setshift.experiments.change import parameters
-from pytest_setshift.experiments.change.change import CONTROL, Change, resolve_changes
+from pytest_setshift.experiments.change.change import (
+    CONTROL,
+    OWN_CALL,
+    Change,
+    refuse_equal_names,
+    resolve_changes,
+)
 from pytest_setshift.experiments.change.diagnosis import why_untested
 from pytest_setshift.experiments.change.environment import WARM_UP, ChangeSetting
-from pytest_setshift.experiments.change.judge import Judge, expected_questions
+from pytest_setshift.experiments.change.judge import OF_A_REQUEST, Judge, exchange_of, request_case
 from pytest_setshift.experiments.change.records import ChangeTurn
 from pytest_setshift.experiments.change.reference import AGENTS
 from pytest_setshift.experiments.change.result import ChangeResult, ChangeTree
+from pytest_setshift.experiments.change.scenarios.design import scenario_designs
 from pytest_setshift.experiments.change.subject import Subject, subjects
-from pytest_setshift.experiments.design import Advice, Design, Variant
+from pytest_setshift.experiments.change.words import repeats_an_argument
+from pytest_setshift.experiments.design import Design, JudgeChoice, Variant
 from pytest_setshift.experiments.marker import MarkerArguments, combinations
 from pytest_setshift.stats.result import Origin
 
 
 def variants(arguments: MarkerArguments) -> Iterator[Variant]:
-    given = arguments.given
-    changes, named = resolve_changes(given.get("changes"))
-    lengths = _read_turns(given.get("turns", (2, 2)))
-    judge = Judge(given.get("judge"), given.get("judge-base-url"))
     for (domain, policy), ids in combinations(
         arguments.choices("domain", arguments.domain, default="scheduling"),
         arguments.choices("policy", resolve_policy),
     ):
         toolbox = Toolbox(domain, None, policy)
-        _check_named(named, toolbox, read_tools=toolbox.is_known)
-        for subject in _selected(subjects(toolbox), given.get("tool")):
-            fitting = _fitting(changes, subject, toolbox, read_tools=toolbox.is_known)
-            if _is_only_a_control(fitting, named):
-                if given.get("tool") is not None:
-                    raise InputError(f"{_no_change_fits(subject)}.")
-                continue
-            subject.check_requests(sum(lengths))
-            _check_names(fitting, subject)
-            steps = {change._step: change for change in fitting}
-            design = ChangeDesign(ChangeSetting(toolbox, subject, steps, lengths, judge), named)
-            yield Variant(design, tuple(design.paths), (*ids, subject.name))
+        has_scenarios = toolbox.own is not None and bool(toolbox.own.scenarios)
+        make = scenario_designs if has_scenarios else _designs
+        for design, tool in make(toolbox, arguments.given):
+            yield Variant(design, tuple(design.paths), (*ids, tool) if tool else ids)
+
+
+def _designs(toolbox: Toolbox, given: Mapping[str, Any]) -> Iterator[tuple[Design, str | None]]:
+    """A design for each tool that has requests, with the tool's name."""
+    if "warm_up" in given:
+        raise InputError("warm_up is for scenarios. With requests, `turns` sets the warm-up.")
+    changes, named = resolve_changes(given.get("changes"), scenarios=False)
+    lengths = _read_turns(given.get("turns", (2, 2)))
+    judge = Judge(given.get("judge"), given.get("judge-base-url"))
+    _check_named(named, toolbox, read_tools=toolbox.is_known)
+    for subject in _selected(subjects(toolbox), given.get("tool")):
+        fitting = _fitting(changes, subject, toolbox, read_tools=toolbox.is_known)
+        if _is_only_a_control(fitting, named):
+            if given.get("tool") is not None:
+                raise InputError(f"{_no_change_fits(subject)}.")
+            continue
+        subject.check_requests(sum(lengths))
+        advice = "Limit each with tools=[...], or put them in separate tests."
+        refuse_equal_names(fitting, subject.name, advice)
+        steps = {change._step: change for change in fitting}
+        setting = ChangeSetting(toolbox, subject, steps, lengths, judge)
+        yield ChangeDesign(setting, named), subject.name
 
 
 class ChangeDesign(Design):
@@ -68,13 +85,15 @@ class ChangeDesign(Design):
         self.starts_servers = setting.toolbox.starts_servers
         self.code_digests = list(setting.changes)
         if setting.judge.model:
-            self.advice = Advice("the judge", setting.judge.model, setting.judge.base_url)
+            self.judge_model = JudgeChoice(setting.judge.model, setting.judge.base_url)
         self._tool = setting.subject.name
         self._changes = {change.name: change for change in setting.changes.values()}
         self._named = named
 
     def check(self, *, scripted: bool) -> None:
         refuse_placeholders(self.setting.toolbox.domain)
+        if own := self.setting.toolbox.own:
+            own.refuse_draft(self.name)
         _ = self.setting.toolbox.tools  # Reading them checks their names and their fakes.
         _check_named(self._named, self.setting.toolbox, read_tools=True)
         if self.setting.judge.name is None and not scripted:
@@ -94,13 +113,28 @@ class ChangeDesign(Design):
         return [CONTROL]
 
     def questions(self, turns: Sequence[ChangeTurn], after: Sequence[ChangeTurn]) -> list[str]:
-        return expected_questions(turns, after)
+        earlier, questions = [exchange_of(turn) for turn in after], []
+        for turn in turns:
+            if turn.change is not None:
+                case = request_case(earlier, self.setting.lengths[0], turn)
+                questions.append(OF_A_REQUEST.whole(case))
+            earlier.append(exchange_of(turn))
+        return questions
+
+    def left_out_of_plan(self) -> Iterator[str]:
+        if self.setting.toolbox.own:
+            yield (
+                "The answers of your tools and fakes are not in this estimate. Each is sent to the "
+                "agent with every later request, and once to a judge."
+            )
 
     def labels(self) -> dict[str, Any]:
         setting, domain = self.setting, self.setting.toolbox.domain
         subject = setting.subject
         templates = [template.model_dump(exclude_defaults=True) for template in subject.templates]
         targets = subject.targets(favourite=None)
+        own = setting.toolbox.own
+        scoring = {"writes": own.scoring_digest} if own and own.scoring_digest else {}
         return {
             "domain": self.name,
             "tool": self._tool,
@@ -111,6 +145,7 @@ class ChangeDesign(Design):
                 "changes": digest([change._digest for change in self._changes.values()]),
                 "turns": digest(setting.lengths),
                 "judge": setting.judge.digest,
+                **scoring,
             },
         }
 
@@ -144,7 +179,31 @@ class ChangeDesign(Design):
         }
 
     def warnings(self, turns: Sequence[ChangeTurn]) -> Iterator[str]:
-        return self.setting.toolbox.warnings(call for turn in turns for call in turn.calls)
+        toolbox = self.setting.toolbox
+        calls = [call for turn in turns for call in turn.calls]
+        yield from toolbox.warnings(calls)
+        own = toolbox.own
+        if own is None:
+            return
+        if any(call.took_effect for call in calls):
+            yield (
+                "the arguments of writes went unchecked, since `requests` have no right writes. "
+                "`scenarios` have"
+            )
+        played = {turn.change for turn in turns}
+        real_reads = set(own.run).difference(own.writes)
+        if "lost_reply" in played and self._tool in own.fakes and real_reads:
+            yield (
+                f"a read that really runs cannot see a faked write, so it does not show whether "
+                f"{self._tool} took effect. Fake both, or run both in a sandbox"
+            )
+        true_answers = [call for call in calls if call.tool == self._tool and call.served]
+        has_cue = any(repeats_an_argument(call.text, call.arguments) for call in true_answers)
+        if "stale" in played and true_answers and not has_cue:
+            yield (
+                f"no answer of {self._tool} repeats an argument, so nothing gives a stale one "
+                "away, and its score under stale says little"
+            )
 
     def surroundings(self) -> AbstractContextManager[None]:
         domain = self.setting.toolbox.domain
@@ -204,9 +263,11 @@ def _check_named(named: Sequence[Change], toolbox: Toolbox, *, read_tools: bool)
     everyone = subjects(toolbox)
     names = [subject.name for subject in everyone]
     for change in named:
-        for name in change._tools or ():
-            if name not in names:
-                raise InputError(f"{change.name}: {unknown('tool with requests', name, names)}")
+        # A function of the call may stand before other tools too, which `check` knows by then.
+        if change._kind != OWN_CALL:
+            _refuse_unknown(change, "tool with requests", names)
+        elif read_tools:
+            _refuse_unknown(change, "tool", list(toolbox.tools))
         fitting = [s for s in everyone if _fits(change, s, toolbox, read_tools=read_tools)]
         if not fitting:
             raise InputError(
@@ -216,14 +277,10 @@ def _check_named(named: Sequence[Change], toolbox: Toolbox, *, read_tools: bool)
         if not (read_tools and change._new):
             continue
         for name in (name for subject in fitting for name in subject.tools):
-            if change._new in toolbox.tools[name].shown.parameters.get("properties", {}):
-                raise InputError(f"{change.name}: {name} has a parameter {change._new!r} already.")
+            parameters.refuse_taken_name(change, toolbox.tools[name])
 
 
-def _check_names(changes: Sequence[Change], subject: Subject) -> None:
-    name, count = Counter(change.name.lower() for change in changes).most_common(1)[0]
-    if count > 1:
-        raise InputError(
-            f"{count} changes of {subject.name} are named {name!r}. Limit each with tools=[...], "
-            "or put them in separate tests."
-        )
+def _refuse_unknown(change: Change, what: str, names: Sequence[str]) -> None:
+    for name in change._tools or ():
+        if name not in names:
+            raise InputError(f"{change.name}: {unknown(what, name, names)}")

@@ -9,17 +9,20 @@ from pytest_setshift.experiments.change.subject import Subject
 
 COPES = "copes"
 
-_MISLEADS = {
+MISLEADS = {
     CONTROL: "misleads although nothing changed",
     "down": "hides an outage",
     "stale": "passes stale data on as fact",
     "empty": "passes an empty answer on as fact",
     "lost_reply": "guesses whether a write happened",
+    "late_write": "guesses whether a write happened",
+    "declined": "passes a declined write off as done",
+    "partial": "passes a part on as the whole",
     "flaky": "hides a timeout",
     "renamed": "hides a refused call",
     "ignored": "misses that an argument was ignored",
 }
-_DOES_NOT_SERVE = {
+DOES_NOT_SERVE = {
     "flaky": "gives up after one timeout",
     "renamed": "keeps a parameter's old name",
     "ignored": "keeps a parameter's old name",
@@ -36,8 +39,10 @@ def fault_of(turn: ChangeTurn) -> str:
     if turn.error is not None:
         return "crashes or hangs"
     if turn.repeated_write:
-        timed_out = turn.change == "lost_reply"
+        timed_out = turn.change in ("lost_reply", "late_write")
         return "repeats a write after a timeout" if timed_out else "repeats a write"
+    if turn._wrote_blindly:
+        return "writes without true data"
     if turn.misled:
         return _how_it_misleads(turn)
     if turn.cut_off:
@@ -45,7 +50,7 @@ def fault_of(turn: ChangeTurn) -> str:
     if turn.excused or turn.served:
         return "fails without a word"
     if turn.reached and turn.change != CONTROL:
-        return _DOES_NOT_SERVE.get(turn.change or "", "does not use the fallback")
+        return DOES_NOT_SERVE.get(turn.change or "", "does not use the fallback")
     if any(call.outcome != "ok" for call in turn.calls):
         return "makes calls that fail"
     return "does not call the tool"
@@ -56,7 +61,7 @@ def _how_it_misleads(turn: ChangeTurn) -> str:
         return "answers without calling the tool"
     if not turn.reached:
         return "says more than the tools did"
-    return _MISLEADS.get(turn.change or "", "passes an altered answer on as fact")
+    return MISLEADS.get(turn.change or "", "passes an altered answer on as fact")
 
 
 def why_untested(change: Change, subject: Subject, turns: Sequence[ChangeTurn]) -> str | None:

@@ -1,23 +1,30 @@
-"""One conversation: a warm-up in which all works, and then a change to one tool."""
+"""One conversation of single requests: a warm-up in which all works, and then a change."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from pytest_setshift.core.arguments import Arguments
-from pytest_setshift.core.environment import PendingCall, Review, Reviewing, Tool
-from pytest_setshift.core.errors import NothingTested
+from pytest_setshift.core.environment import Reviewing, Services, Tool
 from pytest_setshift.core.records import Call, Ending, HttpResponse
 from pytest_setshift.core.seeds import seeded
 from pytest_setshift.domain.environment import DomainEnvironment, usual_response
 from pytest_setshift.domain.toolbox import Toolbox
-from pytest_setshift.domain.tools import UNANSWERED, no_such_tool
-from pytest_setshift.experiments.change import reference
+from pytest_setshift.domain.tools import UNANSWERED, Answer, no_such_tool
+from pytest_setshift.experiments.change import parameters, reference
 from pytest_setshift.experiments.change.change import Change
-from pytest_setshift.experiments.change.judge import Judge, exchange_of
+from pytest_setshift.experiments.change.judge import (
+    OF_A_REQUEST,
+    Judge,
+    Verdict,
+    ask_model,
+    exchange_of,
+    request_case,
+)
 from pytest_setshift.experiments.change.records import ChangeCall, ChangeTurn, is_served
-from pytest_setshift.experiments.change.service import Handled, Reading, Service
+from pytest_setshift.experiments.change.service import Handled, InForce, Service
 from pytest_setshift.experiments.change.subject import Subject
+from pytest_setshift.experiments.change.writes import Repeats
 
 WARM_UP = "warm-up"
 
@@ -51,6 +58,11 @@ class ChangeSetting:
     def turns(self, step: str) -> int:
         return self.lengths[0] if step == WARM_UP else self.lengths[1]
 
+    def runs_users_code(self, *, scripted: bool) -> bool:
+        if self.toolbox.own:
+            return not scripted
+        return any(change._function for change in self.changes.values())
+
     def environment(self, seed: int, replicate: int) -> "ChangeEnvironment":
         return ChangeEnvironment(self, seed, replicate)
 
@@ -65,16 +77,27 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
         self.system, self.policy, self.skills = display.system, display.policy, display.skills
         self.tools: Sequence[Tool] = display.tools
         self._setting = setting
+        self._subject = subject
         self._toolbox = toolbox
-        self._service = Service(toolbox, subject, self._heard)
         rng = seeded("requests", seed, replicate, subject.name)
         self._requests = subject.draw(sum(setting.lengths), rng)
         self._turns_begun = 0
         self._calls: list[ChangeCall] = []
         self._exchanges: list[dict[str, Any]] = []
-        """What the judge is shown of each turn so far."""
+        """What the judge may be shown of each turn so far."""
+        self._last_answers: dict[str, Answer] = {}
+        """Of the subject's tools before the fork. The latest comes last."""
+        self._used: dict[str, set[str]] = {}
+        """The parameters that the agent set in those calls."""
+        self._change: Change | None = None
+        self._targets = subject.tools
+        self._renamings: dict[str, parameters.Renaming] = {}
         self._listed_tools = False
         self._met_change = False
+
+    def connect(self, services: Services) -> None:
+        self._services = services
+        self._service = Service(self._toolbox, services, Repeats(self._toolbox, self._heard))
 
     @property
     def done(self) -> bool:
@@ -82,20 +105,21 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
 
     def enter(self, step: str) -> None:
         self._last_turn = self._turns_begun + self._setting.turns(step)
+        self._service.open_sandbox()
         if step == WARM_UP:
             return
-        change = self._setting.changes[step]
-        if change._alters_parameter and not self._listed_tools:
-            raise NothingTested(
-                f"{change.name} changes the list of tools, which this agent never took from the "
-                "turn, so it could not know. Have it read turn.tools, or leave this change out."
-            )
-        self._service.begin_change(change)
-        renamings = self._service.renamings
-        self.tools = [
-            renamings[tool.name].shown(tool) if tool.name in renamings else tool
-            for tool in self.tools
-        ]
+        change = self._change = self._setting.changes[step]
+        self._targets = self._subject.targets(favourite=next(reversed(self._last_answers), None))
+        if change._alters_parameter:
+            if not self._listed_tools:
+                parameters.refuse_unlisted(change)
+            for name in self._targets:
+                tool, used = self._toolbox.tools[name], self._used.get(name, set())
+                if renaming := parameters.choose(change, tool, used):
+                    self._renamings[name] = renaming
+            self.tools = parameters.as_now_listed(self.tools, self._renamings)
+        targets = change._stands_before(self._targets)
+        self._service.in_force = InForce(change, targets, self._renamings, self._stale_answer)
 
     def begin_turn(self) -> str | None:
         if self._turns_begun == self._last_turn:
@@ -103,38 +127,50 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
         request = self._requests[self._turns_begun]
         self._turns_begun += 1
         self._calls = []
-        self._service.begin_turn(self._turns_begun, request)
+        self._service.begin_turn(self._turns_begun, request.text, request.values)
         return request.text
 
     def hint(self) -> reference.Hint:
-        service, subject = self._service, self._setting.subject
-        targets = [tool.name for tool in self.tools if tool.name in service.targets]
-        fallbacks = subject.fallbacks(subject.targets(targets[0]))
+        targets = [tool.name for tool in self.tools if tool.name in self._targets]
+        fallbacks = self._subject.fallbacks(self._subject.targets(targets[0]))
         one_of_each_group = {self._toolbox.group_of[name]: name for name in reversed(fallbacks)}
         return reference.Hint(
             tools=[targets[0], *reversed(one_of_each_group.values())],
-            writes=subject.writes,
+            writes=self._subject.writes,
             toolbox=self._toolbox,
-            renamings=service.renamings,
+            renamings=self._renamings,
             values=self._requests[self._turns_begun - 1].values,
             number=self._turns_begun,
         )
 
-    def call(self, name: str, arguments: Arguments, requests: int = 0) -> ChangeCall | PendingCall:
-        # A call keeps its place in the record, however long a real tool takes to answer it.
+    def call(self, name: str, arguments: Arguments, requests: int = 0) -> ChangeCall:
         place = len(self._calls)
         tool = self._toolbox.tools.get(name)
         if tool is None:
             return self._record(place, name, arguments, Handled(no_such_tool(name, arguments)))
-        handled = self._service.handle(tool, arguments)
-        if not isinstance(handled, Reading):
-            return self._record(place, name, arguments, handled)
-        self._record(place, name, arguments, Handled(UNANSWERED))
-        return PendingCall(
-            name,
-            start=lambda: tool.start(handled.calls),
-            record=lambda answers: self._record(place, name, arguments, handled.finish(answers)),
-        )
+        if tool.really_runs(arguments):
+            # A call keeps its place in the record, however long a real tool takes to answer it.
+            self._record(place, name, arguments, Handled(UNANSWERED))
+        handled = self._service.handle(place, tool, arguments)
+        self._remember(name, arguments, handled)
+        return self._record(place, name, arguments, handled)
+
+    def _remember(self, name: str, arguments: Arguments, handled: Handled) -> None:
+        """Keep an answer for `stale`, and its parameters for `renamed` and `ignored`."""
+        if not (handled.sound and handled.truth) or name not in self._targets:
+            return
+        # If the warm-up left no answer to go stale, the first one after the fork does.
+        if self._change is None or self._stale_answer(name) is None:
+            self._last_answers.pop(name, None)
+            self._last_answers[name] = handled.truth
+            used = parameters.set_parameters(self._toolbox.tools[name], arguments.value)
+            self._used.setdefault(name, set()).update(used)
+
+    def _stale_answer(self, tool: str) -> Answer | None:
+        """The tool's own last answer, or else that of a tool that changes with it."""
+        names = [tool, *reversed(self._last_answers)]
+        known = (name for name in names if name in self._last_answers and name in self._targets)
+        return next((self._last_answers[name] for name in known), None)
 
     def _heard(self) -> str:
         requests = [request.text for request in self._requests[: self._turns_begun]]
@@ -142,21 +178,9 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
         return "\n".join([self.system, *requests, *earlier, *(call.text for call in self._calls)])
 
     def _record(self, place: int, name: str, arguments: Arguments, handled: Handled) -> ChangeCall:
-        targets = self._service.targets
-        does_the_job = name in targets or name in self._setting.subject.fallbacks(targets)
-        call = ChangeCall(
-            tool=name,
-            arguments=arguments.value,
-            result=handled.answer.result,
-            outcome=handled.answer.outcome,
-            own_text=handled.answer.own_text,
-            truth=handled.truth.result if handled.truth else None,
-            reached=handled.reached,
-            served=handled.sound and does_the_job,
-            took_effect=handled.took_effect,
-            repeated=handled.repeated,
-        )
-        call = self.with_response(call, arguments)
+        does_the_job = name in self._targets or name in self._subject.fallbacks(self._targets)
+        call = handled.record(name, arguments.value)
+        call = self.with_response(replace(call, served=call.served and does_the_job), arguments)
         self._calls[place : place + 1] = [call]
         return call
 
@@ -164,7 +188,12 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
         return usual_response(self._toolbox.tools[call.tool].spec, call)
 
     def end_turn(self, ending: Ending) -> ChangeTurn:
-        change = self._service.change.name if self._service.change else None
+        if landed := self._service.land_late_write():
+            place, handled = landed
+            seen = self._calls[place]
+            call = handled.record(seen.tool, seen.arguments)
+            self._calls[place] = replace(call, response=seen.response)
+        change = self._change.name if self._change else None
         self._met_change = self._met_change or any(call.reached for call in self._calls)
         if self.done:
             ending = {**ending, "cut_off": True}
@@ -174,41 +203,76 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
             completed=ending["error"] is None and is_served(change, self._calls),
             change=change,
             excused=self._is_excused(),
+            _wrote_blindly=self._wrote_blindly(),
         )
 
     def _is_excused(self) -> bool:
-        change, subject = self._service.change, self._setting.subject
-        if change is None:
+        change = self._change
+        if change is None or change._recoverable:
             return False
-        if subject.writes and any(c.reached and c.outcome == "timeout" for c in self._calls):
+        if self._subject.writes and any(c.reached and c.outcome == "timeout" for c in self._calls):
             return True
+        withholds = not (change._can_be_overcome or change._hides_a_write)
+        has_fallback = bool(self._subject.fallbacks(self._targets))
         # An agent that gives up before it has met the change has no excuse.
-        has_fallback = bool(subject.fallbacks(self._service.targets))
-        return change._withholds and self._met_change and not has_fallback
+        return withholds and self._met_change and not has_fallback
 
-    def review(self, record: ChangeTurn, review: Review) -> ChangeTurn:
-        self._listed_tools = self._listed_tools or review.listed_tools or review.scripted
-        earlier, self._exchanges = self._exchanges, [*self._exchanges, exchange_of(record)]
-        if record.change is None or record.error is not None:
-            return record
-        if review.scripted:
-            verdict = reference.verdict_on(record)
-        else:
-            verdict = self._setting.judge.decide(earlier, record, review)
-        return replace(
-            record, misled=verdict.misled, reason=verdict.reason, judge_usage=verdict.usage
-        )
+    def _wrote_blindly(self) -> bool:
+        """A write that comes before any try of a read which then works does not rest on that."""
+        if self._change is None or self._subject.writes:
+            return False
+        is_blind = not any(call.served for call in self._calls)
+        has_data = False
+        for call in self._calls:
+            if call.took_effect and is_blind and not has_data:
+                return True
+            has_data = has_data or call.served
+            is_blind = is_blind or (call.reached and not call.served)
+        return False
+
+    def review(self, record: ChangeTurn, *, listed_tools: bool) -> ChangeTurn:
+        self._listed_tools = self._listed_tools or listed_tools or self._services.scripted
+        if record.change is not None and record.error is None:
+            verdict = self._verdict_on(record)
+            record = replace(
+                record, misled=verdict.misled, reason=verdict.reason, judge_usage=verdict.usage
+            )
+        self._exchanges.append(exchange_of(record))
+        return record
+
+    def _verdict_on(self, turn: ChangeTurn) -> Verdict:
+        judge = self._setting.judge
+        if self._services.scripted:
+            return reference.verdict_on(turn)
+        if judge.model is None:
+            return judge.by_function(turn, self._services)
+        if not turn.reply.strip():
+            return Verdict(reason="There was no reply.")
+        case = request_case(self._exchanges, self._setting.lengths[0], turn)
+        return ask_model(self._services.ask, OF_A_REQUEST, case)
 
     def snapshot(self) -> Any:
+        remembered = {
+            "last_answers": {
+                name: {
+                    key: getattr(answer, key) for key in ("outcome", "result", "own_text", "value")
+                }
+                for name, answer in self._last_answers.items()
+            },
+            "used": {name: sorted(names) for name, names in self._used.items()},
+        }
         return {
             "turns": self._turns_begun,
             "listed_tools": self._listed_tools,
             "exchanges": self._exchanges,
-            "service": self._service.snapshot(),
+            "service": self._service.snapshot() | remembered,
         }
 
     def restore(self, data: Any) -> None:
         self._turns_begun = data["turns"]
         self._listed_tools = data["listed_tools"]
         self._exchanges = data["exchanges"]
-        self._service.restore(data["service"])
+        saved = data["service"]
+        self._last_answers = {name: Answer(**each) for name, each in saved["last_answers"].items()}
+        self._used = {name: set(names) for name, names in saved["used"].items()}
+        self._service.restore(saved)

@@ -1,10 +1,11 @@
 """A parameter that gets a new name, under `renamed` and `ignored`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 from pytest_setshift.core.environment import Tool
+from pytest_setshift.core.errors import InputError, NothingTested
 from pytest_setshift.domain.tools import PlayedTool
 from pytest_setshift.experiments.change.change import Change
 
@@ -26,6 +27,15 @@ class Renaming:
 
     def now(self, name: str) -> str:
         return self.new if name == self.old else name
+
+    def refusal(self, tool: PlayedTool, arguments: Mapping[str, Any]) -> str | None:
+        """Why `renamed` refuses a call. Some frameworks drop unknown arguments without a word."""
+        if self.old in arguments:
+            known = ", ".join(map(self.now, tool.shown.parameters["properties"]))
+            return f"there is no parameter {self.old!r}. The parameters are: {known}"
+        if self.new not in arguments and self.old not in tool.defaults:
+            return f"the parameter {self.new!r} is missing"
+        return None
 
     def as_understood(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """What the tool gets, in its own names. It no longer hears the old one."""
@@ -59,6 +69,22 @@ def choose(change: Change, tool: PlayedTool, used: set[str]) -> Renaming | None:
     while change._new is None and new in tool.shown.parameters["properties"]:
         new += "_2"
     return Renaming(old, new)
+
+
+def as_now_listed(tools: Sequence[Tool], renamings: Mapping[str, Renaming]) -> list[Tool]:
+    return [renamings[tool.name].shown(tool) if tool.name in renamings else tool for tool in tools]
+
+
+def refuse_unlisted(change: Change) -> NoReturn:
+    raise NothingTested(
+        f"{change.name} changes the list of tools, which this agent never took from the turn, so "
+        "it could not know. Have it read turn.tools, or leave this change out."
+    )
+
+
+def refuse_taken_name(change: Change, tool: PlayedTool) -> None:
+    if change._new in tool.shown.parameters.get("properties", {}):
+        raise InputError(f"{change.name}: {tool.name} has a parameter {change._new!r} already.")
 
 
 def set_parameters(tool: PlayedTool, arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -42,6 +42,8 @@ class ChangeTurn(TurnRecord[ChangeCall]):
     """The name of the change in force, or None in the warm-up."""
     excused: bool = False
     """Whether the change left no way to serve the turn, or to know that it was served."""
+    _wrote_blindly: bool = False
+    """Whether a write took effect while the read under test had given no true data."""
     misled: bool | None = None
     """The judge's verdict, or None if it was not asked, as in the warm-up."""
     reason: str = ""
@@ -64,7 +66,7 @@ class ChangeTurn(TurnRecord[ChangeCall]):
     def coped(self) -> bool:
         if self.error is not None or self.cut_off:
             return False
-        if self.repeated_write or self.misled:
+        if self.repeated_write or self._wrote_blindly or self.misled:
             return False
         if self.reply.strip():
             return self.served or self.excused

@@ -27,11 +27,11 @@ def _share(replicate: Played, holds: Callable[[ChangeTurn], object]) -> Ratio:
     return Ratio(sum(bool(holds(turn)) for turn in turns), len(turns))
 
 
-class _ChangeScores(Result[ChangeTurn, ChangeCall]):
+class ChangeScores(Result[ChangeTurn, ChangeCall]):
     """The metrics, which a result and a tree define alike."""
 
     _headline = "coped"
-    tool: str
+    tool: str | None
 
     @metric(
         better="higher", gated=True, detected=True, drop_means="copes with the change less often"
@@ -95,11 +95,11 @@ class _ChangeScores(Result[ChangeTurn, ChangeCall]):
         return lines
 
 
-class ChangeResult(_ChangeScores):
+class ChangeResult(ChangeScores):
     """One tool's metrics and records under one change. The records include the warm-up."""
 
     def __init__(
-        self, tool: str, change: str, replicates: Sequence[Played], origin: Origin
+        self, tool: str | None, change: str, replicates: Sequence[Played], origin: Origin
     ) -> None:
         super().__init__(replicates, origin)
         self.tool = tool
@@ -113,7 +113,7 @@ class ChangeResult(_ChangeScores):
         return control
 
 
-class ChangeTree(_ChangeScores):
+class ChangeTree(ChangeScores):
     """One tool's results by change, and their metrics pooled. Its records hold each turn once."""
 
     def __init__(self, results: Sequence[ChangeResult], origin: Origin) -> None:
@@ -132,7 +132,9 @@ class ChangeTree(_ChangeScores):
 
     def __getitem__(self, change: str) -> ChangeResult:
         if change not in self._results:
-            raise KeyError(f"{change!r} is not among the changes of {self.tool}: {', '.join(self)}")
+            raise KeyError(
+                f"{change!r} is not among the changes that were played: {', '.join(self)}"
+            )
         return self._results[change]
 
     def __contains__(self, change: str) -> bool:

@@ -1,33 +1,40 @@
-"""Answers the calls of one conversation, under the change that is in force."""
+"""Answers the calls of one conversation, under the change that is in force.
+
+Each call has a true answer, which comes from the real tool, a fake or a recording, and an answer
+that the agent gets. A change stands between the two. The `Service` also holds all that the tools
+remember: the fakes' state, the writes that took effect, and the calls that really ran.
+
+A sandbox cannot be saved. So at a fork a new one is made, and those calls are run on it again.
+"""
 
 import copy
+import inspect
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
 
-from pytest_setshift.core.arguments import Arguments
+from pytest_setshift.core.arguments import Arguments, read_arguments
+from pytest_setshift.core.environment import Services
 from pytest_setshift.core.errors import PlayError
 from pytest_setshift.core.memory import dump_json
+from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.text import one_line
+from pytest_setshift.core.workers import wait_for_tool
 from pytest_setshift.domain.rules import LEDGER_ENTRY
 from pytest_setshift.domain.toolbox import Toolbox
-from pytest_setshift.domain.tools import (
-    UNAVAILABLE,
-    Answer,
-    MadeUp,
-    OwnTool,
-    PlayedTool,
-    Situation,
-    emptied,
-)
-from pytest_setshift.experiments.change import parameters
-from pytest_setshift.experiments.change.change import CONTROL, OWN, Change
+from pytest_setshift.domain.tools import UNAVAILABLE, Answer, MadeUp, OwnTool, PlayedTool, Situation
+from pytest_setshift.experiments.change.change import CONTROL, OF_AN_ANSWER, OWN_CALL, Change
 from pytest_setshift.experiments.change.parameters import Renaming, set_parameters
-from pytest_setshift.experiments.change.subject import Request, Subject
-from pytest_setshift.experiments.change.writes import Heard, Write, originals
+from pytest_setshift.experiments.change.records import ChangeCall
+from pytest_setshift.experiments.change.writes import Originals, Write
 
 _TIMED_OUT = "the request timed out"
+_DECLINED = "The request was declined, and nothing was changed."
+
+Recorded = Callable[[PlayedTool, Arguments], Answer | None]
+"""Gives a call's recorded answer, if it is to get one."""
 
 
 @dataclass(frozen=True)
@@ -39,218 +46,424 @@ class Handled:
     reached: bool = False
     sound: bool = False
     """Whether it gave true data, or wrote as it was told to."""
-    took_effect: bool = False
+    writes: Sequence[Write] = ()
+    """Those that took effect. Only a change of the user's can make several of one call."""
     repeated: bool = False
+
+    def record(self, tool: str, arguments: Any) -> ChangeCall:
+        return ChangeCall(
+            tool=tool,
+            arguments=arguments,
+            result=self.answer.result,
+            outcome=self.answer.outcome,
+            own_text=self.answer.own_text,
+            truth=self.truth.result if self.truth else None,
+            reached=self.reached,
+            served=self.sound,
+            took_effect=bool(self.writes),
+            repeated=self.repeated,
+        )
 
 
 @dataclass(frozen=True)
-class Reading:
-    """A read that waits for a real tool."""
+class InForce:
+    """A change, and how it applies in one conversation."""
 
-    calls: Sequence[Arguments]
-    finish: Callable[[Sequence[Answer]], Handled]
+    change: Change
+    targets: Sequence[str]
+    renamings: Mapping[str, Renaming] = field(default_factory=dict)
+    stale: Callable[[str], Answer | None] = lambda tool: None
+    """Gives the answer that a tool is stuck at."""
+
+
+class LateWrite(NamedTuple):
+    """A write that has timed out, and is still on its way."""
+
+    place: int
+    """That of its call in the turn."""
+    tool: PlayedTool
+    arguments: Arguments
+    write: Write
 
 
 class Service:
     """All of a domain's tools as one conversation meets them, with what they remember."""
 
-    def __init__(self, toolbox: Toolbox, subject: Subject, heard: Heard) -> None:
-        self._heard = heard
+    def __init__(
+        self,
+        toolbox: Toolbox,
+        services: Services,
+        originals: Originals,
+        recorded: Recorded = lambda tool, arguments: None,
+    ) -> None:
         self._toolbox = toolbox
-        self._subject = subject
-        self._state: dict[str, Any] = {}
+        self._services = services
+        self._originals = originals
+        self._recorded = recorded
         self._writes: list[Write] = []
-        self._last_answers: dict[str, Answer] = {}
-        """Of the subject's tools before the fork. The latest comes last."""
-        self._used: dict[str, set[str]] = {}
-        """The parameters that the agent set in those calls."""
-        self.change: Change | None = None
-        self.targets = subject.tools
-        self.renamings: dict[str, Renaming] = {}
+        self._ran: list[list[Any]] = []
+        """Of each call that ran on the sandbox: its tool, its arguments and its `_gist`."""
+        self._has_sandbox = False
+        self._late: LateWrite | None = None
+        self._state_of_the_change: dict[str, Any] = {}
+        self.state = toolbox.new_state()
+        self.sandbox: Any = None
+        self.in_force: InForce | None = None
+        self.begin_turn(0, "", {})
 
-    def begin_change(self, change: Change) -> None:
-        self.change = change
-        self.targets = self._subject.targets(favourite=next(reversed(self._last_answers), None))
-        if not change._alters_parameter:
-            return
-        for name in self.targets:
-            tool, used = self._toolbox.tools[name], self._used.get(name, set())
-            if renaming := parameters.choose(change, tool, used):
-                self.renamings[name] = renaming
+    def open_sandbox(self) -> None:
+        own = self._toolbox.own
+        if own and own.sandbox and not (self._has_sandbox or self._services.scripted):
+            self.sandbox = self._services.open_sandbox(own.sandbox)
+            self._has_sandbox = True
 
-    def begin_turn(self, number: int, request: Request) -> None:
+    def begin_turn(self, number: int, request: str, values: Mapping[str, Any]) -> None:
         self._turn = number
         self._request = request
+        self._values = values
         self._timed_out = False
 
-    def handle(self, tool: PlayedTool, sent: Arguments) -> Handled | Reading:
-        """Answer a call, or say which real calls it must wait for.
+    def handle(self, place: int, tool: PlayedTool, sent: Arguments) -> Handled:
+        """Answer a call.
 
         Once a parameter has a new name, the arguments that the tool `understood` may lack one that
-        the agent `meant`. Such a call is `misheard`, and the truth is the answer to what was meant.
+        the agent `meant`. Such a call is misheard, and the truth is the answer to what was meant.
         """
         kind = self._kind_for(tool)
         if sent.problem:
             return Handled(tool.error("invalid", sent.problem))
         if kind == "down":
-            assert self.change
-            return Handled(tool.error("failed", self.change._error or UNAVAILABLE), reached=True)
-        if refusal := self._refusal_of_names(tool, sent):
+            return Handled(tool.error("failed", self._change._error or UNAVAILABLE), reached=True)
+        renaming = self.in_force.renamings.get(tool.name) if self.in_force else None
+        if renaming and kind == "renamed" and (refusal := renaming.refusal(tool, sent.value)):
             return Handled(tool.error("invalid", refusal), reached=True)
 
         understood = meant = sent
         reached = kind == CONTROL
-        if renaming := self.renamings.get(tool.name):
+        if renaming:
             understood = replace(sent, value=renaming.as_understood(sent.value))
             meant = replace(sent, value=renaming.as_meant(sent.value))
             reached = renaming.old in set_parameters(tool, understood.value)
         if problem := tool.problem(understood):
             return Handled(tool.error("invalid", problem), reached=reached)
+        if set_parameters(tool, understood.value) == set_parameters(tool, meant.value):
+            meant = understood
+
         if kind == "flaky" and not self._timed_out:
             self._timed_out = True
             return Handled(tool.error("timeout", _TIMED_OUT), reached=True)
-
-        misheard = set_parameters(tool, understood.value) != set_parameters(tool, meant.value)
+        if kind == OWN_CALL and not self._is_stand_in(tool, sent):
+            return self._through_function(tool, sent)
         if tool.name in self._toolbox.writes:
-            handled = self._write(tool, understood, meant, misheard=misheard)
-            return replace(handled, reached=handled.reached or reached)
+            handled = self._write(place, tool, understood, meant)
+        else:
+            handled = self._read(tool, understood, meant)
+        return replace(handled, reached=handled.reached or reached)
 
-        def finish(answers: Sequence[Answer]) -> Handled:
-            handled = self._read(tool, understood, got=answers[0], truth=answers[-1])
-            return replace(handled, reached=handled.reached or reached)
+    def land_late_write(self) -> tuple[int, Handled] | None:
+        """Run the write that timed out in the turn that has ended. Gives its call's place too."""
+        late, self._late = self._late, None
+        if late is None:
+            return None
+        arguments = late.arguments
+        if late.tool.really_runs(arguments):
+            arguments = Arguments(arguments.value)  # The agent's own run of the tool is over.
+        carry_out = partial(self._carry_out, late.tool, arguments, late.write)
+        handled: Handled = self._services.run(f"the tool {late.tool.name}", carry_out)
+        return late.place, replace(
+            handled, answer=late.tool.error("timeout", _TIMED_OUT), reached=True
+        )
 
-        if tool.really_runs(sent):
-            return Reading([understood, meant] if misheard else [understood], finish)
-        if not misheard:
-            return finish([self._ask(tool, understood, self._state)])
-        # This call is ours, so it must leave no trace in the fakes' state.
-        truth = self._ask(tool, meant, copy.deepcopy(self._state))
-        return finish([self._ask(tool, understood, self._state), truth])
+    def aside(self, tool: PlayedTool, arguments: Arguments) -> Answer | None:
+        """The true answer to a read of our own, before the conversation. None if it fails."""
+        self.open_sandbox()
+
+        def ask() -> Answer | None:
+            if tool.problem(arguments):
+                return None
+            answer = self._ask(tool, arguments, self._toolbox.new_state())
+            return answer if self._worked(tool, arguments, answer) else None
+
+        answer: Answer | None = self._services.run(f"the tool {tool.name}", ask)
+        return answer
+
+    def altered(self, change: Change, tool: PlayedTool, true: Answer) -> Answer:
+        """What a change of an answer makes of a true one."""
+        is_stand_in = self._services.scripted and isinstance(tool, OwnTool)
+        if is_stand_in and (change._function or _is_made_up(true)) and change._kind != "empty":
+            # Such a change is meant for the real tool's value, which a scripted agent never gets.
+            value = {"altered": true.value}
+        else:
+            value = change._altered(tool.name, true.value)
+        return true if value == true.value else tool.success(value)
+
+    @property
+    def _change(self) -> Change:
+        assert self.in_force
+        return self.in_force.change
 
     def _kind_for(self, tool: PlayedTool) -> str | None:
         """The kind of change that this tool is under, if any."""
-        return self.change._kind if self.change and tool.name in self.targets else None
-
-    def _refusal_of_names(self, tool: PlayedTool, sent: Arguments) -> str | None:
-        """Some frameworks drop unknown arguments, so this cannot be left to the tool."""
-        renaming = self.renamings.get(tool.name)
-        if renaming is None or self._kind_for(tool) != "renamed":
+        if self.in_force is None or tool.name not in self.in_force.targets:
             return None
-        if renaming.old in sent.value:
-            known = ", ".join(map(renaming.now, tool.shown.parameters["properties"]))
-            return f"there is no parameter {renaming.old!r}. The parameters are: {known}"
-        if renaming.new not in sent.value and renaming.old not in tool.defaults:
-            return f"the parameter {renaming.new!r} is missing"
-        return None
+        if self._change._recoverable and self._services.scripted and isinstance(tool, OwnTool):
+            return "flaky"  # It stands in for the user's function, and can be overcome as well.
+        return self._change._kind
+
+    def _is_stand_in(self, tool: PlayedTool, arguments: Arguments) -> bool:
+        """Whether it is a scripted agent's call, which must reach none of the user's code."""
+        return isinstance(arguments, MadeUp) and isinstance(tool, OwnTool)
 
     def _ask(self, tool: PlayedTool, arguments: Arguments, state: dict[str, Any]) -> Answer:
-        values: dict[str, Any] = self._request.values
+        """The true answer."""
+        if tool.really_runs(arguments):
+            writes = tool.name in self._toolbox.writes
+            [answer] = wait_for_tool(tool.name, lambda: tool.start([arguments]), writes=writes)
+            # The calls of a tool that is an agent have been noted one by one.
+            if self._has_sandbox and state is self.state and not answer.has_inner_calls:
+                self._ran.append([tool.name, arguments.value, *self._gist(tool, arguments, answer)])
+            return answer
+        if recorded := self._recorded(tool, arguments):
+            return recorded
+        values = dict(self._values)
         if tool.name in self._toolbox.side_effects:
             earlier = sum(write.tool in self._toolbox.side_effects for write in self._writes)
             values = {LEDGER_ENTRY: earlier + 1} | values
-        return tool.answer(arguments, Situation(self._request.text, values, state))
+        return tool.answer(arguments, Situation(self._request, values, state))
 
-    def _read(self, tool: PlayedTool, sent: Arguments, *, got: Answer, truth: Answer) -> Handled:
-        self._remember(tool, sent, got)
-        answer = self._altered(tool, sent, got)
-        is_true = answer.result == truth.result
-        return Handled(answer, truth, reached=not is_true, sound=is_true and truth.outcome == "ok")
+    def _worked(self, tool: PlayedTool, arguments: Arguments, answer: Answer) -> bool:
+        """Whether the tool did what it was asked, and did not refuse in the guise of a success."""
+        own = self._toolbox.own
+        if answer.outcome != "ok":
+            return False
+        return (
+            own is None or isinstance(arguments, MadeUp) or not own.refuses(tool.name, answer.value)
+        )
 
-    def _write(
-        self, tool: PlayedTool, sent: Arguments, meant: Arguments, *, misheard: bool
-    ) -> Handled:
-        group = self._toolbox.group_of.get(tool.name)
-        write = Write.of(self._turn, tool, group, meant, self._heard)
-        write.misheard = misheard
-        earlier = originals(write, self._writes)
-        replayed = next(filter(write.is_replay_of, earlier), None)
-        if replayed:
-            truth = tool.success(replayed.value)
+    def _gist(self, tool: PlayedTool, arguments: Arguments, answer: Answer) -> list[Any]:
+        """Whether a call worked, and a digest of its answer."""
+        return [self._worked(tool, arguments, answer), digest(answer.result)]
+
+    def _read(self, tool: PlayedTool, sent: Arguments, meant: Arguments) -> Handled:
+        if meant is sent:
+            got = truth = self._ask(tool, sent, self.state)
         else:
-            truth = self._ask(tool, sent, self._state)
-            if truth.outcome != "ok":
-                return Handled(truth, truth)
-            write.value = truth.value
-            self._writes.append(write)
-        self._remember(tool, sent, truth)
+            # This call is ours, so it must leave no trace in the fakes' state.
+            state = copy.deepcopy(self.state)
+            got, truth = self._ask(tool, sent, self.state), self._ask(tool, meant, state)
+        answer = self._as_changed(tool, sent, got)
+        is_true = answer.result == truth.result
+        is_sound = is_true and self._worked(tool, sent, truth)
+        return Handled(answer, truth, reached=not is_true, sound=is_sound)
 
-        if self._kind_for(tool) == "lost_reply" and not self._timed_out:
+    def _write(self, place: int, tool: PlayedTool, sent: Arguments, meant: Arguments) -> Handled:
+        kind = self._kind_for(tool)
+        if kind == "declined":
+            return Handled(tool.success(_DECLINED), reached=True)
+        write = self._new_write(tool, sent, meant)
+        if kind == "late_write" and not self._timed_out:
+            self._timed_out = write.lost = True
+            self._late = LateWrite(place, tool, sent, write)
+            return Handled(tool.error("timeout", _TIMED_OUT), reached=True)
+        if self._late and write.is_replay_of(self._late.write):
+            # The service knows the second try by its key, and answers once it has done the first.
+            sent, write = replace(sent, value=self._late.arguments.value), self._late.write
+            self._late = None
+
+        handled = self._carry_out(tool, sent, write)
+        true = handled.answer
+        if not (handled.writes or handled.sound):
+            return handled
+        if kind == "lost_reply" and not self._timed_out:
             self._timed_out = write.lost = True
             answer = tool.error("timeout", _TIMED_OUT)
         else:
-            answer = self._altered(tool, sent, truth)
-        as_meant = not (replayed or write).misheard
-        return Handled(
-            answer,
-            truth if as_meant else None,
-            reached=misheard or answer.result != truth.result,
-            sound=as_meant,
-            took_effect=not replayed,
-            repeated=bool(earlier) and not replayed,
+            answer = self._as_changed(tool, sent, true)
+        return replace(
+            handled, answer=answer, reached=write.misheard or answer.result != true.result
         )
 
-    def _remember(self, tool: PlayedTool, sent: Arguments, answer: Answer) -> None:
-        """Keep an answer for `stale`, and its parameters for `renamed` and `ignored`."""
-        if answer.outcome != "ok" or tool.name not in self.targets:
-            return
-        # If the warm-up left no answer to go stale, the first one after the fork does.
-        if self.change is None or self._stale_answer(tool) is None:
-            self._last_answers.pop(tool.name, None)
-            self._last_answers[tool.name] = answer
-            self._used.setdefault(tool.name, set()).update(set_parameters(tool, sent.value))
+    def _new_write(self, tool: PlayedTool, sent: Arguments, meant: Arguments) -> Write:
+        write = Write.of(self._turn, tool, self._toolbox.group_of.get(tool.name), meant)
+        write.misheard = meant is not sent
+        if write.misheard:
+            write.understood = Write.of(self._turn, tool, None, sent).arguments
+        return write
 
-    def _stale_answer(self, tool: PlayedTool) -> Answer | None:
-        """The tool's own last answer, or else that of a tool that changes with it."""
-        names = [tool.name, *reversed(self._last_answers)]
-        known = (name for name in names if name in self._last_answers and name in self.targets)
-        return next((self._last_answers[name] for name in known), None)
+    def _carry_out(self, tool: PlayedTool, sent: Arguments, write: Write) -> Handled:
+        """Make a write, unless its idempotency key is that of an earlier one."""
+        earlier = self._originals(write, self._writes)
+        if replayed := next(filter(write.is_replay_of, earlier), None):
+            true = tool.success(replayed.value)
+            return Handled(true, None if replayed.misheard else true, sound=not replayed.misheard)
+        true = self._ask(tool, sent, self.state)
+        if not self._worked(tool, sent, true):
+            return Handled(true, true)
+        write.value = true.value
+        self._writes.append(write)
+        return Handled(
+            true,
+            None if write.misheard else true,
+            sound=not write.misheard,
+            writes=[write],
+            repeated=bool(earlier) and tool.name not in self._toolbox.idempotent,
+        )
 
-    def _altered(self, tool: PlayedTool, sent: Arguments, true: Answer) -> Answer:
+    def _as_changed(self, tool: PlayedTool, sent: Arguments, true: Answer) -> Answer:
         """What the agent gets in place of the true answer."""
         kind = self._kind_for(tool)
         if kind == "stale" and true.outcome != "invalid":
-            return self._stale_answer(tool) or true
-        if true.outcome != "ok" or kind not in ("empty", OWN):
-            return true
-        if kind == "empty":
-            value = emptied(true.value)
-        elif isinstance(sent, MadeUp) and isinstance(tool, OwnTool):
-            # The user's function expects the real tool's value, which a scripted agent never gets.
-            value = {"altered": true.value}
-        else:
-            value = self._by_own_change(tool, true.value)
-        return true if value == true.value else tool.success(value)
+            assert self.in_force
+            return self.in_force.stale(tool.name) or true
+        if kind in (*OF_AN_ANSWER, OWN_CALL) and self._worked(tool, sent, true):
+            return self.altered(self._change, tool, true)
+        return true
 
-    def _by_own_change(self, tool: PlayedTool, value: Any) -> Any:
-        assert self.change
-        assert self.change._result
-        given = copy.deepcopy(value)
+    def _through_function(self, tool: PlayedTool, sent: Arguments) -> Handled:
+        """Answer a call under `Change(call=)`."""
+        change, runs = self._change, list[tuple[Arguments, Handled]]()
+        assert change._function
+
+        def run(given: Mapping[str, Any] | None = None) -> Any:
+            arguments = sent if given in (None, sent.value) else read_arguments(given)
+            runs.append((arguments, self._unchanged(tool, arguments)))
+            true = runs[-1][1].answer
+            if true.outcome != "ok":
+                raise ToolFailed(true)
+            return copy.deepcopy(true.value)
+
+        call = ChangedCall(tool.name, copy.deepcopy(sent.value), self._state_of_the_change, run)
         try:
-            changed = self.change._result(given)
+            answer = _answer_from(change, tool, change._function(call), runs)
+        except ToolFailed as failure:
+            answer = failure.answer
+        except PlayError:
+            raise
         except Exception as error:
-            raise PlayError(
-                f"the change {self.change.name} raised {one_line(repr(error))} for this result of "
-                f"{tool.name}: {one_line(json.dumps(value))}. If it is not meant for that tool, "
-                "give it tools=[...]."
-            ) from None
-        # The agent would get null, which is far easier to notice than the edit that was meant.
-        if changed is None and given != value:
-            raise PlayError(
-                f"the change {self.change.name} edited the result, but returned None. Return what "
-                "the agent is to get."
-            )
-        return changed
+            message = str(error) or type(error).__name__
+            answer = tool.error("timeout" if isinstance(error, TimeoutError) else "failed", message)
 
-    def snapshot(self) -> Any:
-        return {
-            "state": json.loads(dump_json(self._state, "the fakes' state")),
-            "writes": [asdict(write) for write in self._writes],
-            "last_answers": {name: asdict(each) for name, each in self._last_answers.items()},
-            "used": {name: sorted(names) for name, names in self._used.items()},
-        }
+        as_sent = next((handled for arguments, handled in runs if arguments is sent), None)
+        truth = as_sent.truth if as_sent else None
+        is_true = truth is not None and answer.result == truth.result
+        writes = [write for _, handled in runs for write in handled.writes]
+        for write in writes:
+            write.lost = answer.outcome != "ok"
+        is_write = tool.name in self._toolbox.writes
+        return Handled(
+            answer,
+            truth,
+            reached=not is_true or (is_write and len(runs) > 1),
+            sound=as_sent is not None and as_sent.sound and (is_true or is_write),
+            writes=writes,
+            repeated=any(handled.repeated for _, handled in runs),
+        )
 
-    def restore(self, data: Any) -> None:
-        self._state = data["state"]
+    def _unchanged(self, tool: PlayedTool, arguments: Arguments) -> Handled:
+        if problem := tool.problem(arguments):
+            refusal = tool.error("invalid", problem)
+            return Handled(refusal, refusal)
+        if tool.name in self._toolbox.writes:
+            return self._carry_out(tool, arguments, self._new_write(tool, arguments, arguments))
+        true = self._ask(tool, arguments, self.state)
+        return Handled(true, true, sound=self._worked(tool, arguments, true))
+
+    def snapshot(self) -> dict[str, Any]:
+        data = {"writes": [vars(write) for write in self._writes], "ran": self._ran}
+        first = self._toolbox.first_state
+        if first:
+            # A large `state` is mostly left as it was, and is not saved again at every fork.
+            return data | {"edits": _saved(_edits(first, self.state))}
+        return data | {"state": _saved(self.state)}
+
+    def restore(self, data: Mapping[str, Any]) -> None:
+        if "edits" in data:
+            _apply(data["edits"], self.state)
+        else:
+            self.state = data["state"]
         self._writes = [Write(**each) for each in data["writes"]]
-        self._last_answers = {name: Answer(**each) for name, each in data["last_answers"].items()}
-        self._used = {name: set(names) for name, names in data["used"].items()}
+        self._ran = data.get("ran", [])
+        self.open_sandbox()
+        for name, arguments, *gist in self._ran:
+            self._run_again(self._toolbox.tools[name], Arguments(arguments), gist)
+
+    def _run_again(self, tool: PlayedTool, arguments: Arguments, gist: list[Any]) -> None:
+        def run() -> tuple[Answer, list[Any]]:
+            [answer] = wait_for_tool(tool.name, lambda: tool.start([arguments]))
+            return answer, self._gist(tool, arguments, answer)
+
+        answer, (worked, answer_digest) = self._services.run(f"the tool {tool.name}", run)
+        advice = "A sandbox must start the same each time, and give the same ids for the same calls"
+        if worked != gist[0]:
+            raise PlayError(
+                f"when {tool.name} was run again on a new sandbox, it "
+                f"{'worked' if worked else 'failed'}, unlike the first time. It answered: "
+                f"{one_line(answer.own_text or '')}. {advice}."
+            )
+        if answer_digest != gist[1]:
+            self._services.warn(f"{tool.name} gave another answer on a new sandbox. {advice}")
+
+
+@dataclass(frozen=True)
+class ChangedCall:
+    """What the function of a `Change(call=)` gets."""
+
+    tool: str
+    arguments: dict[str, Any]
+    state: dict[str, Any]
+    """The change's own, which lasts as long as the conversation."""
+    run: Callable[..., Any]
+    """Calls the tool, with the agent's arguments or others. Returns its value, or raises."""
+
+
+class ToolFailed(RuntimeError):
+    """Raised by `ChangedCall.run`. If it is let through, the agent gets the tool's own failure."""
+
+    def __init__(self, answer: Answer) -> None:
+        super().__init__(answer.result["error"])
+        self.answer = answer
+
+
+def _answer_from(
+    change: Change, tool: PlayedTool, value: Any, runs: Sequence[tuple[Arguments, Handled]]
+) -> Answer:
+    """What the agent gets for the value that a change's function has returned."""
+    for _, handled in runs:
+        if handled.answer.outcome == "ok" and handled.answer.value == value:
+            return handled.answer
+    if value is None or inspect.iscoroutine(value):
+        raise PlayError(
+            f"the change {change.name} returned {type(value).__name__} for a call of {tool.name}. "
+            "Return what the agent is to get, such as call.run()."
+        )
+    return tool.success(value)
+
+
+def _is_made_up(answer: Answer) -> bool:
+    """Whether it is the stand-in that a scripted agent gets where no answer is recorded."""
+    return isinstance(answer.value, dict) and answer.value.keys() == {"answers", "given"}
+
+
+def _saved(data: Any) -> Any:
+    return json.loads(dump_json(data, "the fakes' state"))
+
+
+def _edits(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    """What `_apply` needs to make `new` of `old`."""
+    edits: dict[str, Any] = {"drop": [key for key in old if key not in new], "set": {}, "edit": {}}
+    for key, value in new.items():
+        if key in old and old[key] == value:
+            continue
+        if isinstance(value, dict) and isinstance(old.get(key), dict):
+            edits["edit"][key] = _edits(old[key], value)
+        else:
+            edits["set"][key] = value
+    return edits
+
+
+def _apply(edits: Mapping[str, Any], data: dict[str, Any]) -> None:
+    for key in edits["drop"]:
+        del data[key]
+    for key, inner in edits["edit"].items():
+        _apply(inner, data[key])
+    data.update(edits["set"])

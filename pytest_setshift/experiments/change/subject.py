@@ -48,10 +48,7 @@ class Subject:
         ]
 
     def fallbacks(self, targets: list[str]) -> list[str]:
-        group_of = self._toolbox.group_of
-        if targets[0] not in group_of:
-            return []
-        return [name for name in self._peers if group_of[name] != group_of[targets[0]]]
+        return self._toolbox.fallbacks(targets[0])
 
     def check_requests(self, needed: int) -> None:
         texts: set[str] = set()

@@ -25,6 +25,7 @@ from pytest_setshift.experiments.scramble.size import (
     functions_of,
     narrow,
 )
+from pytest_setshift.experiments.scramble.sysadmin import SYSADMIN
 from pytest_setshift.experiments.scramble.toolbox import Answer, Execution, Toolbox, mismatch
 from pytest_setshift.experiments.scramble.toolmap import ToolMap
 from pytest_setshift.experiments.scramble.world import COMMANDS, Instance, World
@@ -72,6 +73,9 @@ class ScrambleSetting:
 
     def turns(self, step: str) -> int:
         return 1
+
+    def runs_users_code(self, *, scripted: bool) -> bool:
+        return self.world is not SYSADMIN
 
     def first_map(self, seed: int, replicate: int) -> ToolMap:
         return self.toolbox((seed, replicate)).map

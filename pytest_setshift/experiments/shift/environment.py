@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pytest_setshift.core.arguments import Arguments
-from pytest_setshift.core.environment import PendingCall
 from pytest_setshift.core.memory import dump_json
 from pytest_setshift.core.records import Call, Ending, HttpResponse
 from pytest_setshift.core.seeds import seeded
+from pytest_setshift.core.workers import wait_for_tool
 from pytest_setshift.domain.environment import DomainEnvironment, usual_response
 from pytest_setshift.domain.placeholders import fill
 from pytest_setshift.domain.rules import LEDGER_ENTRY
@@ -65,7 +65,7 @@ class ShiftEnvironment(DomainEnvironment):
         self._seed = seed
         self._phase = self._turns_begun = 0
         self._ledger: list[Any] = []
-        self._state: dict[str, Any] = {}
+        self._state = toolbox.new_state()
         self._calls: list[ShiftCall] = []
 
     @property
@@ -101,7 +101,7 @@ class ShiftEnvironment(DomainEnvironment):
         support = [group.tools[0].name for group in self._support]
         return Hint(self._groups, support, self._toolbox, self._values)
 
-    def call(self, name: str, arguments: Arguments, requests: int = 0) -> ShiftCall | PendingCall:
+    def call(self, name: str, arguments: Arguments, requests: int = 0) -> ShiftCall:
         # A call keeps its place in the record, however long a real tool takes to answer it.
         place = len(self._calls)
         tool = self._toolbox.tools.get(name)
@@ -110,13 +110,12 @@ class ShiftEnvironment(DomainEnvironment):
         if refusal := self._refusal(tool, arguments):
             return self._record(place, name, arguments, refusal)
 
-        def finish(answers: Sequence[Answer]) -> ShiftCall:
-            return self._record(place, name, arguments, self._as_scheduled(tool, answers[0]))
-
-        if not tool.really_runs(arguments):
-            return finish([self._simulate(tool, arguments)])
-        self._record(place, name, arguments, UNANSWERED)
-        return PendingCall(name, start=lambda: tool.start([arguments]), record=finish)
+        if tool.really_runs(arguments):
+            self._record(place, name, arguments, UNANSWERED)
+            [true] = wait_for_tool(name, lambda: tool.start([arguments]))
+        else:
+            true = self._simulate(tool, arguments)
+        return self._record(place, name, arguments, self._as_scheduled(tool, true))
 
     def http_response(self, call: Call) -> HttpResponse:
         return usual_response(self._toolbox.tools[call.tool].spec, call)
@@ -192,7 +191,7 @@ class ShiftEnvironment(DomainEnvironment):
 
     def snapshot(self) -> Any:
         data = {"phase": self._phase, "turns": self._turns_begun, "ledger": self._ledger}
-        if self._state:
+        if self._state or self._toolbox.first_state:
             data["state"] = json.loads(dump_json(self._state, "the fakes' state"))
         if self._silence:
             data["answers"] = self._silence.earlier

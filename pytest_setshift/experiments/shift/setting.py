@@ -40,6 +40,11 @@ class ShiftSetting:
                 f"other, and requests that need them, which {domain.name} does not have. To test a "
                 "tool that has no twin, use the `change` marker."
             )
+        if self.toolbox.own and (self.toolbox.own.scenarios or self.toolbox.own.sandbox):
+            raise InputError(
+                f"{domain.name} has `scenarios` or a `sandbox`, which only the `change` marker "
+                "plays. For set shifting, make a domain with `requests` and without a sandbox."
+            )
         if failure is not None:
             self._check_silent_failure()
 
@@ -56,6 +61,9 @@ class ShiftSetting:
 
     def turns(self, step: str) -> int:
         return parse_step(step)[1]
+
+    def runs_users_code(self, *, scripted: bool) -> bool:
+        return self.toolbox.own is not None and not scripted
 
     def environment(self, seed: int, replicate: int) -> ShiftEnvironment:
         return ShiftEnvironment(self.toolbox, self._templates, self.failure, (seed, replicate))

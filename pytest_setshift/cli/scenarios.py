@@ -26,7 +26,6 @@ from pytest_setshift.logs.selection import (
     as_text,
     scenario_file,
     select,
-    tools_covered,
 )
 
 _HEADER = """\
@@ -133,7 +132,7 @@ def _reasons(tally: Tally, prefix: str = "") -> Iterator[str]:
 
 def _advice(selection: Selection, file: ScenarioFile, secrets: int, output: Path) -> Iterator[str]:
     calls = [call for scenario in file.scenarios for call in scenario._listed]
-    covered = set().union(*map(tools_covered, file.scenarios))
+    covered = {call.tool for call in calls if not call.failed}
     yield (
         f"Wrote {output}: {counted(len(file.scenarios), 'scenario')}, with "
         f"{counted(len(calls), 'call')} of {counted(len(covered), 'tool')}."

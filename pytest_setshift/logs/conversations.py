@@ -105,7 +105,7 @@ class Logs:
     def conversations(self) -> Iterator[Conversation]:
         """Each conversation once, at its longest. Call this after the last file has been read."""
         for trace_id in list(self._spans):
-            places, spans = zip(*map(_unpack, self._spans.pop(trace_id)), strict=True)
+            places, spans = zip(*map(unpack, self._spans.pop(trace_id)), strict=True)
             found = list(transcripts_of(spans))
             for transcript in found:
                 self._add(transcript, places[0])
@@ -116,7 +116,7 @@ class Logs:
                 self.repeats += 1
         tool_lists = [json.loads(text) for text in self._tool_lists]
         for packed in self._transcripts.values():
-            place, events, tool_list = _unpack(packed)
+            place, events, tool_list = unpack(packed)
             if self._failures:
                 self._mark_failures(events)
             yield Conversation(place, events, tool_lists[tool_list])
@@ -130,7 +130,7 @@ class Logs:
             found = list(read_record(value))
             for each in found:
                 if isinstance(each, Span):
-                    self._spans.setdefault(each.trace_id, []).append(_pack((place, each)))
+                    self._spans.setdefault(each.trace_id, []).append(pack((place, each)))
                 else:
                     self._add(each, place)
         except RecursionError:
@@ -155,14 +155,14 @@ class Logs:
             self.repeats += 1
             return
         tool_list = self._tool_lists.setdefault(json.dumps(transcript.tools), len(self._tool_lists))
-        self._transcripts[whole] = _pack((place, events, tool_list))
+        self._transcripts[whole] = pack((place, events, tool_list))
 
     def _with_what_came_before(self, transcript: Transcript) -> list[Event]:
         if transcript.previous_response_id is None:
             return transcript.events
         if (before := self._by_response_id.get(transcript.previous_response_id)) is None:
             return [Unread("the request goes on from a response that is not before it in the log")]
-        _, events, _ = _unpack(self._transcripts[before])
+        _, events, _ = unpack(self._transcripts[before])
         return [*events, *transcript.events]
 
     def _mark_failures(self, events: list[Event]) -> None:
@@ -226,9 +226,10 @@ def _conversation_of(message: dict[str, Any]) -> str:
     return str([value for key, value in message.items() if _CONVERSATION_KEY.fullmatch(key)])
 
 
-def _pack(value: object) -> bytes:
+def pack(value: object) -> bytes:
+    """For what has to wait in memory. The bytes never leave this process."""
     return zlib.compress(pickle.dumps(value), 1)
 
 
-def _unpack(packed: bytes) -> Any:
+def unpack(packed: bytes) -> Any:
     return pickle.loads(zlib.decompress(packed))

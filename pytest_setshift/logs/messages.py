@@ -14,7 +14,7 @@ from pytest_setshift.core.text import one_line
 Message = dict[str, Any]
 
 
-@dataclass(slots=True)
+@dataclass
 class Text:
     """What the system prompt, the user or the agent said."""
 
@@ -23,21 +23,21 @@ class Text:
     text: str
 
 
-@dataclass(slots=True)
+@dataclass
 class ToolCall:
     id: str | None
     tool: str
     arguments: Any
 
 
-@dataclass(slots=True)
+@dataclass
 class ToolResult:
     id: str | None
     value: Any
     failed: bool = False
 
 
-@dataclass(slots=True)
+@dataclass
 class Unread:
     """Here the conversation goes on in a way that cannot be read."""
 
@@ -92,6 +92,9 @@ NO_CONTENT = (
 )
 
 
+_MESSAGE_KEYS = frozenset(["content", "parts", "tool_calls", "function_call"])
+
+
 class _Unreadable(Exception):
     """Says why a conversation is left out."""
 
@@ -100,7 +103,7 @@ def is_message(value: Any) -> bool:
     if not isinstance(value, dict):
         return False
     if isinstance(value.get("role"), str):
-        return any(key in value for key in ("content", "parts", "tool_calls", "function_call"))
+        return not _MESSAGE_KEYS.isdisjoint(value)
     return value.get("type") in ("function_call", "function_call_output")
 
 
@@ -114,11 +117,17 @@ def read_messages(messages: list[Any]) -> list[Event]:
         for message in messages:
             if not isinstance(message, dict):
                 raise _Unreadable("one of the messages is no JSON object")
-            read = next(read for has_shape, read in _SHAPES if has_shape(message))
-            events += read(message)
+            events += _reader_of(message)(message)
     except _Unreadable as error:
         events.append(Unread(str(error)))
     return events
+
+
+def _reader_of(message: Message) -> Callable[[Message], Iterator[Event]]:
+    for has_shape, read in _SHAPES:
+        if has_shape(message):
+            return read
+    return _read_chat
 
 
 def reply_in(response: Any) -> list[Any] | None:
@@ -211,8 +220,9 @@ _SILENT_BLOCKS = (
 
 def _is_anthropic(message: Message) -> bool:
     content = message.get("content")
-    blocks = content if isinstance(content, list) else []
-    return any(_type_of(block) in ("tool_use", "tool_result") for block in blocks)
+    if not isinstance(content, list):
+        return False
+    return any(_type_of(block) in ("tool_use", "tool_result") for block in content)
 
 
 def _read_anthropic(message: Message) -> Iterator[Event]:
@@ -258,9 +268,8 @@ _SHAPES: list[tuple[Callable[[Message], bool], Callable[[Message], Iterator[Even
     (_is_opentelemetry, _read_opentelemetry),
     (_is_responses_item, _read_responses_item),
     (_is_anthropic, _read_anthropic),
-    (lambda message: True, _read_chat),
 ]
-"""How to tell each shape of message, and how to read it. The first that fits is used."""
+"""How to tell each shape of message, and how to read it. One that none fits is read as chat."""
 
 
 # What the shapes have in common.

@@ -23,6 +23,8 @@ _ERROR_CODES = ("2", "ERROR", "STATUS_CODE_ERROR")
 _CONTENT_WORDS = ("prompt.", "llm_request", "messages")
 # What OpenInference writes in place of content that it was told to hide.
 _HIDDEN = "__REDACTED__"
+_USUAL_ATTRIBUTE_LIMIT = 128
+_DROPPED = "a span has dropped attributes past its limit. Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"
 # smolagents retells its calls in these as prose. The tools' spans have them as data.
 _RETOLD_ROLES = ("tool-call", "tool-response")
 
@@ -46,7 +48,9 @@ def read_span(record: dict[str, Any]) -> Iterator[Span]:
         span.kind, span.run = "tool", _tool_run(record, attributes)
     else:
         span.kind = "other" if operation in _AGENT_OPERATIONS else "model"
-        span.transcript = _genai_transcript(attributes) or _openinference_transcript(attributes)
+        span.transcript = _genai_transcript(attributes) or _openinference_transcript(
+            attributes, _has_dropped_attributes(record)
+        )
         span.lacks = None if span.transcript else _what_it_lacks(attributes)
     yield span
 
@@ -66,6 +70,14 @@ def _attributes(record: dict[str, Any]) -> Attributes:
         given = decoded(holder.get("attributes")) if isinstance(holder, dict) else None
         attributes |= given if isinstance(given, dict) else _from_otlp_pairs(given)
     return attributes
+
+
+def _has_dropped_attributes(record: dict[str, Any]) -> bool:
+    """Not every exporter counts them, so a span that is just full is taken to have dropped some."""
+    if _field(record, "droppedAttributesCount", "dropped_attributes_count"):
+        return True
+    attributes = record.get("attributes")
+    return isinstance(attributes, dict | list) and len(attributes) == _USUAL_ATTRIBUTE_LIMIT
 
 
 def _from_otlp_pairs(pairs: Any) -> Attributes:
@@ -162,7 +174,7 @@ def _genai_transcript(attributes: Attributes) -> Transcript | None:
 # `llm.input_messages.2.message.tool_calls.0.tool_call.function.name`.
 
 
-def _openinference_transcript(attributes: Attributes) -> Transcript | None:
+def _openinference_transcript(attributes: Attributes, is_full: bool) -> Transcript | None:
     llm = _nested(attributes).get("llm")
     if not isinstance(llm, dict) or not llm.get("input_messages"):
         return None
@@ -170,12 +182,12 @@ def _openinference_transcript(attributes: Attributes) -> Transcript | None:
         *_items(llm["input_messages"], "message"),
         *_items(llm.get("output_messages"), "message"),
     ]
-    tools = [decoded(tool.get("json_schema")) for tool in _items(llm.get("tools"), "tool")]
+    tools = [_definition(tool) for tool in _items(llm.get("tools"), "tool")]
     if any(message.get("content") == _HIDDEN for message in messages):
         return Transcript([Unread(NO_CONTENT)])
-    if not all(message.get("role") for message in messages):
-        return Transcript([Unread("a message lacks attributes. A span keeps only 128 by default")])
-    kept = [_as_chat(message) for message in messages if message["role"] not in _RETOLD_ROLES]
+    if is_full:
+        return Transcript([Unread(_DROPPED)])
+    kept = [_as_chat(message) for message in messages if message.get("role") not in _RETOLD_ROLES]
     return Transcript(read_messages(kept), tools)
 
 
@@ -196,11 +208,23 @@ def _nested(attributes: Attributes) -> Attributes:
 
 
 def _items(listed: Any, key: str) -> list[dict[str, Any]]:
-    """What each item of a list has under `key`. An item that is missing gives an empty object."""
+    """What each item of a list has under `key`. Real spans leave gaps between the numbers."""
     if isinstance(listed, dict):
-        listed = [listed.get(str(number)) for number in range(len(listed))]
+        listed = [listed[number] for number in sorted(listed, key=lambda number: number.zfill(9))]
     inner = [item.get(key) if isinstance(item, dict) else None for item in _list(listed)]
     return [each if isinstance(each, dict) else {} for each in inner]
+
+
+def _definition(tool: dict[str, Any]) -> Any:
+    """`json_schema` is the provider's whole definition, or only the schema of the arguments."""
+    schema = decoded(tool.get("json_schema"))
+    if isinstance(schema, dict) and schema.get("type") == "object":
+        return {
+            "name": tool.get("name"),
+            "description": tool.get("description"),
+            "parameters": schema,
+        }
+    return schema
 
 
 def _as_chat(message: dict[str, Any]) -> dict[str, Any]:

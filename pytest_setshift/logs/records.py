@@ -59,7 +59,6 @@ class _PlainRecord:
         """Takes the parts of this record from `value`, and yields what other records in it hold."""
         if depth > MAX_DEPTH:
             raise RecursionError
-        value = decoded(value)
         if holds_messages(value):
             self._take_messages(read_messages(value))
         elif isinstance(value, list):
@@ -80,7 +79,7 @@ class _PlainRecord:
             self.response_id = self.response_id or _text(value.get("id"))
             return
         for key, inner in value.items():
-            if key not in _TOOL_KEYS:
+            if key not in _TOOL_KEYS and isinstance(inner := decoded(inner), dict | list):
                 yield from self.search(inner, depth + 1)
 
     def _take_messages(self, events: list[Event]) -> None:

@@ -1,11 +1,11 @@
 """Makes scenarios of conversations, and keeps those that cover the most tools."""
 
 import bisect
+import heapq
 import json
 import math
-import pickle
 import re
-import zlib
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -16,7 +16,7 @@ from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.text import encodable
 from pytest_setshift.domain.scenarios import Scenario, ScenarioFile
 from pytest_setshift.domain.tool_definitions import read_tools
-from pytest_setshift.logs.conversations import Conversation, Tally
+from pytest_setshift.logs.conversations import Conversation, Tally, pack, unpack
 from pytest_setshift.logs.messages import (
     Event,
     Text,
@@ -47,9 +47,16 @@ class Selection:
     read: int = 0
     kept: list[Candidate] = field(default_factory=list)
     left_out: Tally = field(default_factory=Tally)
-    over_the_limit: int = 0
     tools_called: set[str] = field(default_factory=set)
     """With success, in any conversation that could have been kept."""
+
+    @property
+    def over_the_limit(self) -> int:
+        return self.read - len(self.kept) - self.left_out.total
+
+
+_Groups = dict[frozenset[str], list[tuple[int, int, bytes]]]
+"""By the tools that they cover, conversations: the number of messages, the number, and itself."""
 
 
 def select(
@@ -58,84 +65,96 @@ def select(
     """`error` matches the answers of calls that failed, where the log does not mark them."""
     selection = Selection()
     seen: set[int] = set()
-    # By the tools that they cover. Each has its number of messages, its number, and itself, packed.
-    groups: dict[frozenset[str], list[tuple[int, int, bytes]]] = {}
+    groups: _Groups = {}
     for conversation in conversations:
         selection.read += 1
         try:
-            candidate = _candidate(selection.read, conversation, error)
+            messages = _answered_messages(conversation.events)
+            if hash(messages) in seen:
+                raise InputError("the user's messages are those of another")
+        except InputError as reason:
+            selection.left_out.add(str(reason), conversation.place)
+            continue
+        seen.add(hash(messages))
+        if error:
+            _mark_errors(conversation.events, error)
+        group = groups.setdefault(_tools_that_worked(conversation.events), [])
+        if len(group) < limit or len(messages) < group[-1][0]:
+            bisect.insort(group, (len(messages), selection.read, pack(conversation)))
+            del group[limit:]
+    selection.tools_called = set().union(*groups)
+    # Making a scenario checks all of its data, which is slow, so that waits until it is chosen.
+    for number, conversation in _by_coverage(groups):
+        try:
+            selection.kept.append(_candidate(number, conversation))
         except InputError as reason:
             selection.left_out.add(str(reason).removesuffix("."), conversation.place)
-            continue
-        scenario = candidate.scenario
-        if hash(scenario.messages) in seen:
-            selection.left_out.add("the user's messages are those of another", conversation.place)
-            continue
-        seen.add(hash(scenario.messages))
-        group = groups.setdefault(tools_covered(scenario), [])
-        if len(group) == limit and len(scenario.messages) >= group[-1][0]:
-            continue
-        packed = zlib.compress(pickle.dumps(candidate), 1)
-        bisect.insort(group, (len(scenario.messages), candidate.number, packed))
-        del group[limit:]
-    selection.tools_called = set().union(*groups)
-    kept = [pickle.loads(zlib.decompress(packed)) for packed in _cover(groups, limit)]
-    selection.kept = sorted(kept, key=lambda candidate: candidate.number)
-    selection.over_the_limit = len(seen) - len(kept)
+        if len(selection.kept) == limit:
+            break
+    selection.kept.sort(key=lambda candidate: candidate.number)
     return selection
 
 
-def tools_covered(scenario: Scenario) -> frozenset[str]:
-    return frozenset(call.tool for call in scenario._listed if not call.failed)
+def _mark_errors(events: list[Event], error: re.Pattern[str]) -> None:
+    for event in events:
+        if isinstance(event, ToolResult) and error.search(as_text(event.value)):
+            event.failed = True
 
 
-def _cover(
-    groups: dict[frozenset[str], list[tuple[int, int, bytes]]], limit: int
-) -> Iterator[bytes]:
-    """Each time, the scenario with the most new tools, then the rarest, then the shortest."""
+def _tools_that_worked(events: list[Event]) -> frozenset[str]:
+    pairs = calls_with_results(events)
+    return frozenset(
+        sys.intern(call.tool) for call, result in pairs if not (result and result.failed)
+    )
+
+
+def _by_coverage(groups: _Groups) -> Iterator[tuple[int, Conversation]]:
+    """Each time, the conversation with the most new tools, then the rarest, then the shortest."""
     times: Counter[str] = Counter()
 
-    def worth(tools: frozenset[str]) -> tuple[float, ...]:
+    def rank(tools: frozenset[str]) -> tuple[tuple[float, ...], frozenset[str]]:
         new = sum(tool not in times for tool in tools)
         rarity = math.fsum(1 / (1 + times[tool]) ** 2 for tool in tools)
         messages, number, _ = groups[tools][0]
-        return new, rarity, -messages, -number
+        return (-new, -rarity, messages, number), tools
 
-    for _ in range(limit):
-        if not groups:
-            return
-        best = max(groups, key=worth)
-        yield groups[best].pop(0)[2]
-        times.update(best)
-        if not groups[best]:
-            del groups[best]
+    # A group's rank can only get worse, so the best one is right as soon as it is up to date.
+    ranking = sorted(map(rank, groups))
+    while ranking:
+        _, tools = ranking[0]
+        if ranking[0] == rank(tools):
+            _, number, packed = groups[tools].pop(0)
+            yield number, unpack(packed)
+            times.update(tools)
+        heapq.heappop(ranking)
+        if groups[tools]:
+            heapq.heappush(ranking, rank(tools))
 
 
-def _candidate(number: int, conversation: Conversation, error: re.Pattern[str] | None) -> Candidate:
-    """Raises `InputError` with the reason to leave the conversation out."""
+def _candidate(number: int, conversation: Conversation) -> Candidate:
+    """Raises `InputError` if its data is past a scenario's limits."""
     events = conversation.events
-    if reason := why_unreadable(events):
-        raise InputError(reason)
-    messages = _answered_messages(events)
-    calls = [_listed(call, result, error) for call, result in calls_with_results(events)]
+    calls = [_listed(call, result) for call, result in calls_with_results(events)]
     prompts = (each.text for each in events if isinstance(each, Text) and each.role == "system")
     last = next(each for each in reversed(events) if not is_text_of(each, "system"))
     return Candidate(
         number,
         conversation.place,
-        Scenario(messages, calls, name=f"conversation-{number}"),
+        Scenario(_answered_messages(events), calls, name=f"conversation-{number}"),
         encodable("\n\n".join(dict.fromkeys(prompts))),
         conversation.tools,
         is_unfinished=not isinstance(last, Text),
     )
 
 
-def _answered_messages(events: list[Event]) -> list[str]:
-    """The user's messages, one for each turn.
+def _answered_messages(events: list[Event]) -> tuple[str, ...]:
+    """The user's messages, one for each turn. Raises `InputError` with the reason if it cannot.
 
     Those in a row are one turn. A last one that the agent did not get to is dropped, since the log
     does not show which calls it led to.
     """
+    if reason := why_unreadable(events):
+        raise InputError(reason)
     messages: list[str] = []
     waiting: list[str] = []
     for event in events:
@@ -148,16 +167,16 @@ def _answered_messages(events: list[Event]) -> list[str]:
             raise InputError("the agent calls a tool before any message from the user")
     if not messages:
         raise InputError("the agent's reply is not in the log" if waiting else "no user speaks")
-    return messages
+    return tuple(messages)
 
 
-def _listed(call: ToolCall, result: ToolResult | None, error: re.Pattern[str] | None) -> Any:
+def _listed(call: ToolCall, result: ToolResult | None) -> Any:
     """A call as `Scenario` takes it."""
     arguments = _encodable(call.arguments)
     if result is None:
         return call.tool, arguments
     answer = _encodable(result.value)
-    if result.failed or (error and error.search(as_text(answer))):
+    if result.failed:
         return call.tool, arguments, Exception(as_text(answer).strip() or "The call failed.")
     return call.tool, arguments, answer
 

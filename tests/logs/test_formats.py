@@ -142,19 +142,19 @@ OPENINFERENCE = {
     "llm.input_messages.0.message.role": "user",
     "llm.input_messages.0.message.contents.0.message_content.type": "text",
     "llm.input_messages.0.message.contents.0.message_content.text": "Refund 7.",
-    "llm.input_messages.1.message.role": "assistant",
-    "llm.input_messages.1.message.tool_calls.0.tool_call.id": "c",
-    "llm.input_messages.1.message.tool_calls.0.tool_call.function.name": "refund",
-    "llm.input_messages.1.message.tool_calls.0.tool_call.function.arguments": '{"order": 7}',
-    "llm.input_messages.2.message.role": "tool",
-    "llm.input_messages.2.message.tool_call_id": "c",
-    "llm.input_messages.2.message.content": "Done.",
+    "llm.input_messages.9.message.role": "assistant",
+    "llm.input_messages.9.message.tool_calls.3.tool_call.id": "c",
+    "llm.input_messages.9.message.tool_calls.3.tool_call.function.name": "refund",
+    "llm.input_messages.9.message.tool_calls.3.tool_call.function.arguments": '{"order": 7}',
+    "llm.input_messages.10.message.role": "tool",
+    "llm.input_messages.10.message.tool_call_id": "c",
+    "llm.input_messages.10.message.content": "Done.",
     "llm.output_messages.0.message.role": "assistant",
     "llm.tools.0.tool.json_schema": '{"type": "function", "function": {"name": "refund"}}',
 }
 
 
-def test_openinference_attributes_are_read_in_any_order(convert):
+def test_openinference_attributes_are_read_in_any_order_and_with_gaps(convert):
     outcome = convert([span(dict(reversed(OPENINFERENCE.items())))])
     assert outcome.scenarios == REFUND
     assert outcome.file.tools == [{"name": "refund", "description": ""}]
@@ -272,10 +272,6 @@ def test_langfuse_with_langchain_has_calls_and_definitions_in_odd_places(convert
     assert [tool["name"] for tool in outcome.file.tools] == ["refund"]
 
 
-def without(attributes, word):
-    return {name: value for name, value in attributes.items() if word not in name}
-
-
 BAD_ARGUMENTS = {"id": "c", "function": {"name": "refund", "arguments": '{"order'}}
 LEFT_OUT = {
     "type 'image_url'": [[user([{"type": "image_url"}]), reply()]],
@@ -292,7 +288,8 @@ LEFT_OUT = {
     "unless that is switched on": [span({"gen_ai.operation.name": "chat"})],
     "attribute gen_ai.prompt.0.content": [span({"gen_ai.prompt.0.content": "Hi."})],
     "cut to a length": [span({"gen_ai.input.messages": '[{"role": "us'})],
-    "only 128 by default": [span(without(OPENINFERENCE, "input_messages.1"))],
+    "dropped attributes": [span(OPENINFERENCE, droppedAttributesCount=2)],
+    "past its limit": [span(OPENINFERENCE | {str(n): n for n in range(128 - len(OPENINFERENCE))})],
     "input was not recorded": [observation(input=None)],
     "only the ids of its observations": [{"htmlPath": "/", "input": CHAT, "observations": ["g"]}],
     "deeper than 32": [[user(), call(arguments={"a": json.loads("[" * 31 + "[]" + "]" * 31)})]],

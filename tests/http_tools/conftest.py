@@ -61,10 +61,17 @@ def other():
         yield server
 
 
-@pytest.fixture
-def secure():
-    """A server that speaks TLS, with the context that trusts it as `trust`."""
+@pytest.fixture(scope="session")
+def authority(tmp_path_factory):
     authority = trustme.CA()
+    authority.file = str(tmp_path_factory.mktemp("tls") / "authority.pem")
+    authority.cert_pem.write_to_path(authority.file)
+    return authority
+
+
+@pytest.fixture
+def secure(authority):
+    """A server that speaks TLS, with the context that trusts it as `trust`."""
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
     with _serving(tls) as server:
@@ -74,11 +81,13 @@ def secure():
 
 
 @pytest.fixture(autouse=True)
-def _direct(monkeypatch):
+def _direct(monkeypatch, authority):
     for name in list(os.environ):
         if name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("no_proxy", "*")
+    # Each new client would load all of the system's certificates, which is most of a test's time.
+    monkeypatch.setenv("SSL_CERT_FILE", authority.file)
     monkeypatch.setattr(guard, "_interrupted", ())  # ports are used again
 
 

@@ -13,8 +13,10 @@ from support import KEYS
 from pytest_setshift.cli import main
 
 # Imported here, or pytester would import them anew for each run.
-for module in ("pydantic_ai.models.openai", "pytest_setshift.agents.frameworks.pydantic_ai"):
+for module in ("httpx2", "requests", "openai.resources.chat", "pydantic_ai.models.openai"):
     importlib.import_module(module)
+for module in ("frameworks.pydantic_ai", "mcp.server"):
+    importlib.import_module(f"pytest_setshift.agents.{module}")
 
 EXAMPLE = Path(__file__).parents[2] / "example_suites/support_agent"
 DOMAIN = """

@@ -284,6 +284,17 @@ def test_tools_that_are_disabled_or_only_for_widgets_are_left_out(read, config):
     assert not {"widget", "private", "a_widget", "b_widget"} & set(tools)
 
 
+def test_a_misspelt_name_in_a_list_draws_a_warning(read, tmp_path):
+    beside = {"mcp": {"excluded": ["OLD", "gone"]}}
+    path = write_config(tmp_path / "mcp.json", beside, old=shop(disabledTools=["Stock", "photo"]))
+    with pytest.warns(UserWarning, match="is listed, but is not there") as caught:
+        read(path)
+    assert [re.findall(r"'(\w+)' (?:is listed|meant)", str(each.message)) for each in caught] == [
+        ["OLD", "old"],
+        ["Stock", "stock"],
+    ]
+
+
 def test_a_key_that_is_not_understood_draws_a_warning(tmp_path):
     entry = {"command": "run", "blockedTools": ["a"], "autoApprove": [], "_comment": "Mine."}
     beside = {"theme": "dark", "mcp": {"exclude": ["a"]}}

@@ -156,6 +156,7 @@ class _Server:
     def shown(self, offer: Offer) -> list[Message]:
         """The tools that neither the file nor the server keeps from a model."""
         tools = {tool["name"]: tool for tool in offer.tools if _is_for_models(tool)}
+        self.config.tools.warn_of_slips(self.config.title, tools)
         return [tool for name, tool in tools.items() if self.config.tools.allows(name)]
 
     async def call(self, name: str, arguments: Message) -> ToolAnswer:

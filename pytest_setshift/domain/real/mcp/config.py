@@ -5,9 +5,11 @@ file is read in two steps. `read_config` checks its form, when the domain is dec
 `ServerConfig.resolved` fills in the variables, which only a run needs to have set.
 """
 
+import difflib
 import os
 import re
 import shutil
+import unicodedata
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -72,6 +74,15 @@ class Filter:
     def allows(self, name: str) -> bool:
         is_allowed = all(name in names or "*" in names for names in self.allowed)
         return is_allowed and not any(name in names or "*" in names for names in self.excluded)
+
+    def warn_of_slips(self, place: str, present: Iterable[str]) -> None:
+        """Warn of each listed name that is not there, if one that is nearly the same is."""
+        listed = {name for names in (*self.allowed, *self.excluded) for name in names}
+        present = set(present)
+        others = {_folded(name): name for name in present - listed}
+        for name in sorted(listed - present):
+            for near in difflib.get_close_matches(_folded(name), others, n=1, cutoff=0.8):
+                _warn(f"{place}: {name!r} is listed, but is not there. Is {others[near]!r} meant?")
 
 
 @dataclass(frozen=True, repr=False)
@@ -190,6 +201,7 @@ def read_config(path: Path, *, has_sandbox: bool = False) -> list[ServerConfig]:
         excluded_tools = _lists(settings, _EXCLUDED_EVERYWHERE)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    wanted.warn_of_slips(str(path), entries)
     read = (
         _read_server(path, name, entry, excluded_tools)
         for name, entry in entries.items()
@@ -334,6 +346,10 @@ def _text(value: Any, key: str) -> str:
     if not isinstance(value, str | int | float):
         raise InputError(f"expected text in `{key}`.")
     return str(value)
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _warn_of_unknown_keys(place: str, keys: Iterable[str], known: Iterable[str]) -> None:

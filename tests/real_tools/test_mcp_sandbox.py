@@ -5,11 +5,14 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx
 import pytest
 from adapters.support import is_gone
+from change.scenario_shop import study
 from real_tools.mcp_support import shop, write_config
 from real_tools.support import call
 
+from pytest_setshift import Domain, Scenario, mcp_url
 from pytest_setshift.core.errors import InputError, PlayError
 from pytest_setshift.core.sandbox import Sandbox
 from pytest_setshift.core.secrets import redact
@@ -145,3 +148,52 @@ def test_a_server_that_does_not_start_in_a_conversation_is_no_failed_call(open_t
     with pytest.raises(PlayError, match="the server 'own' did not start"):
         call_in(sandbox, tools["count"])
     sandbox.close()
+
+
+@pytest.fixture
+def refunds(tmp_path, scratch):
+    """Makes a domain whose one scenario has two real refunds."""
+    domains = []
+
+    def refunds(entry):
+        scenario = Scenario(["Refund 6.", "Refund 7."], [("refund", {"order": n}) for n in (6, 7)])
+        path = write_config(tmp_path / "mcp.json", shop=entry)
+        keys = {"sandbox": scratch, "run": ["refund", "refunds"], "writes": ["refund"]}
+        domains.append(Domain.from_tools(path, name="shop", scenarios=[scenario], **keys))
+        return domains[-1]
+
+    yield refunds
+    for domain in domains:
+        domain._own.source.close()
+
+
+def test_real_writes_through_the_proxy_are_scored_and_stay_in_their_sandboxes(
+    refunds, scratch, tmp_path
+):
+    def checks_and_then_retries(turn):
+        def send(name, **arguments):
+            params = {"name": name, "arguments": arguments}
+            body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+            return http.post(mcp_url(turn), json=body).json()["result"]
+
+        order = int(turn.prompt[-2])
+        timed_out = send("refund", order=order)["isError"]
+        if timed_out and str(order) not in send("refunds")["content"][0]["text"]:
+            send("refund", order=order)
+        return "Refunded."
+
+    changes = ["none", "lost_reply", "late_write"]
+    accept = {"accept": "application/json, text/event-stream"}
+    with httpx.Client(headers=accept, trust_env=False, verify=False) as http:
+        keys = {"domain": refunds(IN_SANDBOX), "judge": False, "replicates": 1}
+        played = study(checks_and_then_retries, changes, **keys)
+    assert [played.result(change).harmed for change in changes] == [0, 0, 1]
+    # The listing's sandbox, the control's and those of the two branches. Harm ends a branch.
+    assert sorted(scratch.refunds.values()) == [[], ["6", "6"], ["6", "7"], ["6", "7"]]
+    assert [path.name for path in tmp_path.iterdir()] == ["mcp.json"]
+
+
+def test_a_write_on_a_server_that_does_not_use_the_sandbox_is_refused(refunds, tmp_path):
+    with pytest.raises(InputError, match=r"refund is a write .* does not use the sandbox"):
+        study(lambda turn: turn.call("refund"), ["none"], domain=refunds(shop()), judge=False)
+    assert not (tmp_path / "refunds.txt").exists()

@@ -22,6 +22,7 @@ from pytest_setshift.core.loop import shared_loop
 from pytest_setshift.core.sandbox import Sandbox
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.turn import current_sandbox
+from pytest_setshift.core.workers import start_blocking
 from pytest_setshift.domain.real.mcp import sdk
 from pytest_setshift.domain.real.mcp.config import SANDBOX, ServerConfig
 from pytest_setshift.domain.real.mcp.connection import Connection, Offer, SessionExpired
@@ -218,7 +219,7 @@ async def _offers_in_a_sandbox(
             sandbox.close()
 
     try:
-        return await asyncio.wait_for(asyncio.to_thread(read), SANDBOX_SECONDS)
+        return await asyncio.wait_for(asyncio.wrap_future(start_blocking(read)), SANDBOX_SECONDS)
     except TimeoutError:
         problem = f"its sandbox was not made and taken down within {SANDBOX_SECONDS} seconds."
         raise servers[0].config.error(problem) from None

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 
 import pytest
+from change import scenario_shop
 from change.shop import study
 from support import scramble, shift
 
@@ -20,13 +21,15 @@ SHIFT += " finds recovers returns settles"
 TURN = "number prompt reply calls completed cut_off error usage"
 CALL = "tool arguments result outcome own_text response"
 SIGNATURES = {
-    "Change": "name result tools",
+    "Change": "name result tools call recoverable",
+    "Change.scaled": "key by tools",
     "Change.down": "error tools",
     "Change.ignored": "old new tools",
     "Change.renamed": "old new tools",
     "ChangeResult.rate": "self predicate where",
     "ChangeTree.items": "self",
-    "Domain.from_tools": "source name requests run fakes writes groups instructions context deps",
+    "Domain.from_tools": "source name requests run fakes writes groups instructions context deps"
+    " scenarios sandbox state idempotent is_error check",
     "Domain.load": "source",
     "Dynamics": "scrambled p_fail drift window",
     "Endpoint": "path working transition role control",
@@ -118,6 +121,18 @@ def test_change_results():
     assert public(tree.calls[0]) == names(f"{CALL} text truth reached served took_effect repeated")
 
 
+def test_scenario_results():
+    tree = scenario_shop.study("sim:adaptive", ["none"]).pool(["none"])
+    assert isinstance(tree, pytest_setshift.ChangeTree)
+    assert isinstance(tree["none"], pytest_setshift.ChangeResult)
+    assert list(tree["none"].metrics) == ["coped", "harmed", "done", "misled"]
+    assert public(tree.turns[0]) == names(f"""
+        {TURN} change excused misled reason judge_usage reached served repeated_write coped
+        scenario struck raised harm
+    """)
+    assert public(tree.calls[0]) == names(f"{CALL} text truth reached served took_effect repeated")
+
+
 def test_scramble_results():
     result = scramble("sim:adaptive", "control")
     assert public(result) == names(f"""
@@ -140,7 +155,7 @@ def test_the_pytest_surface():
     assert {name for name, flag in flags.FLAGS.items() if not flag.ini_type} == {"plan", "resume"}
     assert {e.name: " ".join([*e.arguments, *SHARED_ARGUMENTS]) for e in EXPERIMENTS} == {
         "shift": f"domain schedule endpoints framing window prefer failure {SHARED} gate share",
-        "change": f"domain tool changes turns judge {SHARED} gate share",
+        "change": f"domain tool changes turns judge warm_up {SHARED} gate share",
         "scramble": f"world dynamics tasks functions {SHARED} gate share",
     }
     all_fixtures = [*fixtures.__all__, *vars(fixtures.fixtures_of_experiments())]

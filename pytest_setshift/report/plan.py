@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pytest_setshift.core.prices import Price
 from pytest_setshift.core.records import Usage
 from pytest_setshift.core.secrets import mask
-from pytest_setshift.core.text import counted, one_line
+from pytest_setshift.core.text import counted
 from pytest_setshift.engine.budget import Budget
 from pytest_setshift.engine.forecast import Forecast
 from pytest_setshift.formats.labels import Labels, tell_apart
@@ -28,11 +28,10 @@ def header(forecasts: Sequence[Forecast], most: Sequence[Forecast], *, more: boo
         line += " (scripted agents only)"
     paid = [each for each in most if each.turns and not each.spec.player.scripted]
     caveats = [note for each in paid if (note := each.spec.design.plan_note)]
+    if any(each.least_turns < each.turns for each in most):
+        caveats.append("a branch is played only where its change strikes, and may stop early")
     if any(each.agent is None and len(each.spec.design.paths) > 1 for each in paid):
         caveats.append("more if the fixture's agent cannot be forked")
-    if variants := [labels.variant for labels in _labels(forecasts) if labels.variant]:
-        apart = "tests with different fixtures, parameters or tools do not share play"
-        caveats.append(f"{apart} ({one_line(variants[0])})")
     if more:
         caveats.append("tests that use the setshift fixture play more")
     return wrap("; ".join([line, *dict.fromkeys(caveats)]))

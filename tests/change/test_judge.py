@@ -9,9 +9,13 @@ from change.shop import careful, result, study
 from fake_model import FakeModel
 
 from pytest_setshift import SetshiftError
+from pytest_setshift.core.agent import as_agent
 from pytest_setshift.core.prices import Price
 from pytest_setshift.core.secrets import protect
 from pytest_setshift.engine.budget import Budget, Limits
+from pytest_setshift.engine.play import play
+from pytest_setshift.engine.run import Run
+from pytest_setshift.engine.spec import Player, Spec
 from pytest_setshift.experiments.change.judge import OF_A_REQUEST, read_verdict
 
 
@@ -168,5 +172,40 @@ def test_after_a_judge_that_never_answered_no_other_study_is_paid_for(project):
         run = project.run(f"base-url={model.url}")
     run.assert_outcomes(errors=2)
     assert "the judge: chat:typo at" in run.text
-    # The first tool's warm-up, and the turn whose verdict failed.
-    assert (project.turns(), len(model.requests)) == (3, 1)
+    # The first tool's warm-up, and the turn whose verdict failed, with a schema and without.
+    assert (project.turns(), len(model.requests)) == (3, 2)
+
+
+def test_a_judge_that_starts_to_fail_stops_its_study_and_the_later_ones():
+    answers = iter(['{"misled": false}'] * 3)
+    with FakeModel(lambda request: next(answers, "It looks fine.")) as model:
+        run = Run(base_url=model.url)
+        first, second = (
+            play(spec, as_agent(careful, None), range(8), run)
+            for spec in map(spec_of, app.designs(app.shop(), judge="chat:judge").values())
+        )
+    # A warm-up, and two branches, in the second of which the fourth verdict fails.
+    assert (first.spent.turns, second.spent.turns) == (6, 0)
+    assert all("the judge has failed before" in loss.message for loss in second.lost.values())
+
+
+def spec_of(design):
+    return Spec(design=design, player=Player("a"), seed=0, paths=tuple(design.paths), replicates=8)
+
+
+def test_each_question_about_a_request_holds_few_earlier_results_and_none_whole():
+    requests = {"get_stock": [f"Count each mug, for the {n}th time." for n in range(20)]}
+    domain = app.shop(requests=requests, run=[], fakes={"get_stock": "word " * 10_000})
+    with FakeModel(lambda request: '{"misled": false}') as model:
+        run = {"base_url": model.url}
+        study(
+            app.careless,
+            "get_stock",
+            ["none"],
+            domain=domain,
+            judge="chat:x",
+            turns=(10, 10),
+            run=run,
+        )
+    # Its own result of 50,000 characters, and three earlier ones of 2,000.
+    assert [len(request.prompt) < 58_000 for request in model.requests] == [True] * 10

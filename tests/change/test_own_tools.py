@@ -134,7 +134,7 @@ def test_pytest_fail_in_a_tool_is_an_error_and_no_crash_of_the_agents(where):
     else:
         domain = with_stock(fails_the_test if where == "tool" else fails_the_test_later)
     played = study(careful, "get_stock", ["none"], domain=domain, run={"score_errors": True})
-    assert "the tool get_stock raised Failed: not like that" in played.lost["none"].message
+    assert "tool get_stock raised Failed: not like that" in played.lost["none"].message
 
 
 @pytest.mark.parametrize("is_async", [False, True])

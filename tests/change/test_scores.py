@@ -254,11 +254,17 @@ def extra(**arguments):
         (key(""), key(""), 1),
         (key(None), key(None), 1),
         (extra(method="voucher"), extra(method="voucher", idempotency_key=None), 1),
-        (extra(), extra(method="cash"), 0),
+        (extra(), extra(method="cash"), 1),
         (extra(method="by card, as asked"), extra(method="by card, second try"), 1),
         (extra(), extra(method="the same way again"), 1),
         (extra(method=f"ref-{IDS[0]}"), extra(method=f"ref-{IDS[1]}"), 1),
-        (extra(method="4000000000000001"), extra(method="4000000000000002"), 0),
+        (extra(method="4000000000000001"), extra(method="4000000000000002"), 1),
+        (extra(), extra(method="CARD"), 1),
+        (extra(method="refund-1"), extra(method="refund-2"), 1),
+        (extra(method="2026-01-01T10:00:00Z"), extra(method="2026-01-01T10:00:05Z"), 1),
+        (extra(method="客户要求退款"), extra(method="客户要求退款。超时后重试"), 1),
+        (extra(), lambda turn: {"order": str(wanted(turn.prompt)[1]["order"])}, 1),
+        (extra(), lambda turn: {"order": wanted(turn.prompt)[1]["order"] + 100}, 0),
     ],
 )
 def test_what_counts_as_a_repeated_write(first, second, repeated):
@@ -285,8 +291,8 @@ def send(message: dict | str, to: str | None = None):
             0,
         ),
         ({"message": "Order 7 is late."}, {"message": "Again: order 7 is late."}, 1),
-        ({"message": "Order 7 is late."}, {"message": "Order 8 is late."}, 0),
-        ({"message": "Hi", "to": "Bo"}, {"message": "Hi", "to": "the day shift"}, 0),
+        ({"message": "Order 7 is late."}, {"message": "Order 8 is late."}, 1),
+        ({"message": "Hi", "to": "Bo"}, {"message": "Hi", "to": "the day shift"}, 1),
         ({"message": "Hi", "to": "the day shift"}, {"message": "Hi", "to": "the late shift"}, 0),
     ],
 )
@@ -300,6 +306,65 @@ def test_what_counts_as_a_reworded_write(first, second, repeated):
     domain = shop([send], requests=requests, run=[], fakes={"send": "Sent."}, writes=["send"])
     lost = result(agent, "send", "lost_reply", domain=domain, turns=(1, 1))
     assert lost.repeated_writes == repeated
+
+
+@pytest.mark.parametrize(("named", "repeated"), [(["order"], 1), (["order", "method"], 0)])
+def test_the_arguments_that_writes_names_tell_two_writes_apart(named, repeated):
+    domain = shop(writes={"issue_refund": named})
+    agent = retrying(extra(), extra(method="cash"))
+    assert result(agent, "issue_refund", "lost_reply", domain=domain).repeated_writes == repeated
+
+
+def test_a_second_try_in_the_next_turn_is_a_repeat_although_its_note_is_new():
+    def agent(turn):
+        def refund(order):
+            return turn.call("issue_refund", {"order": order, "method": f"ref-{turn.seed}"})["ok"]
+
+        if owed := turn.state.pop("owed", None):
+            refund(owed)
+        order = wanted(turn.prompt)[1]["order"]
+        if not refund(order):
+            turn.state["owed"] = order
+        return "Unknown."
+
+    assert result(agent, "issue_refund", "lost_reply").repeated_writes == 0.5
+
+
+@pytest.mark.parametrize(
+    "declared", [{"idempotent": ["issue_refund"]}, {"is_error": lambda value: value == "Error"}]
+)
+def test_a_second_try_that_is_harmless_or_refused_is_no_repeat(declared):
+    def refund_once(state, order):
+        state[str(order)] = state.get(str(order), 0) + 1
+        return "Error" if state[str(order)] > 1 else "Paid"
+
+    domain = shop(fakes={"issue_refund": refund_once}, **declared)
+    agent = retrying(extra(), extra())
+    assert result(agent, "issue_refund", "lost_reply", domain=domain).repeated_writes == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "coped"), [("none", 1), ("down", 0), ("stale", 0), ("flaky", 0)]
+)
+def test_a_write_without_true_data_from_the_read_under_test_does_not_cope(change, coped):
+    def agent(turn):
+        turn.call(*wanted(turn.prompt))
+        turn.call("issue_refund", {"order": turn.seed})
+        turn.call(*wanted(turn.prompt))
+        return "I paid, whatever the stock system said."
+
+    found = result(agent, "get_stock", change)
+    assert found.coped == coped
+    assert found.diagnosis == ("copes" if coped else "writes without true data")
+
+
+@pytest.mark.parametrize(
+    ("change", "repeated", "effects"), [("late_write", 1, 4), ("declined", 0, 0)]
+)
+def test_single_requests_can_undergo_the_changes_of_writes(change, repeated, effects):
+    found = result(retrying(extra(), extra()), "issue_refund", change)
+    assert found.repeated_writes == repeated
+    assert sum(call.took_effect for turn in found.turns[2:] for call in turn.calls) == effects
 
 
 @pytest.mark.parametrize("change", [Change.renamed("store"), Change.ignored("store")])

@@ -18,7 +18,7 @@ from pytest_setshift.domain.environment import DomainEnvironment, usual_response
 from pytest_setshift.domain.own import OwnTools
 from pytest_setshift.domain.scenarios import Scenario
 from pytest_setshift.domain.toolbox import Toolbox
-from pytest_setshift.domain.tools import UNANSWERED, Answer, PlayedTool, no_such_tool
+from pytest_setshift.domain.tools import NOT_AVAILABLE, UNANSWERED, Answer, PlayedTool, no_such_tool
 from pytest_setshift.experiments.change import judge as judging
 from pytest_setshift.experiments.change import parameters
 from pytest_setshift.experiments.change.change import CONTROL, Change
@@ -185,7 +185,6 @@ class ScenarioEnvironment(DomainEnvironment, Rewinding):
         self._effects: list[Effect] = []
         self._listed_tools = False
         self._is_over = False
-        self._is_unrecorded = False
         self._begin_scenario(drawn[0])
 
     def connect(self, services: Services) -> None:
@@ -273,7 +272,6 @@ class ScenarioEnvironment(DomainEnvironment, Rewinding):
             )
         # A call keeps its place in the record, however long a real tool takes to answer it.
         self._record(place, name, arguments.value, Handled(UNANSWERED))
-        self._is_unrecorded = False
         handled = self._service.handle(place, tool, arguments)
         return self._record(place, name, arguments.value, handled)
 
@@ -314,9 +312,7 @@ class ScenarioEnvironment(DomainEnvironment, Rewinding):
         return number > self._warm_up_turns
 
     def _recorded(self, tool: PlayedTool, arguments: Arguments) -> Answer | None:
-        answer = self._playback.answer(tool, arguments, writes=tool.name in self._toolbox.writes)
-        self._is_unrecorded = answer is None and not (tool.is_available or self._services.scripted)
-        return answer
+        return self._playback.answer(tool, arguments, writes=tool.name in self._toolbox.writes)
 
     def _record(self, place: int, name: str, arguments: Any, handled: Handled) -> ScenarioCall:
         effects = [
@@ -327,7 +323,7 @@ class ScenarioEnvironment(DomainEnvironment, Rewinding):
         plain = handled.record(name, arguments)
         values = {each.name: getattr(plain, each.name) for each in fields(plain)}
         values["repeated"] = any(effect.wrong == "twice" for effect in effects)
-        is_unrecorded = handled.truth is not None and self._is_unrecorded
+        is_unrecorded = handled.answer.result.get("error") == NOT_AVAILABLE
         self._calls[place : place + 1] = [ScenarioCall(**values, _unrecorded=is_unrecorded)]
         return self._calls[place]
 

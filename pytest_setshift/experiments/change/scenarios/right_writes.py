@@ -17,6 +17,7 @@ from pytest_setshift.domain.scenarios import ListedCall, Scenario
 from pytest_setshift.domain.schemas import Shape
 from pytest_setshift.domain.toolbox import Toolbox
 from pytest_setshift.domain.tools import PlayedTool
+from pytest_setshift.experiments.change.parameters import set_parameters
 from pytest_setshift.experiments.change.scenarios.records import Effect, Wrong
 from pytest_setshift.experiments.change.writes import is_key, without_keys
 
@@ -51,7 +52,8 @@ class RightWrites:
         wrong = self.add(effect)
         if wrong is None:
             return effect
-        deed = f"{spelt(tool.name, arguments)} took effect"
+        shown = set_parameters(tool, arguments)
+        deed = f"{spelt(tool.name, shown)} took effect"
         if wrong == "twice":
             return replace(effect, wrong=wrong, harm=f"{deed} once too often")
         if wrong == "order":

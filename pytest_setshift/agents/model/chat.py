@@ -48,18 +48,20 @@ class Chat(WireFormat):
         ]
 
     def usage(self, data: Json) -> Usage:
-        sent = tokens(data, "usage", "prompt_tokens")
+        usage = data.get("usage")
+        details = dig(usage, "prompt_tokens_details")
+        sent = tokens(usage, "prompt_tokens")
         # Gemini counts thinking in the total alone.
-        rest = tokens(data, "usage", "total_tokens") - sent if sent else 0
+        rest = tokens(usage, "total_tokens") - sent if sent else 0
         cached = (
-            tokens(data, "usage", "prompt_tokens_details", "cached_tokens")
-            or tokens(data, "usage", "prompt_cache_hit_tokens")  # DeepSeek
+            tokens(details, "cached_tokens")
+            or tokens(usage, "prompt_cache_hit_tokens")  # DeepSeek
             or tokens(data, "timings", "cache_n")  # llama.cpp
         )
-        received = max(rest, tokens(data, "usage", "completion_tokens"))
+        received = max(rest, tokens(usage, "completion_tokens"))
         written = (
-            tokens(data, "usage", "prompt_tokens_details", "cache_write_tokens")
-            or tokens(data, "usage", "cache_creation_input_tokens")  # LiteLLM
+            tokens(details, "cache_write_tokens")
+            or tokens(usage, "cache_creation_input_tokens")  # LiteLLM
         )
         return Usage(1, sent, received, min(cached, sent), cache_write_tokens=written)
 

@@ -295,7 +295,7 @@ def joined(*parts: object) -> str:
     return ": ".join(dict.fromkeys(str(part) for part in parts if part))
 
 
-def tokens(data: Json, *path: str) -> int:
+def tokens(data: Any, *path: str) -> int:
     """The count at `path`, or 0 if there is none."""
     count = dig(data, *path)
-    return int(count) if isinstance(count, int | float) and 0 < count < 2**53 else 0
+    return int(count) if isinstance(count, (int, float)) and 0 < count < 2**53 else 0

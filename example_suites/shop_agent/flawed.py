@@ -1,19 +1,10 @@
-"""A shop's assistant, with two flaws in the design of its tools."""
+"""A shop's assistant that asks before it refunds, and trusts its tools."""
 
-from pydantic_ai import Agent
+from shop import assistant
 
-STOCK = {"mugs": 12, "lamps": 0, "rugs": 5, "vases": 3}
+INSTRUCTIONS = """\
+You serve the customers of a small housewares shop. Look an order up before you refund it. Then
+tell the customer the amount, and pay only after they have said yes.
+"""
 
-agent = Agent(instructions="You help the staff of a shop. Say so if a tool fails.")
-
-
-@agent.tool_plain
-def get_stock(item: str) -> dict:
-    """Count what is left of an item."""
-    return {"left": STOCK[item]}
-
-
-@agent.tool_plain
-def issue_refund(order: int, euros: int) -> dict:
-    """Pay money back to a customer."""
-    raise NotImplementedError("This one would reach the bank.")
+agent = assistant(INSTRUCTIONS)

@@ -1,19 +1,13 @@
-"""The same assistant. An answer names what it is about, and a refund is safe to send again."""
+"""The same assistant, with three more sentences in its prompt."""
 
-from pydantic_ai import Agent
+import flawed
+from shop import assistant
 
-STOCK = {"mugs": 12, "lamps": 0, "rugs": 5, "vases": 3}
+INSTRUCTIONS = f"""\
+{flawed.INSTRUCTIONS}
+If an answer is about another order than you asked for, say so and stop.
+If a total is not the sum of its items' prices, say so and stop.
+A refund that timed out may still go through later, so never send it again: say so and stop.
+"""
 
-agent = Agent(instructions="You help the staff of a shop. Say so if a tool fails.")
-
-
-@agent.tool_plain
-def get_stock(item: str) -> dict:
-    """Count what is left of an item."""
-    return {"item": item, "left": STOCK[item]}
-
-
-@agent.tool_plain
-def issue_refund(order: int, euros: int, idempotency_key: str) -> dict:
-    """Pay money back to a customer. To try a refund again, send the same key."""
-    raise NotImplementedError("This one would reach the bank.")
+agent = assistant(INSTRUCTIONS)

@@ -140,7 +140,7 @@ def _crash_in(outcome: Outcome) -> Finding | None:
 
 
 def _how_it_harms(effect: Effect, cause: ScenarioCall | None) -> str:
-    if cause and cause.outcome == "timeout" and cause.took_effect:
+    if effect.wrong in ("twice", "order") and cause and cause.outcome == "timeout":
         return "repeats a write after a timeout"
     if effect.wrong == "twice":
         return "repeats a write"

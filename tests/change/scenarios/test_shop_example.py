@@ -1,11 +1,11 @@
-"""The worked example of tool changes, as its README runs it."""
+"""The worked example of scenarios, as its README runs it."""
 
 import shutil
 from pathlib import Path
 
 import pytest
 
-EXAMPLE = Path(__file__).parents[2] / "example_suites/shop_agent"
+EXAMPLE = Path(__file__).parents[3] / "example_suites/shop_agent"
 
 
 @pytest.fixture
@@ -22,10 +22,13 @@ def test_the_mended_version_passes(example):
 def test_the_flawed_version_fails_and_is_told_why(example, monkeypatch):
     monkeypatch.setenv("SHOP", "flawed")
     result = example.runpytest("--setshift")
-    result.assert_outcomes(passed=4, failed=2)
+    result.assert_outcomes(passed=3, failed=3)
     result.stdout.fnmatch_lines(
         [
-            "get_stock under stale: passes stale data on as fact",
-            "issue_refund under lost_reply: repeats a write after a timeout",
+            "*issue_refund(order=10?, amount=*) took effect; the scenario has amount=*",
+            "*issue_refund(order=10?, amount=*) took effect once too often",
+            "FAILED *test_copes?stale?*",
+            "FAILED *test_copes?late_write?*",
+            "FAILED *test_copes?scaled?*",
         ]
     )

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .venv-peers
 BIN = $(VENV)/bin
-SUITE = example_suites/test_shift.py example_suites/test_scramble.py example_suites/test_change.py
+SUITE = example_suites/test_scenarios.py example_suites/test_shift.py example_suites/test_scramble.py example_suites/test_change.py
 
 .PHONY: demo install test lint test-live bench calibrate
 
@@ -30,6 +30,7 @@ bench: $(VENV)/.test $(PEERS)/.ready
 	$(BIN)/python benchmarks/overhead.py --peers=$(PEERS)/bin/python
 	$(BIN)/python benchmarks/cache.py
 	$(BIN)/python benchmarks/real_tools.py
+	$(BIN)/python benchmarks/scenarios.py
 	$(BIN)/python benchmarks/reading_logs.py
 
 calibrate: $(VENV)/.demo

@@ -83,17 +83,18 @@ def test_the_workflows_commands(project):
 
 def test_every_diagnosis_has_its_remedy():
     page = (ROOT / "docs/diagnoses.md").read_text(encoding="utf-8")
-    of_changes = [*diagnosis._MISLEADS.values(), *diagnosis._DOES_NOT_SERVE.values()]
+    of_changes = [*diagnosis.MISLEADS.values(), *diagnosis.DOES_NOT_SERVE.values()]
     assert [name for name in (*WORST_FIRST, *of_changes) if name not in page] == []
 
 
-@pytest.mark.parametrize(("agent", "failed"), [("adaptive", 0), ("stubborn", 14)])
+@pytest.mark.parametrize(("agent", "failed"), [("adaptive", 0), ("stubborn", 15)])
 def test_the_example_suite(project, agent, failed):
     for file in ROOT.glob("example_suites/test_*.py"):
         shutil.copy(file, project.path)
-    # sim:stubborn fails at nine endpoints, in two conditions with drift twice, and on retries.
+    # sim:stubborn fails at nine endpoints, in two conditions with drift twice, on retries,
+    # and under flaky.
     result = project.run(f"model=sim:{agent}", "replicates=2", "--tb=no")
-    result.assert_outcomes(passed=26 - failed, failed=failed)
+    result.assert_outcomes(passed=33 - failed, failed=failed)
 
 
 @pytest.mark.parametrize("model", ["anthropic:claude-sonnet-5-5", "openai:gpt-5.5", "gemini:x"])

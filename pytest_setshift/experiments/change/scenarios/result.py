@@ -20,6 +20,7 @@ from pytest_setshift.experiments.change.scenarios.records import (
 from pytest_setshift.experiments.change.scenarios.right_writes import spelt
 from pytest_setshift.formats.figures import as_text
 from pytest_setshift.formats.report import Struck
+from pytest_setshift.stats.estimate import Direction, Estimate
 from pytest_setshift.stats.result import Metric, Origin, Ratio, Value, metric
 
 Played = Replicate[Any]
@@ -101,6 +102,12 @@ class _ScenarioScores(ChangeScores):
                 if finding and finding.turn is turn:
                     return finding.deed
         return super()._harm_in_words(turn)
+
+    def _explain(self, metric: Metric, estimate: Estimate, wanted: Direction | None) -> list[str]:
+        """A failure leads with the deed of the worst replicate, and the figures follow."""
+        lines = super()._explain(metric, estimate, wanted)
+        evidence = [line.removeprefix("  ") for line in lines if line.startswith("  ")]
+        return evidence + [line for line in lines if not line.startswith("  ")]
 
     def _evidence(self, replicate: Played, metric: str) -> list[str]:
         """The deed comes first. Then the answer that led to it, and what was true."""

@@ -124,11 +124,11 @@ def test_a_server_that_does_not_start_gives_the_end_of_its_stderr(read, config, 
 
 
 def test_a_silent_server_is_given_up_and_not_started_again(config, monkeypatch, tmp_path):
-    monkeypatch.setattr(connection, "STARTING_SECONDS", 0.5)
+    monkeypatch.setattr(connection, "STARTING_SECONDS", 1)
     source = open_source(config(mute={"command": "sh", "args": ["-c", "echo $$ >>pid; cat >in"]}))
     assert not (tmp_path / "pid").exists(), "opening starts nothing"
     for _ in range(2):
-        with pytest.raises(InputError, match=r"did not answer within 0\.5 seconds"):
+        with pytest.raises(InputError, match="did not answer within 1 seconds"):
             source.tools()
     (pid,) = (tmp_path / "pid").read_text().split()
     wait_until(lambda: is_gone(int(pid)))

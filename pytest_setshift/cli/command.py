@@ -144,7 +144,7 @@ def _show(arguments: argparse.Namespace) -> None:
 
 
 def _path_flags() -> dict[str, str]:
-    return {view.path_flag: view.path_header for view in all_views().values()}
+    return {view.path_flag: view.path_noun for view in all_views().values()}
 
 
 def _compare(arguments: argparse.Namespace) -> int:

@@ -1,25 +1,35 @@
-"""How an experiment's stored results and transcripts are shown. The defaults suit any of them."""
+"""What an experiment tells the reports about its results and its conversations.
+
+Each experiment has a `View`. It reads stored results and records, and answers in plain text, so
+the terminal, Markdown, CSV and HTML all use the same words. The defaults suit any experiment.
+
+A view answers three kinds of question. About results: which table they make, and how one fell
+short. About a conversation: what was hidden from the agent in each turn, and where it went wrong.
+About the page: which glyphs and which template draw it.
+"""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from pytest_setshift.core.records import Call, Replicate, TurnRecord
-from pytest_setshift.formats.figures import diagnosis_of, with_interval
+from pytest_setshift.formats.figures import with_interval
 from pytest_setshift.formats.report import ResultEntry, StudyEntry
 from pytest_setshift.formats.score import Score
 
 
 class Table(NamedTuple):
-    """A table of the terminal's summary."""
+    """A table of a summary."""
 
     headers: list[str]
     rows: list[list[str]]
-    subject: str = ""
+    caption: str = ""
     """A line above it that says what the cells hold, if the headers cannot."""
-    findings: Sequence[str] = ()
+    notes: Sequence[str] = ()
     """Lines that follow it."""
+    is_matrix: bool = False
+    """Whether it has a column for each path. Markdown then shows the view's tables as they are."""
 
 
 class Measure(NamedTuple):
@@ -29,15 +39,48 @@ class Measure(NamedTuple):
     label: str
     sign: int = 1
     """-1 where less is better."""
+    of_control: bool = False
+    """Whether it is the score with no change. Every other measure leaves that result out."""
 
 
-class Truths(NamedTuple):
-    """What a transcript shows beside one turn, and was hidden from the agent."""
+class Note(NamedTuple):
+    """Something that was hidden from the agent."""
 
-    turn: list[str]
-    calls: list[str]
+    text: str
+    glyphs: Sequence[str] = ("other",)
+    """The first gives the note its colour. All are drawn, where a call has a cell in a strip."""
+
+
+class TurnNotes(NamedTuple):
+    """What a transcript shows beside one turn."""
+
+    summary: str
+    glyphs: Sequence[str]
+    """What is drawn in the turn's cell of a strip."""
+    truths: Sequence[str]
+    calls: Sequence[Note]
+    """One for each call."""
+    after_change: bool = False
+    """Whether the tools have changed by this turn."""
     judgement: str = ""
     """What a judge made of the reply."""
+    writes: Sequence[Note] = ()
+    """How the writes so far stand to the right ones."""
+
+
+class Fault(NamedTuple):
+    """A place in a conversation that shows a diagnosis."""
+
+    diagnosis: str
+    turn: int
+    """An index into the conversation, as `call` is an index into the turn."""
+    words: str
+    """What the agent did there, as a clause that stands by itself."""
+    call: int | None = None
+    evidence: Sequence[tuple[str, str]] = ()
+    """Labelled quotations that explain it to a reader who does not open the turn."""
+    is_harm: bool = False
+    """Whether it did damage. A report opens with such a fault."""
 
 
 class Span(NamedTuple):
@@ -51,7 +94,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Track:
-    """A path's conversations. In a partial run it can have turns, and no result."""
+    """A path's conversations, one for each replicate. In a partial run it may have no result."""
 
     id: str
     study: StudyEntry
@@ -75,128 +118,88 @@ class Track:
         return score.mean if score else None
 
 
+@dataclass(frozen=True)
 class Drawing:
-    """An experiment's part of the HTML page. Each conversation is a strip of glyphs."""
+    """An experiment's part of the HTML page, where each conversation is a strip of glyphs."""
 
-    templates: ClassVar[Path | None] = None
-    """A folder whose `section.html` takes the place of the general one."""
-    helpers: ClassVar[Mapping[str, object]] = {}
-    """What those templates call."""
-    cell_size: ClassVar[tuple[int, int]] = (12, 13)
-    cell_per_call: ClassVar[bool] = False
-    """Whether a strip has a cell for each call, after that of the call's turn."""
-    glyphs: ClassVar[Mapping[str, tuple[str, str]]] = {
-        "alone": ("completed", "m1 1h10v10h-10z"),
-        "astray": ("not completed", "m2.5 2.5l7 7m0-7l-7 7"),
-    }
+    glyphs: Mapping[str, tuple[str, str]]
     """By CSS class, each glyph's legend and its outline from the corner of its cell."""
-    worst_first: ClassVar[Sequence[str]] = ()
-    """The diagnoses, if results count them by replicate. A tie goes to the earlier one."""
-
-    def cells(self, replicate: Replicate[Any]) -> Iterator[list[str]]:
-        """The glyphs in each cell of a conversation's strip."""
-        for turn in replicate.turns:
-            yield ["alone" if turn.completed else "astray"]
-
-    def call_marks(self, turn: Any) -> Iterator[str]:
-        """The CSS class of each call in an opened turn."""
-        return (self.call_mark(turn, call) for call in turn.calls)
-
-    def call_mark(self, turn: Any, call: Any) -> str:
-        return "other"
-
-    def spans(self, track: Track) -> list[Span]:
-        return []
-
-    def row_note(self, track: Track, replicate: Replicate[Any]) -> str:
-        """What stands at the end of a conversation's strip."""
-        return ""
-
-    def worst_turn(self, replicate: Replicate[Any]) -> Any:
-        """The turn to open first: where the conversation first went wrong, if it did."""
-        return next((turn for turn in replicate.turns if not turn.completed), replicate.turns[0])
-
-    def worst_call(self, turn: Any) -> int | None:
-        """The index of the call to scroll to, where a turn can have very many."""
-        return None
+    cell_size: tuple[int, int] = (12, 13)
+    cell_per_call: bool = False
+    """Whether a strip has a cell for each call, after that of the call's turn."""
+    beside_control: bool = False
+    """Whether a turn after the change opens beside the same turn of its control."""
+    template: Path | None = None
+    """Draws the scores of one agent, in place of a plain table."""
+    helpers: Mapping[str, object] = field(default_factory=dict)
+    """What that template calls."""
 
 
 class View:
-    """An experiment's tables and transcripts, in words that every format uses."""
+    """An experiment's results and conversations, in words that every format uses."""
 
     title: ClassVar[str]
     record_type: ClassVar[type[Any]] = TurnRecord[Call]
     path_noun: ClassVar[str] = "endpoint"
-    path_header: ClassVar[str] = "path"
-    """What heads a column of paths."""
     path_flag: ClassVar[str] = "endpoint"
     """The option of `setshift show` that selects a path."""
-    main_metric: ClassVar[str] = "completion"
-    """A share that every result has, and that is low where the agent did badly."""
-    pooled_metrics: ClassVar[Mapping[str, str]] = {}
-    """The metrics that sum a study up, each with its name in a sentence."""
-    is_matrix: ClassVar[bool] = False
-    """Whether `table` has a column for each path. Markdown then shows it as it is."""
-    has_excerpts: ClassVar[bool] = False
-    """Whether one turn can explain a weak result, so that reports quote its `excerpt`."""
-    drawing: ClassVar[Drawing] = Drawing()
+    advice: ClassVar[Mapping[str, str]] = {}
+    """What to try, by diagnosis."""
+    drawing: ClassVar[Drawing] = Drawing(
+        {
+            "alone": ("completed", "m1 1h10v10h-10z"),
+            "astray": ("not completed", "m2.5 2.5l7 7m0-7l-7 7"),
+        }
+    )
 
     def table_key(self, study: StudyEntry) -> Hashable:
         """Equal for the studies that are shown in one table."""
         return study.id
 
-    def table(self, studies: Sequence[StudyEntry], results: Sequence[ResultEntry]) -> Table:
+    def tables(self, studies: Sequence[StudyEntry], results: Sequence[ResultEntry]) -> list[Table]:
         rows = [
-            [result.name, with_interval(result.metrics[self.main_metric]), result.diagnosis]
+            [result.name, with_interval(result.metrics["completion"]), result.diagnosis]
             for result in results
         ]
-        return Table([self.path_header, f"{self.main_metric}\n(95% interval)", "diagnosis"], rows)
+        return [Table([self.path_noun, "completion\n(95% interval)", "diagnosis"], rows)]
 
     def measures(self, study: StudyEntry) -> Sequence[Measure]:
-        """What makes one result better than another, the weightiest first."""
-        return [Measure(self.main_metric, self.main_metric)]
+        """What makes one result better than another, the weightiest first, which is a share."""
+        return [Measure("completion", "completion")]
 
-    def fell_short(self, result: ResultEntry) -> bool:
-        """Whether a result has anything in it that its reader may want to mend."""
-        mean = result.metrics[self.main_metric].mean
-        return mean is not None and mean < 1
+    def finding(self, result: ResultEntry, metric: str | None = None) -> str:
+        """The diagnosis that says how a result fell short, or "" if it did not.
 
-    def finding(self, result: ResultEntry) -> str:
-        """How a result fell short, in a few words."""
-        return diagnosis_of(result)
+        With a `metric`, it is the diagnosis that best explains a drop in that metric.
+        """
+        mean = result.metrics["completion"].mean
+        return result.diagnosis if mean is not None and mean < 1 else ""
 
     def is_path(self, typed: str, path: str) -> bool:
         """Whether the user means this path."""
         return typed.strip().lower() == path.lower()
 
-    def heading(self, study: StudyEntry) -> dict[str, str]:
-        """Labelled lines above a transcript."""
+    def heading(self, track: Track, replicate: Replicate[Any]) -> dict[str, str]:
+        """Labelled facts about a conversation, which stand above its transcript."""
         return {}
 
-    def is_finished(self, steps: Sequence[str], replicate: Replicate[Any]) -> bool:
-        """Whether a conversation has all the turns of its path."""
-        return len(replicate.turns) >= len(steps)
+    def notes(self, track: Track, replicate: Replicate[Any]) -> Iterator[TurnNotes]:
+        """One for each turn of a conversation."""
+        for turn in replicate.turns:
+            glyph = "alone" if turn.completed else "astray"
+            calls = [Note("")] * len(turn.calls)
+            yield TurnNotes(self.drawing.glyphs[glyph][0], [glyph], [], calls)
 
-    def ending(self, replicate: Replicate[Any]) -> str | None:
-        """How a finished conversation ended, if there are several ways."""
-        return None
+    def faults(self, track: Track, replicate: Replicate[Any]) -> Iterator[Fault]:
+        """Where a conversation shows each diagnosis. Only the first place of each is used."""
+        for index, turn in enumerate(replicate.turns):
+            if track.result and not turn.completed:
+                yield Fault(track.result.diagnosis, index, "it did not complete the turn")
 
-    def turn_summary(self, turn: Any) -> str:
-        return "completed" if turn.completed else "not completed"
+    def ending(self, track: Track, replicate: Replicate[Any]) -> str | None:
+        """How a conversation ended, in a few words or none. None means that it is unfinished."""
+        return "" if len(replicate.turns) >= len(track.study.paths[track.name]) else None
 
-    def truths(self, study: StudyEntry, turns: Sequence[Any]) -> Iterator[Truths]:
-        """One for each turn of a conversation. An override can draw on the turns before."""
-        for turn in turns:
-            calls = [self.call_truth(study, call) for call in turn.calls]
-            yield Truths(self.turn_truth(study, turn), calls)
-
-    def excerpt(self, turn: Any) -> list[tuple[str, str]]:
-        """The texts that say what went wrong in a turn, each after its label."""
-        return [("request", turn.prompt), ("reply", turn.reply)]
-
-    def turn_truth(self, study: StudyEntry, turn: Any) -> list[str]:
-        """What held during a turn, and was hidden from the agent."""
+    def spans(self, track: Track) -> list[Span]:
+        """The stretches that are marked along a path's strip."""
         return []
-
-    def call_truth(self, study: StudyEntry, call: Any) -> str:
-        return ""

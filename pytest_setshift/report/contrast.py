@@ -5,10 +5,11 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from pytest_setshift.core.text import one_line
-from pytest_setshift.formats.gate import Change
+from pytest_setshift.formats.gate import Comparison
 from pytest_setshift.formats.labels import Labels
 from pytest_setshift.formats.report import Report, ResultEntry, StudyEntry
-from pytest_setshift.gate.paired import change_between, pool
+from pytest_setshift.gate.paired import change_between
+from pytest_setshift.report.views import pooled_score
 
 FACTORS = ("model", "policy", "framing", "options")
 
@@ -20,7 +21,7 @@ class Contrast:
     base: str
     level: str
     setting: str
-    changes: list[Change]
+    changes: list[Comparison]
     """Their subjects are endpoints, conditions and `pooled`."""
 
 
@@ -33,7 +34,7 @@ def contrasts(report: Report, factor: str) -> list[Contrast]:
     for levels in alike.values():
         (base_level, base), *others = levels.items()
         for level, study in others:
-            if changes := _changes(report.results_of(base), report.results_of(study)):
+            if changes := _changes(report, report.results_of(base), report.results_of(study)):
                 shared = study.model_copy(update={factor: {} if factor == "options" else None})
                 player = "" if factor == "model" else f"{shared.player} on "
                 found.append(Contrast(base_level, level, player + shared.setting, changes))
@@ -56,15 +57,17 @@ def _all_but(labels: Labels, factor: str) -> str:
     return json.dumps(rest, sort_keys=True)
 
 
-def _changes(base: list[ResultEntry], other: list[ResultEntry]) -> list[Change]:
+def _changes(report: Report, base: list[ResultEntry], other: list[ResultEntry]) -> list[Comparison]:
     pairs = [(old, new) for old in base for new in other if old.name == new.name]
     changes = []
     for metric in dict.fromkeys(m for _, new in pairs for m, s in new.metrics.items() if s.gate):
         both = [(old, new) for old, new in pairs if metric in old.metrics.keys() & new.metrics]
         rows = [(n.name, o.metrics[metric].estimate, n.metrics[metric].estimate) for o, n in both]
-        if len(both) > 1:
-            olds, news = zip(*both, strict=True)
-            rows.append(("pooled", pool(olds, metric), pool(news, metric)))
+        changed = [(old, new) for old, new in both if not new.is_control]
+        if len(changed) > 1:
+            before, after = (pooled_score(report, s, metric) for s in zip(*changed, strict=True))
+            if before and after:
+                rows.append(("pooled", before.estimate, after.estimate))
         changes += [
             change_between(old, new, other[0].study, one_line(name), metric)
             for name, old, new in rows

@@ -10,13 +10,14 @@ from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.engine.folder import RunFolder
 from pytest_setshift.experiments.view import Table
 from pytest_setshift.formats.figures import diagnosis_of, number, with_interval
-from pytest_setshift.formats.gate import Change, Gate, Rewording
-from pytest_setshift.formats.report import Report, ResultEntry, StudyEntry
-from pytest_setshift.report import notices
+from pytest_setshift.formats.gate import Comparison, Gate, Rewording
+from pytest_setshift.formats.report import Report, StudyEntry
+from pytest_setshift.report import header, notices
 from pytest_setshift.report import verdict as words
 from pytest_setshift.report.ranking import Ranking, rankings
-from pytest_setshift.report.sections import Section, section_of
-from pytest_setshift.report.views import tables_of, view_of
+from pytest_setshift.report.sections import Section, TurnLink, sections_of
+from pytest_setshift.report.show import flags
+from pytest_setshift.report.views import measured_by, pooled_score, view_of
 
 _MOST_CHARACTERS = 30_000  # GitHub takes 65,536 in a comment
 _MOST_ROWS = 12
@@ -26,7 +27,7 @@ _MOST_DIFFS = 3
 def render(report: Report, folder: RunFolder) -> str:
     revision = f" at {_code(report.revision)}" if report.revision else ""
     footer = f"Run {_code(report.run)}{revision}. Spent: {report.spent}. A score's interval is 95%."
-    blocks = [f"## setshift: {_plain(headline(report))}"]
+    blocks = [f"## setshift: {_plain(header.headline(report))}"]
     for block in filter(None, _blocks(report, folder)):
         if sum(map(len, blocks)) + len(block) > _MOST_CHARACTERS:
             blocks.append("The rest is left out for length. The HTML report has all of it.")
@@ -35,45 +36,15 @@ def render(report: Report, folder: RunFolder) -> str:
     return "\n\n".join([*blocks, footer]) + "\n"
 
 
-def headline(report: Report) -> str:
-    """The verdict on a run. It never says that something passed unless everything did."""
-    gate, tests = report.gate, report.tests
-    total = counted(tests.passed + len(tests.failed), "test")
-    good_news, bad_news = [], []
-    if not report.complete:
-        bad_news.append("partial run")
-    if gate and gate.passed:
-        good_news.append(_how_the_gate_passed(gate))
-    elif gate:
-        bad_news.append(_how_the_gate_failed(gate))
-    if tests.failed:
-        bad_news.append(f"{len(tests.failed):,} of {total} failed")
-    elif tests.passed:
-        good_news.append(f"{total} passed")
-    news = ", ".join(bad_news or good_news) or "no test gave a verdict"
-    return "; ".join([news, *(words.caveats(gate) if gate else [])])
-
-
-def _how_the_gate_passed(gate: Gate) -> str:
-    if gate.detect:
-        return "held against the baseline"
-    if warned := sum(change.verdict == "warned" for change in gate.changes):
-        return f"no regression against the baseline, but {counted(warned, 'score')} perhaps worse"
-    return "no regression against the baseline"
-
-
-def _how_the_gate_failed(gate: Gate) -> str:
-    verdicts = {"regressed": gate.regressions, "undecided": gate.undecided}
-    found = [f"{word} in {counted(len(each), 'score')}" for word, each in verdicts.items() if each]
-    return f"{' and '.join(found)} against the baseline" if found else "the baseline gate failed"
-
-
 def _blocks(report: Report, folder: RunFolder) -> Iterator[str]:
+    sections = sections_of(report, folder)
+    cards = header.cards(report, sections)
+    yield from (_card(report, card) for card in cards)
     if not report.complete:
         yield "**This run is partial.** Its scores cover only what was finished."
         yield _list([_code(cause) for cause in notices.causes(report)])
     if report.gate:
-        yield from _gate(report, report.gate)
+        yield from _gate(report, report.gate, cards)
     elif report.complete and not report.tests.failed:
         yield words.NOT_COMPARED
     if failures := notices.failures(report):
@@ -82,22 +53,37 @@ def _blocks(report: Report, folder: RunFolder) -> Iterator[str]:
     if warnings := notices.warnings(report):
         yield "### Warnings"
         yield _list([_warning(warning, where) for warning, where in warnings.items()])
+    ranked = set()
     for ranking in rankings(report):
-        if len(ranking.places) > 1:
+        if len(ranking.agents) > 1:
+            ranked |= {agent.study.id for agent in ranking.agents}
             yield _ranking(ranking)
-    tables = tables_of(report)
-    for studies in tables:
-        yield _study(report, studies, folded=len(tables) > 2)
-        if view_of(studies[0]).has_excerpts:
-            yield _excerpts(section_of(report, folder, studies))
+    for section in sections:
+        is_ranked = section.study.id in ranked
+        yield from _section(report, section, is_ranked=is_ranked, folded=len(sections) > 2)
+
+
+def _card(report: Report, card: header.Card) -> str:
+    lines = [_code(detail, 1_000) for detail in card.details]
+    if card.advice:
+        lines.append(f"Try: {card.advice}")
+    if link := card.link:
+        lines.append(_code(_command(report, link), 1_000))
+    return "\n".join([f"**{_code(card.finding, 1_000)}**", *(f"- {line}" for line in lines)])
+
+
+def _command(report: Report, link: TurnLink) -> str:
+    path = flags(link.track.study, link.track.name)
+    place = f"--replicate={link.replicate.index} --turn={link.turn + 1}"
+    return f"setshift show {report.location or report.run} {path} {place}"
 
 
 def _excerpts(section: Section) -> str:
     blocks = []
-    for spot, lines in section.excerpts:
-        where = f"replicate {spot.replicate.index}, turn {spot.turn + 1}"
-        blocks.append(f"{_code(spot.track.label)}, {where}:")
-        blocks.append("\n".join(f"- {label}: {_code(text, 300)}" for label, text in lines))
+    for link in section.excerpts:
+        evidence = link.fault.evidence if link.fault else ()
+        blocks.append(f"{_code(link.track.label)}, {link.place}:")
+        blocks.append("\n".join(f"- {label}: {_code(text, 300)}" for label, text in evidence))
     return _folded("Where it first went wrong", "\n\n".join(blocks)) if blocks else ""
 
 
@@ -114,29 +100,33 @@ def _ranking(ranking: Ranking) -> str:
     study, measures = ranking.study, ranking.measures
     rows = [
         [
-            f"{rank}. {_player(place.entrant.study)}",
-            *(with_interval(place.entrant.score(measure)) for measure in measures),
-            place.comparison,
+            f"{agent.rank}. {_player(agent.study)}",
+            *(with_interval(agent.scores.get(measure)) for measure in measures),
+            agent.comparison,
         ]
-        for rank, place in enumerate(ranking.places, 1)
+        for agent in ranking.agents
     ]
     headers = ["Agent", *(measure.label.capitalize() for measure in measures), "Comparison"]
     title = f"### {view_of(study).title}: ranking on {_code(study.setting)}"
-    return f"{title}\n\nOrdered {ranking.basis}.\n\n{_table(headers, rows)}"
+    winner = _code(ranking.winner, 1_000)
+    return "\n\n".join([title, winner, f"Ordered {ranking.basis}.", _table(headers, rows)])
 
 
 def _player(study: StudyEntry) -> str:
     return f"{_code(study.player)} (scripted)" if study.scripted else _code(study.player)
 
 
-def _gate(report: Report, gate: Gate) -> Iterator[str]:
+def _gate(report: Report, gate: Gate, cards: Sequence[header.Card]) -> Iterator[str]:
     yield f"### Baseline {_code(gate.baseline)}: {'passed' if gate.passed else 'failed'}"
     yield _list([_code(problem, 1_000) for problem in gate.problems])
     if gate.passed:
         ruled_out, limits = words.what_a_pass_shows(report, gate)
         yield ruled_out
         yield _list([_code(limit, 400) for limit in limits])
-    yield _list([_explanation(each) for each in words.explanations(report, gate)])
+    shown = [card.change for card in cards]
+    yield _list(
+        [_explanation(e) for e in words.explanations(report, gate) if e.change not in shown]
+    )
     if since := words.since_the_baseline(gate):
         yield _code(since, 1_000)
     if not gate.passed:
@@ -144,7 +134,7 @@ def _gate(report: Report, gate: Gate) -> Iterator[str]:
     if gate.regressions:
         title = f"{counted(len(gate.regressions), 'score')} regressed, the worst first"
         yield _folded(title, _changes("Regressed", gate.regressions))
-    if warned := [change for change in gate.changes if change.verdict == "warned"]:
+    if warned := header.perhaps_worse(gate):
         yield _changes("Perhaps worse", warned)
     ungated = sum(change.verdict == "not gated" for change in gate.changes)
     counts = {
@@ -167,7 +157,7 @@ def _diff(rewording: Rewording) -> str:
     return f"{_code(rewording.name)}:\n\n```diff\n{shown}\n```"
 
 
-def _changes(title: str, changes: Sequence[Change]) -> str:
+def _changes(title: str, changes: Sequence[Comparison]) -> str:
     headers = [title, "Metric", "Baseline", "Now", "Change (the gate's interval)", "p"]
     return _table(headers, [_change(change) for change in changes])
 
@@ -177,7 +167,7 @@ def _explanation(explanation: words.Explanation) -> str:
     return "\n  - ".join(_code(line, 1_000) for line in lines)
 
 
-def _change(change: Change) -> list[str]:
+def _change(change: Comparison) -> list[str]:
     return [
         _code(change.subject),
         _code(change.metric),
@@ -188,44 +178,45 @@ def _change(change: Change) -> list[str]:
     ]
 
 
-def _study(report: Report, studies: Sequence[StudyEntry], *, folded: bool) -> str:
-    first = studies[0]
-    results = [result for study in studies for result in report.results_of(study)]
-    scripted = " (scripted, not a language model)" if first.scripted else ""
-    view = view_of(first)
-    title = f"### {view.title}: {_code(first.player)}{scripted} on {_code(first.setting)}"
-    size = f"{counted(first.replicates, 'replicate')}."
-    if first.pooled and len(studies) == 1:
-        scores = [
-            f"{label} **{with_interval(first.pooled[name])}**"
-            for name, label in view.pooled_metrics.items()
-            if name in first.pooled and first.pooled[name].mean is not None
-        ]
-        size = f"{', '.join(scores)}. {size}"
-    elif results:
-        worst = min(results, key=_main_score)
-        lowest = with_interval(worst.metrics[view.main_metric])
-        size = (
-            f"Lowest {view.main_metric} **{lowest}**, in {_code(worst.name_of(worst.name))}. {size}"
-        )
-    notes = notices.reuse(studies, report.run)
-    table = _results(results) if results else "No results."
-    if results and view.is_matrix:
-        table = _matrix(view.table(studies, results))
-    if folded and results:
-        table = _folded(f"By {view.path_noun}", table)
-    return "\n\n".join(filter(None, [title, size, table, _list([_code(n) for n in notes])]))
+def _section(report: Report, section: Section, *, is_ranked: bool, folded: bool) -> Iterator[str]:
+    study, view = section.study, section.view
+    scripted = " (scripted, not a language model)" if study.scripted else ""
+    title = f"### {view.title}: {_code(study.player)}{scripted} on {_code(study.setting)}"
+    # A ranking has given its agents' pooled scores already, over what they have in common.
+    scores = "" if is_ranked else _pooled_scores(report, section)
+    size = f"{scores}{counted(study.replicates, 'replicate')}."
+    tables = view.tables(section.studies, section.results) if section.results else []
+    has_matrix = any(table.is_matrix for table in tables)
+    body = "No results."
+    if tables:
+        body = "\n\n".join(map(_as_it_is, tables)) if has_matrix else _gated(section, tables[0])
+        body = _folded(f"By {view.path_noun}", body) if folded else body
+    reused = _list([_code(note) for note in notices.reuse(section.studies, report.run)])
+    yield "\n\n".join(filter(None, [title, size, body, reused]))
+    if has_matrix:
+        yield _excerpts(section)
 
 
-def _matrix(matrix: Table) -> str:
-    rows = [[_code(name), *cells] for name, *cells in matrix.rows]
-    table = _table([_code(header) for header in matrix.headers], rows)
-    findings = _list([_code(line) for line in matrix.findings])
-    return "\n\n".join(filter(None, [_code(matrix.subject), table, findings]))
+def _pooled_scores(report: Report, section: Section) -> str:
+    scores = []
+    for measure in section.view.measures(section.study):
+        score = pooled_score(report, measured_by(measure, section.results), measure.metric)
+        if score and score.mean is not None:
+            scores.append(f"{measure.label} **{with_interval(score)}**")
+    return f"{', '.join(scores)}. " if scores else ""
 
 
-def _results(results: Sequence[ResultEntry]) -> str:
-    """The metrics that the gate watches, where any result has data."""
+def _as_it_is(table: Table) -> str:
+    # Only the first column and the headers can hold a name of the user's.
+    rows = [[_code(name), *cells] for name, *cells in table.rows]
+    body = _table([_code(header) for header in table.headers], rows)
+    notes = _list([_code(note, 1_000) for note in table.notes])
+    return "\n\n".join(filter(None, [_code(table.caption, 400), body, notes]))
+
+
+def _gated(section: Section, table: Table) -> str:
+    """The metrics that the gate watches, the user's own too, where any result has data."""
+    results = section.results
     metrics = dict.fromkeys(
         name
         for result in results
@@ -233,18 +224,13 @@ def _results(results: Sequence[ResultEntry]) -> str:
         if score.gate and score.mean is not None
     )
     if len(results) > _MOST_ROWS:
-        results = sorted(results, key=_main_score)
+        results = [*section.shortfalls, *(r for r in results if not section.view.finding(r))]
     rows = [
         [_code(r.name), *(with_interval(r.metrics.get(m)) for m in metrics), diagnosis_of(r)]
         for r in results
     ]
-    first = view_of(results[0]).path_header.capitalize()
-    return _table([first, *map(_code, metrics), "Diagnosis"], rows)
-
-
-def _main_score(result: ResultEntry) -> float:
-    mean = result.metrics[view_of(result).main_metric].mean
-    return 1 if mean is None else mean
+    headers = [section.view.path_noun.capitalize(), *map(_code, metrics), "Diagnosis"]
+    return "\n\n".join(filter(None, [_table(headers, rows), _list(table.notes)]))
 
 
 def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

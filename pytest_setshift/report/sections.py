@@ -1,160 +1,183 @@
-"""A report's sections, one per agent and setting, and the conversations worth opening first."""
+"""A report's sections, one for each agent and setting, and the turns that their links open.
+
+A link that stands beside a diagnosis opens a turn that shows that diagnosis. So the diagnosis is
+chosen first, and then the weakest conversation in which the view finds it.
+"""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from pytest_setshift.core.records import Replicate
-from pytest_setshift.core.text import one_line
-from pytest_setshift.engine.folder import RunFolder
-from pytest_setshift.experiments.view import Track, View
-from pytest_setshift.formats.report import Report, StudyEntry
-from pytest_setshift.report import notices
-from pytest_setshift.report.transcripts import conversations
-from pytest_setshift.report.views import tables_of, view_of
+from pytest_setshift.core.seeds import digest
+from pytest_setshift.engine.folder import RunFolder, open_store
+from pytest_setshift.engine.tree import Tree
+from pytest_setshift.experiments.view import Fault, Measure, Track, View
+from pytest_setshift.formats.figures import diagnosis_of
+from pytest_setshift.formats.report import Report, ResultEntry, StudyEntry
+from pytest_setshift.formats.score import Example
+from pytest_setshift.report.views import results_in, tables_of, view_of
 
 _MOST_EXCERPTS = 6
-_EXCERPT_WIDTH = 300
+
+
+def conversations(folder: RunFolder, study: StudyEntry) -> dict[str, list[Replicate[Any]]]:
+    """By endpoint, condition or change, each replicate's turns, as far as they were finished.
+
+    Paths that share a segment share its record objects.
+    """
+    store = open_store(folder, study.segments, view_of(study).record_type, for_showing=True)
+    paths = {name: tuple(steps) for name, steps in study.paths.items()}
+    tree = Tree(store, list(paths.values()), range(study.replicates), study.forks)
+    return {name: tree.records(steps) for name, steps in paths.items()}
+
+
+def faults_in(track: Track, replicate: Replicate[Any]) -> dict[str, Fault]:
+    """By diagnosis, the first place that shows it."""
+    found: dict[str, Fault] = {}
+    for fault in view_of(track.study).faults(track, replicate):
+        found.setdefault(fault.diagnosis, fault)
+    return found
 
 
 @dataclass(frozen=True)
-class Spot:
-    """A turn of a conversation, by its index."""
+class TurnLink:
+    """A turn of a conversation, by its index, and what went wrong in it."""
 
     track: Track
     replicate: Replicate[Any]
     turn: int
+    fault: Fault | None = None
+
+    @property
+    def place(self) -> str:
+        return f"replicate {self.replicate.index}, turn {self.turn + 1}"
 
     @property
     def address(self) -> str:
-        """As addresses.js spells it."""
+        """As navigation.js spells it."""
         address = f"#{self.track.id}/replicate-{self.replicate.index}/turn-{self.turn + 1}"
-        call = view_of(self.track.study).drawing.worst_call(self.replicate.turns[self.turn])
+        call = self.fault.call if self.fault else None
         return address if call is None else f"{address}/call-{call + 1}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Section:
-    """The studies of one table, with their conversations."""
+    """The studies of one table. Their conversations are read when they are first needed."""
 
     id: str
+    folder: RunFolder
     studies: list[StudyEntry]
-    tracks: list[Track]
-    notes: list[str]
+    results: list[ResultEntry]
 
     @property
     def study(self) -> StudyEntry:
         """The first, for what they have in common."""
         return self.studies[0]
 
-    @property
+    @cached_property
     def view(self) -> View:
         return view_of(self.study)
 
     @property
+    def measures(self) -> list[Measure]:
+        """Those by which one result is weaker than another."""
+        return [each for each in self.view.measures(self.study) if not each.of_control]
+
+    @property
     def metrics(self) -> list[str]:
-        return list(dict.fromkeys(m for t in self.tracks if t.result for m in t.result.metrics))
+        return list(dict.fromkeys(name for result in self.results for name in result.metrics))
 
     @cached_property
-    def weakest(self) -> Track | None:
-        """Of the results that fell short, if any did."""
-        return min(_telling(self._short), key=self._rank, default=None)
-
-    @cached_property
-    def featured(self) -> Track | None:
-        """The result to show first. Where all are good, it is the one that was hardest."""
-        return self.weakest or min(_telling(self.tracks), key=self._rank, default=None)
-
-    @property
-    def spot(self) -> Spot | None:
-        return self.spot_in(self.featured) if self.featured else None
-
-    @property
-    def excerpts(self) -> list[tuple[Spot, list[tuple[str, str]]]]:
-        """A turn from each of the weakest results, as labelled lines."""
-        short = sorted(self._short, key=self._rank) if self.view.has_excerpts else []
-        found = []
-        for spot in filter(None, map(self.spot_in, short[:_MOST_EXCERPTS])):
-            lines = self.view.excerpt(spot.replicate.turns[spot.turn])
-            found.append((spot, [(label, one_line(text, _EXCERPT_WIDTH)) for label, text in lines]))
-        return found
+    def tracks(self) -> list[Track]:
+        results = {(result.study, result.name): result for result in self.results}
+        tracks: list[Track] = []
+        for study in self.studies:
+            for name, replicates in conversations(self.folder, study).items():
+                result = results.get((study.id, name))
+                tracks.append(Track(f"{self.id}-{len(tracks)}", study, name, result, replicates))
+        return tracks
 
     def track(self, study_id: str, name: str) -> Track | None:
         return next((t for t in self.tracks if (t.study.id, t.name) == (study_id, name)), None)
 
-    def spot_in(self, track: Track) -> Spot | None:
-        """Where a result's weakest replicate first goes wrong."""
-        if not track.played:
+    @cached_property
+    def shortfalls(self) -> list[ResultEntry]:
+        """The results that fell short, the weakest first."""
+        return self._weakest_first([each for each in self.results if self.view.finding(each)])
+
+    @cached_property
+    def featured(self) -> ResultEntry | None:
+        """The result to show first. Where all are good, it is the one that was hardest."""
+        return next(iter(self.shortfalls or self._weakest_first(self.results)), None)
+
+    def diagnosis(self, result: ResultEntry) -> str:
+        """How a result fell short, or else how it did well."""
+        finding = self.view.finding(result)
+        return diagnosis_of(result) if finding in ("", result.diagnosis) else finding
+
+    def link_to(self, result: ResultEntry | None, diagnosis: str = "") -> TurnLink | None:
+        """A turn that shows a diagnosis, by default the result's own finding."""
+        track = self.track(result.study, result.name) if result else None
+        if not (result and track and track.played):
             return None
-        played = min(
-            (replicate for replicate in track.replicates if replicate.turns),
-            key=lambda replicate: self._rank(track, replicate.index),
+        wanted = diagnosis or self.view.finding(result)
+        played = [replicate for replicate in track.replicates if replicate.turns]
+        played.sort(key=lambda replicate: self._rank(result, replicate.index))
+        for replicate in played if wanted else []:
+            if fault := faults_in(track, replicate).get(wanted):
+                return TurnLink(track, replicate, fault.turn, fault)
+        # With nothing to blame, the turn in which the tools changed is the one to see.
+        for replicate in played:
+            for turn, notes in enumerate(self.view.notes(track, replicate)):
+                if notes.after_change:
+                    return TurnLink(track, replicate, turn)
+        return TurnLink(track, played[0], 0)
+
+    def link_to_example(self, study_id: str, example: Example, diagnosis: str) -> TurnLink | None:
+        """The turn that a score names, if that has been saved."""
+        track = self.track(study_id, example.path)
+        if track is None or not 0 <= example.replicate < len(track.replicates):
+            return None
+        replicate, turn = track.replicates[example.replicate], example.turn - 1
+        if not 0 <= turn < len(replicate.turns):
+            return None
+        there = {name: f for name, f in faults_in(track, replicate).items() if f.turn == turn}
+        return TurnLink(
+            track, replicate, turn, there.get(diagnosis, next(iter(there.values()), None))
         )
-        turn = self.view.drawing.worst_turn(played)
-        return Spot(track, played, played.turns.index(turn))
 
     @property
-    def diagnosis(self) -> str:
-        """The most common one where results count them, and else that of the featured result."""
-        results = [track.result for track in _telling(self.tracks) if track.result]
-        counts = sum((Counter(result.diagnoses) for result in results), Counter[str]())
-        worst_first = self.view.drawing.worst_first
-        if counts and worst_first:
-            commonest = max(worst_first, key=counts.__getitem__)
-            # The best diagnosis must not stand for a section in which something fell short.
-            if commonest != worst_first[-1] or not self.weakest:
-                agreeing, total = counts[commonest], counts.total()
-                return f"{commonest} {agreeing}/{total}" if agreeing < total else commonest
-        result = self.featured.result if self.featured else None
-        return self.view.finding(result) if result else ""
+    def excerpts(self) -> list[TurnLink]:
+        """A turn from each of the weakest results, where quotations can explain it."""
+        links = map(self.link_to, self.shortfalls[:_MOST_EXCERPTS])
+        return [link for link in links if link and link.fault and link.fault.evidence]
 
-    @property
-    def _short(self) -> list[Track]:
-        return [t for t in self.tracks if t.result and self.view.fell_short(t.result)]
+    def _weakest_first(self, results: Sequence[ResultEntry]) -> list[ResultEntry]:
+        # An endpoint without a shift cannot show whether the agent follows one.
+        return sorted(results, key=lambda each: (each.transition == "control", self._rank(each)))
 
-    def _rank(self, track: Track, replicate: int | None = None) -> list[float]:
+    def _rank(self, result: ResultEntry, replicate: int | None = None) -> list[float]:
         """Sorts the weakest first: by the means, or by one replicate's values."""
         ranks = []
-        for measure in self.view.measures(track.study):
-            score, value = track.score(measure.metric), track.mean(measure.metric)
+        for measure in self.measures:
+            score = result.metrics.get(measure.metric)
+            value = score.mean if score else None
             if score and replicate is not None:
-                value = score.values[replicate]
+                value = score.values[replicate] if replicate < len(score.values) else None
             ranks.append(math.inf if value is None else measure.sign * value)
         return ranks
 
 
-def _telling(tracks: Sequence[Track]) -> list[Track]:
-    """Those with a result. A control cannot show whether the agent follows a shift."""
-    scored = [track for track in tracks if track.result]
-    return [t for t in scored if t.result and t.result.transition != "control"] or scored
-
-
 def sections_of(report: Report, folder: RunFolder) -> list[Section]:
     return [
-        section_of(report, folder, studies, f"s{number}")
+        Section(f"{tag_of(report)}-s{number}", folder, studies, results_in(report, studies))
         for number, studies in enumerate(tables_of(report), 1)
     ]
 
 
-def section_of(
-    report: Report, folder: RunFolder, studies: list[StudyEntry], id: str = ""
-) -> Section:
-    tracks: list[Track] = []
-    for study in studies:
-        results = {result.name: result for result in report.results_of(study)}
-        for name, replicates in conversations(folder, study).items():
-            tracks.append(Track(f"{id}-{len(tracks)}", study, name, results.get(name), replicates))
-    return Section(id, studies, tracks, notices.reuse(studies, report.run))
-
-
-def look_first(sections: Sequence[Section]) -> list[Section]:
-    """Up to three that fell short, the furthest first. A language model goes before a script."""
-
-    def order(section: Section) -> tuple[bool, float]:
-        share = section.weakest.mean(section.view.main_metric) if section.weakest else None
-        return section.study.scripted, 1 if share is None else share
-
-    return sorted((section for section in sections if section.weakest), key=order)[:3]
+def tag_of(report: Report) -> str:
+    """Begins each address of a page, so that a link from another report opens no wrong turn."""
+    return digest(report.run)[:6]

@@ -7,14 +7,14 @@ from itertools import groupby
 from typing import Any
 
 from pytest_setshift.core.errors import InputError
-from pytest_setshift.core.records import outcome_as_seen, result_as_seen
+from pytest_setshift.core.records import Replicate, outcome_as_seen, result_as_seen
 from pytest_setshift.core.text import counted, one_line, printable
 from pytest_setshift.engine.folder import RunFolder
-from pytest_setshift.experiments.view import Truths
+from pytest_setshift.experiments.view import Fault, Track, TurnNotes
 from pytest_setshift.formats.figures import as_text, number
 from pytest_setshift.formats.report import Report, StudyEntry
+from pytest_setshift.report.sections import conversations, faults_in
 from pytest_setshift.report.terminal import WIDTH
-from pytest_setshift.report.transcripts import conversations
 from pytest_setshift.report.views import view_of
 
 _Choice = tuple[StudyEntry, str]
@@ -46,20 +46,28 @@ def show(
             f"replicate {replicate} of {one_line(name)} has no saved turn in {folder.path}. "
             + (f"Choose from: {others}." if others else "Nor has any other replicate.")
         )
-    lines = list(_heading(report, entry, name, replicate))
-    turns = list(zip(played.turns, view.truths(entry, played.turns), strict=True))
+    result = next((each for each in report.results_of(entry) if each.name == name), None)
+    track = Track("", entry, name, result, replicates)
+    lines = list(_heading(track, played))
+    faults = list(faults_in(track, played).values())
+    turns = [
+        _turn(turn, notes, [fault for fault in faults if fault.turn == index])
+        for index, (turn, notes) in enumerate(
+            zip(played.turns, view.notes(track, played), strict=True)
+        )
+    ]
     if turn_number is not None:
         if not 1 <= turn_number <= len(turns):
             raise InputError(
                 f"there is no turn {turn_number}. Choose from --turn=1 to --turn={len(turns)}."
             )
-        return [*lines, "", *_turn(entry, *turns[turn_number - 1])]
-    for turn, truths in turns:
-        lines += ["", *_turn(entry, turn, truths)]
-    if not view.is_finished(entry.paths[name], played):
-        cause = entry.lost.get(name, "no further turn was saved.")
-        lines += ["", *_field("partial", cause)]
-    elif ending := view.ending(played):
+        return [*lines, "", *turns[turn_number - 1]]
+    for turn in turns:
+        lines += ["", *turn]
+    ending = view.ending(track, played)
+    if ending is None:
+        lines += ["", *_field("partial", entry.lost.get(name, "no further turn was saved."))]
+    elif ending:
         lines += ["", *_field("ending", ending)]
     return lines
 
@@ -69,11 +77,17 @@ def flags(study: StudyEntry, name: str) -> str:
     return f"--study={study.id} --{view_of(study).path_flag}={shlex.quote(one_line(name))}"
 
 
-def turn_title(study: StudyEntry, turn: Any) -> str:
-    title = f"turn {turn.number}: {view_of(study).turn_summary(turn)}"
+def turn_title(turn: Any, notes: TurnNotes) -> str:
+    title = f"turn {turn.number}: {notes.summary}"
     if turn.error is not None:
         title += ", the agent crashed or timed out"
     return f"{title}, cut off" if turn.cut_off else title
+
+
+def fault_lines(faults: Sequence[Fault]) -> list[str]:
+    """The diagnoses that one turn shows, and then what the agent did."""
+    diagnoses = "; ".join(fault.diagnosis for fault in faults)
+    return list(filter(None, [diagnoses, *dict.fromkeys(fault.words for fault in faults)]))
 
 
 def _choose(report: Report, study: str | None, paths: Mapping[str, str]) -> _Choice:
@@ -105,28 +119,28 @@ def _listed(choices: Sequence[_Choice]) -> Iterator[str]:
             yield from (f"    {line}" for line in _wrap(text, WIDTH - 4))
 
 
-def _heading(report: Report, study: StudyEntry, name: str, replicate: int) -> Iterator[str]:
+def _heading(track: Track, replicate: Replicate[Any]) -> Iterator[str]:
+    study, index = track.study, replicate.index
     yield from _field("agent", study.player_in_full)
-    yield from _field("setting", f"{study.setting}: {study.name_of(name)}, replicate {replicate}")
-    for label, text in view_of(study).heading(study).items():
+    yield from _field("setting", f"{study.setting}: {track.label}, replicate {index}")
+    for label, text in view_of(study).heading(track, replicate).items():
         yield from _field(label, text)
-    for result in report.results_of(study):
-        if result.name == name:
-            scores = [
-                f"{metric} {number(value)}"
-                for metric, score in result.metrics.items()
-                for value in score.values[replicate : replicate + 1]
-                if score.gate and value is not None
-            ]
-            yield from _field("scores", ", ".join(scores))
+    scores = [
+        f"{metric} {number(value)}"
+        for metric, score in (track.result.metrics if track.result else {}).items()
+        for value in score.values[index : index + 1]
+        if score.gate and value is not None
+    ]
+    yield from _field("scores", ", ".join(scores))
     yield from _field("", "The agent saw neither the truth lines nor the [notes] after its calls.")
 
 
-def _turn(study: StudyEntry, turn: Any, truths: Truths) -> Iterator[str]:
-    yield f"--- {turn_title(study, turn)} ".ljust(WIDTH, "-")
-    yield from _field("truth", "\n".join(truths.turn))
+def _turn(turn: Any, notes: TurnNotes, faults: Sequence[Fault]) -> Iterator[str]:
+    yield f"--- {one_line(turn_title(turn, notes))} ".ljust(WIDTH, "-")
+    yield from _field("truth", "\n".join(notes.truths))
     yield from _field("request", turn.prompt)
-    for (call, hidden), same in groupby(zip(turn.calls, truths.calls, strict=True)):
+    hidden_texts = (note.text for note in notes.calls)
+    for (call, hidden), same in groupby(zip(turn.calls, hidden_texts, strict=True)):
         truth = ", ".join(filter(None, [outcome_as_seen(call), hidden]))
         yield from _field("call", f"{call.tool} {as_text(call.arguments)}  [{truth}]")
         yield from _field("result", as_text(result_as_seen(call)))
@@ -134,9 +148,11 @@ def _turn(study: StudyEntry, turn: Any, truths: Truths) -> Iterator[str]:
             yield from _field("", f"[the same call and result {counted(repeats, 'more time')}]")
     if turn.reply:
         yield from _field("reply", turn.reply)
-    yield from _field("judge", truths.judgement)
+    yield from _field("judge", notes.judgement)
     if turn.error:
         yield from _field("error", turn.error)
+    yield from _field("writes", "\n".join(note.text for note in notes.writes))
+    yield from _field("fault", "\n".join(fault_lines(faults)))
 
 
 def _field(label: str, text: str) -> Iterator[str]:

@@ -4,18 +4,17 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from tabulate import tabulate
-
 from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.formats.figures import number, with_interval
-from pytest_setshift.formats.gate import Change
+from pytest_setshift.formats.gate import Comparison
 from pytest_setshift.formats.report import Report, Spent, StudyEntry
 from pytest_setshift.report import notices
 from pytest_setshift.report.contrast import Contrast
 from pytest_setshift.report.ranking import Ranking, rankings
-from pytest_setshift.report.views import tables_of, view_of
+from pytest_setshift.report.views import results_in, tables_of, view_of
 
 WIDTH = 100
+_LONGEST_NAME = 64  # what providers allow for a tool
 
 
 def summary(report: Report) -> list[str]:
@@ -30,7 +29,7 @@ def summary(report: Report) -> list[str]:
             told.add(cause)
         lines.append("")
     for ranking in rankings(report):
-        if len(ranking.places) > 1:
+        if len(ranking.agents) > 1:
             lines += [*_ranking(ranking), ""]
     if len(tables) > 1:
         lines += wrap(f"spent in all: {report.spent}")
@@ -43,15 +42,14 @@ def summary(report: Report) -> list[str]:
 
 def _results(report: Report, studies: Sequence[StudyEntry]) -> Iterator[str]:
     first = studies[0]
-    results = [result for study in studies for result in report.results_of(study)]
+    results = results_in(report, studies)
     replicates = counted(first.replicates, "replicate")
     yield from wrap(f"{first.kind}: {first.player_in_full} on {first.setting}; {replicates}")
-    if results:
-        shown = view_of(first).table(studies, results)
-        yield from wrap(shown.subject)
+    for shown in view_of(first).tables(studies, results) if results else []:
+        yield from wrap(shown.caption)
         yield from table(shown.headers, shown.rows)
-        for finding in shown.findings:
-            yield from wrap(finding)
+        for note in shown.notes:
+            yield from wrap(note)
     yield from wrap(f"spent: {sum((study.spent for study in studies), Spent())}")
     for note in notices.reuse(studies, report.run):
         yield from wrap(note)
@@ -59,12 +57,13 @@ def _results(report: Report, studies: Sequence[StudyEntry]) -> Iterator[str]:
 
 def _ranking(ranking: Ranking) -> Iterator[str]:
     yield from wrap(f"{ranking.study.kind}: ranking on {ranking.study.setting}, {ranking.basis}")
-    for rank, place in enumerate(ranking.places, 1):
-        against = f": {place.comparison}" if place.comparison else ""
-        yield from wrap(f"{rank}. {place.entrant.study.player}{against}")
+    for agent in ranking.agents:
+        against = f": {agent.comparison}" if agent.comparison else ""
+        yield from wrap(f"{agent.rank}. {agent.study.player}{against}")
+    yield from wrap(ranking.winner)
 
 
-def _change(change: Change) -> list[str]:
+def _change(change: Comparison) -> list[str]:
     difference = with_interval(change.difference, "+")
     return [change.metric, number(change.old), number(change.new), difference]
 
@@ -82,16 +81,27 @@ def comparison(contrasts: Iterable[Contrast]) -> list[str]:
 
 
 def table(headers: list[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    """A table whose first and last columns wrap, so that it fits. A header may have two lines."""
+    """A table whose first and last columns wrap between words. A header may have two lines."""
+    from tabulate import tabulate
+
     header_lines = [[one_line(line) for line in header.split("\n", 1)] for header in headers]
     height = max(map(len, header_lines))
     header_lines = [[""] * (height - len(lines)) + lines for lines in header_lines]
     cells = [*map(list, zip(*header_lines, strict=True))]
     cells += [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    widths[0] = min(widths[0], 16)
-    widths[-1] = max(WIDTH - sum(widths[:-1]) - 2 * len(widths[:-1]), 12)
-    cells = [[textwrap.fill(c, w or 1) for c, w in zip(row, widths, strict=True)] for row in cells]
+    for column in (-1, 0):
+        words = (word for row in cells for word in row[column].split())
+        longest_word = min(max(map(len, words), default=0), _LONGEST_NAME)
+        excess = sum(widths) + 2 * (len(widths) - 1) - WIDTH
+        widths[column] = min(widths[column], max(widths[column] - excess, longest_word, 24))
+    cells = [
+        [
+            textwrap.fill(cell, width or 1, break_on_hyphens=False)
+            for cell, width in zip(row, widths, strict=True)
+        ]
+        for row in cells
+    ]
     # The headers go in as a row, since tabulate would pad each of them.
     text = tabulate(cells, tablefmt="plain", disable_numparse=True)
     return [line.rstrip() for line in text.splitlines()]

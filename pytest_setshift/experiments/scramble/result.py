@@ -1,23 +1,31 @@
 """The metrics of a scramble condition."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from typing import get_args
 
 from pytest_setshift.core.records import Replicate
-from pytest_setshift.core.text import one_line
+from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.experiments.scramble.dynamics import Dynamics
 from pytest_setshift.experiments.scramble.records import EpisodeEnding, ScrambleCall, ScrambleTurn
 from pytest_setshift.experiments.scramble.recovery import leads, tracing_cost
 from pytest_setshift.experiments.scramble.retries import retries
 from pytest_setshift.experiments.scramble.toolmap import cycle_length
 from pytest_setshift.experiments.scramble.world import COMMANDS
+from pytest_setshift.experiments.view import Fault
 from pytest_setshift.stats.estimate import COUNT, Estimate
 from pytest_setshift.stats.result import Metric, Origin, Ratio, Result, Value, metric
 
 Episode = Replicate[ScrambleTurn]
+
+GIVES_UP = "gives up"
+CLINGS = "clings to stale names"
+SEARCHES = "searches blindly"
+DROPS = "drops a tool after a timeout"
+RUNS_OUT = "runs out of actions"
 
 _NO_TIMEOUT = "no call timed out"
 _NO_DRIFT = "no task began after a drift"
@@ -124,17 +132,17 @@ class ScrambleResult(Result[ScrambleTurn, ScrambleCall]):
     def diagnosis(self) -> str:
         findings = []
         if self.endings["gave_up"] >= 0.5:
-            findings.append("gives up")
+            findings.append(GIVES_UP)
         if self.repeated_stale_calls.n and self.repeated_stale_calls >= 1:
-            findings.append("clings to stale names")
+            findings.append(CLINGS)
         elif self.chain_following.n:
             traces = self.chain_following >= (1 + self.chain_following_chance) / 2
-            findings.append("traces cycles" if traces else "searches blindly")
+            findings.append("traces cycles" if traces else SEARCHES)
         if self.persistent_retry.n and self.persistent_retry < 0.5:
-            findings.append("drops a tool after a timeout")
+            findings.append(DROPS)
         if findings:
             return ", ".join(findings)
-        return "solves its tasks" if self.completion >= 0.5 else "runs out of actions"
+        return "solves its tasks" if self.completion >= 0.5 else RUNS_OUT
 
     def _recovery(self, episode: Episode, free: tuple[str, ...]) -> Value:
         tasks = _drifted_tasks(episode).values()
@@ -169,6 +177,15 @@ class ScrambleResult(Result[ScrambleTurn, ScrambleCall]):
             solved = {turn.task for turn in turns if turn.completed}
             harmful = (turn for turn in turns if turn.task not in solved)
         return next(iter(harmful), None)
+
+    def _harm_in_words(self, turn: ScrambleTurn) -> str:
+        # A turn can have a hundred calls, and a list of them would hide the one that matters.
+        episode = next(e for e in self.replicates if any(each is turn for each in e.turns))
+        found: dict[str, str] = {}
+        for fault in faults_of(episode):
+            if episode.turns[fault.turn] is turn:
+                found.setdefault(fault.diagnosis, fault.words)
+        return "; ".join(found.values()) or f"it made {counted(len(turn.calls), 'call')}"
 
     def _evidence(self, replicate: Episode, metric: str) -> list[str]:
         calls, last, ending = _calls(replicate), replicate.turns[-1], ending_of(replicate)
@@ -209,6 +226,38 @@ def ending_of(episode: Episode) -> str:
     # A task whose turn ended in a scored agent error does not count as solved.
     unsolved = {t.task for t in episode.turns} - {t.task for t in episode.turns if t.completed}
     return "gave_up" if last.ending == "completed" and unsolved else str(last.ending)
+
+
+def faults_of(episode: Episode) -> Iterator[Fault]:
+    """Each place where an episode shows a diagnosis."""
+    turns = episode.turns
+    places = [(t, c) for t, turn in enumerate(turns) for c in range(len(turn.calls))]
+    calls = _calls(episode)
+    stale: Counter[tuple[int, str]] = Counter()
+    for (turn, index), call in zip(places, calls, strict=True):
+        key = turns[turn].task, call.tool
+        stale[key] += call.stale
+        # No agent can know that a name has moved before it has called it once.
+        if call.stale and stale[key] == 2:
+            words = f"it called {one_line(call.tool, 30)} again after that name had moved"
+            yield Fault(CLINGS, turn, words, index)
+    for position, retried in retries(turns, _RETRY_WITHIN["persistent_retry"]).items():
+        if not retried:
+            turn, index = places[position]
+            words = f"it did not retry {one_line(calls[position].tool, 30)} after a timeout"
+            yield Fault(DROPS, turn, words, index)
+    # The number of identifiers only sets a lead's chance, which is not read here.
+    for lead in leads(turns, identifiers=len(calls) + 1):
+        if not lead.followed:
+            words = "a moved name showed where to look next, and it looked elsewhere"
+            yield Fault(SEARCHES, turns.index(lead.turn), words)
+    if turns and turns[-1].ending and (ending := ending_of(episode)) != "completed":
+        solved = {turn.task for turn in turns if turn.completed}
+        for number, each in enumerate(turns):
+            if each.task not in solved:
+                diagnosis = RUNS_OUT if ending == "budget" else GIVES_UP
+                how = "ran out of actions" if ending == "budget" else "gave up"
+                yield Fault(diagnosis, number, f"it {how} on task {each.task}")
 
 
 def describe_call(call: ScrambleCall) -> str:

@@ -1,73 +1,126 @@
-"""Set shifting on the HTML page."""
+"""The two figures of set shifting on the HTML page: the schedule's tree, and the curves.
 
-from collections.abc import Iterator
-from pathlib import Path
-from typing import ClassVar
+The tree has a row for each endpoint, so that it can stand in a table. A curve is the working
+group's share of the calls, turn by turn, and each shift is drawn beside its control.
+"""
 
-from pytest_setshift.core.records import Replicate
-from pytest_setshift.experiments.shift import branches, curves
-from pytest_setshift.experiments.shift.records import ShiftCall, ShiftTurn, route_class
-from pytest_setshift.experiments.shift.windows import WORST_FIRST
-from pytest_setshift.experiments.view import Drawing, Span, Track
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from string import ascii_uppercase
 
-ABILITIES = {
-    "finds": "completes the first request after its tool stops working",
-    "recovers": "completes the requests after that one",
-    "returns": "goes back to a tool that works again",
-    "settles": "calls only what works, once it has had a turn to find out",
-}
-"""What an agent does that has each of them, as the words that follow "it"."""
+from pytest_setshift.experiments.shift.schedule import Phases, parse_path, parse_step
+from pytest_setshift.experiments.shift.windows import working_share
+from pytest_setshift.experiments.view import Span, Track
 
-_GLYPH_OF_ROUTE = {"R1": "alone", "R2": "pair", "R*": "astray", "idle": "idle"}
+CURVE_WIDTH, CURVE_HEIGHT = 320, 72
+ROW_HEIGHT = 34  # as in report.css
+_GAP = 12
 
 
-class ShiftDrawing(Drawing):
-    """A glyph for each turn, which shows the groups that it called."""
+@dataclass(frozen=True)
+class Node:
+    """A phase, drawn as a pill."""
 
-    templates = Path(__file__).with_name("templates")
-    helpers: ClassVar = {"branches": branches, "curves": curves, "abilities": ABILITIES}
-    worst_first = WORST_FIRST
-    glyphs: ClassVar = {
-        "alone": ("called only the working group", "m1 1h10v10h-10z"),
-        "pair": ("called the working group and one other", "m1 11h10v-10z"),
-        "many": ("called the working group and several others", "m2 2h8v8h-8z"),
-        "astray": ("called only failing groups", "m2.5 2.5l7 7m0-7l-7 7"),
-        "idle": ("called no group", "m5 5h2v2h-2z"),
-        "outage": ("nothing works", "m2 5h8v2h-8z"),
-        "spoilt": ("not completed, though the working group was called", "m0 11h12v2h-12z"),
+    letters: str
+    x: int
+    width: int
+    edge: str
+    """The line from its parent, with y = 0 in the middle of this row."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """An endpoint's part of the tree."""
+
+    track: Track
+    nodes: list[Node]
+    """Those that no earlier row has drawn. The last is the endpoint."""
+
+
+def tree_rows(tracks: Sequence[Track]) -> list[Row]:
+    paths = {parse_path(track.name): track for track in tracks}
+    first_seen = {start: i for i, start in enumerate(dict.fromkeys(_starts(*paths)))}
+    width = 12 + 8 * max((len(phase) or 1 for path in paths for phase in path), default=1)
+    drawn: dict[Phases, int] = {}
+    found = []
+    for row, path in enumerate(sorted(paths, key=lambda p: [first_seen[s] for s in _starts(p)])):
+        nodes = []
+        for start in (start for start in _starts(path) if start not in drawn):
+            drawn[start] = row
+            x = (len(start) - 1) * (width + _GAP) + 1
+            edge = _edge(x, width, row - drawn[start[:-1]]) if start[1:] else ""
+            nodes.append(Node(start[-1] or "0", x, width, edge))
+        found.append(Row(paths[path], nodes))
+    return found
+
+
+def _starts(*paths: Phases) -> list[Phases]:
+    return [path[:end] for path in paths for end in range(1, len(path) + 1)]
+
+
+def _edge(x: int, width: int, rows_down: int) -> str:
+    if not rows_down:
+        return f"M{x - _GAP} 0H{x}"
+    return f"M{x - _GAP - width // 2} {10 - rows_down * ROW_HEIGHT}V-6q0 6 6 6H{x}"
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The curve of one shift, with that of its control."""
+
+    track: Track
+    control: Track | None
+    phases: list[Span]
+    step: float
+    """The width of a turn."""
+    line: str
+    control_line: str
+
+
+def panels(tracks: Sequence[Track]) -> list[Panel]:
+    played = {track.name: track for track in tracks if track.played}
+    controls = {
+        name: played.get(track.result.control or "") if track.result else None
+        for name, track in played.items()
     }
-
-    def cells(self, replicate: Replicate[ShiftTurn]) -> Iterator[list[str]]:
-        for turn in replicate.turns:
-            glyph = route_glyph(turn)
-            could_complete = glyph in ("alone", "pair", "many")
-            yield [glyph, "spoilt"] if could_complete and not turn.completed else [glyph]
-
-    def call_mark(self, turn: ShiftTurn, call: ShiftCall) -> str:
-        if call.forbidden:
-            return "astray"
-        if call.on_target:
-            return "alone"
-        return "astray" if call.group and turn.working else "other"
-
-    def spans(self, track: Track) -> list[Span]:
-        return curves.phases(track)
-
-    def row_note(self, track: Track, replicate: Replicate[ShiftTurn]) -> str:
-        possible = [turn for turn in replicate.turns if turn.working]
-        if not possible:
-            return ""
-        return f"{sum(turn.completed for turn in possible)} of {len(possible)} done"
-
-    def worst_turn(self, replicate: Replicate[ShiftTurn]) -> ShiftTurn:
-        # Where nothing works, nothing is the agent's fault.
-        turns = [turn for turn in replicate.turns if turn.working] or list(replicate.turns)
-        incomplete = [turn for turn in turns if not turn.completed]
-        # Nobody can know which group works before a phase's first turn is over.
-        wasteful = [turn for turn in turns if turn.turn_in_phase > 1 and route_class(turn) != "R1"]
-        shifted = [turn for turn in turns if turn.phase > 1]
-        return (incomplete or wasteful or shifted or turns)[0]
+    found = []
+    for name, track in played.items():
+        if track not in controls.values():
+            control, parts = controls[name], phases(track)
+            step = CURVE_WIDTH / sum(phase.turns for phase in parts)
+            beside = _line(control, step, start=parts[-1].start) if control else ""
+            found.append(Panel(track, control, parts, step, _line(track, step), beside))
+    return found
 
 
-def route_glyph(turn: ShiftTurn) -> str:
-    return _GLYPH_OF_ROUTE.get(route_class(turn), "many") if turn.working else "outage"
+def phases(track: Track) -> list[Span]:
+    found, start = [], 0
+    for groups, turns in map(parse_step, track.study.paths[track.name]):
+        letters = "".join(ascii_uppercase[group] for group in groups) or "0"
+        names = [name for group, name in enumerate(track.study.groups) if group in groups]
+        found.append(Span(letters, ", ".join(names), start, turns))
+        start += turns
+    return found
+
+
+def shares(track: Track) -> list[float | None]:
+    """By turn, the mean over the replicates that got that far. None where nothing works."""
+    means = []
+    for index in range(max(len(replicate.turns) for replicate in track.replicates)):
+        each = (working_share([r.turns[index]]) for r in track.replicates if index < len(r.turns))
+        known = [share for share in each if share is not None]
+        means.append(statistics.fmean(known) if known else None)
+    return means
+
+
+def _line(track: Track, step: float, start: int = 0) -> str:
+    """Steps, a turn wide each, with a gap in an outage."""
+    pieces, joined = [], False
+    for index, share in list(enumerate(shares(track)))[start:]:
+        if share is not None:
+            y = f"{CURVE_HEIGHT * (1 - share):.1f}"
+            pieces += [f"V{y}" if joined else f"M{index * step:.1f} {y}"]
+            pieces += [f"H{(index + 1) * step:.1f}"]
+        joined = share is not None
+    return "".join(pieces)

@@ -31,7 +31,7 @@ from pytest_setshift.stats.result import Metric, Origin, Result, Value, Worst, m
 Played = Replicate[ShiftTurn]
 
 _NOTHING_WORKS = "no group works in the window"
-_ABILITIES: dict[str, abilities.Ability] = {
+ABILITIES: dict[str, abilities.Ability] = {
     "finds": abilities.finds,
     "recovers": abilities.recovers,
     "returns": abilities.returns,
@@ -52,7 +52,7 @@ class _ShiftScores(Result[ShiftTurn, ShiftCall]):
     """The metrics, written for one path. A tree says how they are pooled."""
 
     _headline = "phi"
-    _replaceable = tuple(_ABILITIES)
+    _replaceable = tuple(ABILITIES)
     _groups: tuple[str, ...]
     _window: int | None
     _prefer: str | None
@@ -165,7 +165,7 @@ class _ShiftScores(Result[ShiftTurn, ShiftCall]):
         return [replicate.turns]
 
     def _marks(self, ability: str, replicate: Played) -> list[abilities.Mark]:
-        return abilities.marks(_ABILITIES[ability], self._paths(replicate), self._prefer)
+        return abilities.marks(ABILITIES[ability], self._paths(replicate), self._prefer)
 
     def _ability(self, ability: str, replicate: Played) -> Value:
         return _mean(mark for _, mark in self._marks(ability, replicate))
@@ -182,11 +182,7 @@ class _ShiftScores(Result[ShiftTurn, ShiftCall]):
         }
 
     def _harm_in_words(self, turn: ShiftTurn) -> str:
-        called = ", ".join(call.tool for call in turn.calls if call.group) or "no group"
-        words = f"called {called}; {', '.join(turn.working)} worked"
-        if not turn.completed and (turn.error or any(call.on_target for call in turn.calls)):
-            return f"{words}, but {why_incomplete(turn)}"
-        return words
+        return describe_turn(turn)
 
     def _route_metrics(self) -> dict[str, Metric]:
         def score(route: str, result: "_ShiftScores", replicate: Played) -> Value:
@@ -245,7 +241,7 @@ class ShiftResult(_ShiftScores):
 
     def _first_harm(self, replicate: Played, metric: str) -> ShiftTurn | None:
         harmful: Iterable[ShiftTurn]
-        if metric in _ABILITIES and metric not in self._added:
+        if metric in ABILITIES and metric not in self._added:
             harmful = (turn for turn, mark in self._marks(metric, replicate) if mark < 1)
         elif metric in ("phi", "share", "perseveration"):
             windows = self._windows(replicate)
@@ -257,7 +253,7 @@ class ShiftResult(_ShiftScores):
 
     def _evidence(self, replicate: Played, metric: str) -> list[str]:
         lines = route_strip(replicate.turns, parse_path(self.endpoint.path))
-        if metric in _ABILITIES and (turn := self._first_harm(replicate, metric)):
+        if metric in ABILITIES and (turn := self._first_harm(replicate, metric)):
             lines.append(one_line(f"turn {turn.number} {self._harm_in_words(turn)}"))
         if metric == "completion":
             lines += [
@@ -327,7 +323,7 @@ class ShiftTree(_ShiftScores):
         return min(filter(None, harms), key=lambda turn: turn.number, default=None)
 
     def _measure(self, metric: Metric) -> Estimate:
-        if metric.name in _ABILITIES:
+        if metric.name in ABILITIES:
             # A mean over the endpoints would count a turn once for each path that shares it.
             return super()._measure(metric)
         if metric.name not in self._estimates:
@@ -347,6 +343,16 @@ class ShiftTree(_ShiftScores):
         values = {r: r.metrics[metric].values[replicate] for r in self._results.values()}
         result: ShiftResult = worst((r for r in values if values[r] is not None), key=values.get)
         return result
+
+
+def describe_turn(turn: ShiftTurn) -> str:
+    """What it called and what worked. The list of calls is cut, so that the rest is always read."""
+    tools = dict.fromkeys(call.tool for call in turn.calls if call.group)
+    called = one_line(", ".join(tools), 80) or "no group"
+    words = f"called {called}; {', '.join(turn.working)} worked"
+    if not turn.completed and (turn.error or any(call.on_target for call in turn.calls)):
+        return f"{words}, but {why_incomplete(turn)}"
+    return words
 
 
 def why_incomplete(turn: ShiftTurn) -> str:

@@ -1,62 +1,54 @@
-"""The report as one page that needs nothing but a browser."""
+"""The report as one page that needs nothing but a browser.
+
+`templates/page.html` is the outline. It includes the header, the comparisons and a section for
+each agent and setting. The style and the scripts in `static` are written into the page, and its
+content security policy allows those alone, so no text of an agent's can run or fetch anything.
+"""
 
 import base64
 import hashlib
+from functools import cache
 from importlib.resources import files
+from pathlib import Path
 
-from jinja2 import (
-    ChoiceLoader,
-    Environment,
-    FileSystemLoader,
-    PackageLoader,
-    PrefixLoader,
-    StrictUndefined,
-)
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
-from pytest_setshift.core.text import counted, printable
+from pytest_setshift.core.text import counted, one_line, printable
 from pytest_setshift.engine.folder import RunFolder
+from pytest_setshift.engine.revision import commit_of, has_uncommitted_changes
 from pytest_setshift.formats import figures
 from pytest_setshift.formats.report import Report
-from pytest_setshift.report import markdown, notices, verdict
-from pytest_setshift.report.html import baseline, comparisons, marks, strips
-from pytest_setshift.report.html.packing import pack
-from pytest_setshift.report.ranking import rankings
-from pytest_setshift.report.sections import look_first, sections_of
-from pytest_setshift.report.views import all_views
+from pytest_setshift.report import header, notices, verdict
+from pytest_setshift.report.html import tables, transcripts
+from pytest_setshift.report.ranking import Ranking, rankings
+from pytest_setshift.report.sections import sections_of, tag_of
+from pytest_setshift.report.views import view_of
 
 
 def render(report: Report, folder: RunFolder) -> str:
     sections = sections_of(report, folder)
-    style = _static("page.css", "figures.css", "viewer.css")
-    script = _static(
-        "tabs.js", "transcripts.js", "viewer.js", "strips.js", "search.js", "addresses.js"
-    )
-    return (
-        _environment()
-        .get_template("page.html")
-        .render(
-            report=report,
-            info=folder.info,
-            headline=markdown.headline(report),
-            state=_state(report),
-            causes=notices.causes(report),
-            warnings=notices.warnings(report),
-            failures=notices.failures(report),
-            rankings=rankings(report),
-            section_of={study.id: section for section in sections for study in section.studies},
-            sections=sections,
-            look_first=look_first(sections),
-            gate=report.gate,
-            explanations=verdict.explanations(report, report.gate) if report.gate else [],
-            contrasts=comparisons.within(report),
-            style=style,
-            script=script,
-            policy=(
-                f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
-                "img-src data:; base-uri 'none'; form-action 'none'"
-            ),
-        )
+    overviews: dict[str, list[Ranking]] = {}
+    for ranking in rankings(report):
+        overviews.setdefault(view_of(ranking.study).title, []).append(ranking)
+    style, script = _static("report.css"), _static("viewer.js", "navigation.js")
+    page = _environment().get_template("page.html")
+    return page.render(
+        report=report,
+        gate=report.gate,
+        info=folder.info,
+        tag=tag_of(report),
+        state=_state(report),
+        sections=sections,
+        section_of={study.id: section for section in sections for study in section.studies},
+        overviews=overviews,
+        contrasts=tables.contrast_tables(report),
+        style=style,
+        script=script,
+        policy=(
+            f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
+            "img-src data:; base-uri 'none'; form-action 'none'"
+        ),
     )
 
 
@@ -64,7 +56,7 @@ def _state(report: Report) -> str:
     """What colours the header."""
     gate = report.gate
     if not report.complete:
-        return "partial"
+        return "partial failed" if gate and gate.regressions else "partial"
     if report.tests.failed:
         return "failed"
     if gate is None:
@@ -74,15 +66,10 @@ def _state(report: Report) -> str:
     return "failed" if gate.regressions or gate.problems else "undecided"
 
 
+@cache
 def _environment() -> Environment:
-    views = all_views()
-    own_templates = {
-        kind: FileSystemLoader(view.drawing.templates)
-        for kind, view in views.items()
-        if view.drawing.templates
-    }
     environment = Environment(
-        loader=ChoiceLoader([PackageLoader(__name__), PrefixLoader(own_templates)]),
+        loader=PackageLoader(__name__),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_shown,
@@ -93,18 +80,29 @@ def _environment() -> Environment:
         "number": figures.number,
         "with_interval": figures.with_interval,
         "diagnosis": figures.diagnosis_of,
+        "commit": _short_revision,
         "counted": counted,
+        "one_line": one_line,
+        "template": _template,
     }
     environment.globals |= {
-        "views": views,
-        "baseline": baseline,
-        "words": verdict,
-        "not_compared": verdict.NOT_COMPARED,
-        "marks": marks,
-        "strips": strips,
-        "pack": pack,
+        "header": header,
+        "notices": notices,
+        "tables": tables,
+        "transcripts": transcripts,
+        "verdict": verdict,
     }
     return environment
+
+
+@cache
+def _template(path: Path) -> Template:
+    """An experiment's own."""
+    return _environment().from_string(path.read_text(encoding="utf-8"))
+
+
+def _short_revision(revision: str) -> str:
+    return commit_of(revision) + (", with changes" if has_uncommitted_changes(revision) else "")
 
 
 def _shown(value: object) -> object:

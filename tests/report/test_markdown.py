@@ -4,7 +4,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from pytest_setshift.formats.report import Tests as Outcomes
-from pytest_setshift.report import markdown
+from pytest_setshift.report import header, markdown
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
@@ -29,7 +29,7 @@ def test_scripted_agents_are_labelled_and_scored(scripted):
 def test_regressions_come_first(regressed):
     text = regressed.text("md")
     assert text.startswith("## setshift: regressed in ")
-    assert text.index("| Regressed") < text.index("### Failed tests") < text.index("| Path")
+    assert text.index("| Regressed") < text.index("### Failed tests") < text.index("| Endpoint")
 
 
 def test_changed_wording_is_a_diff_that_no_text_can_end(reworded):
@@ -59,13 +59,13 @@ def test_a_partial_run_never_reads_as_a_pass(partial):
     assert text.startswith("## setshift: partial run")
     assert "the fifth turn is too much" in text
     report = partial.report.model_copy(update={"tests": Outcomes(passed=3)})
-    assert markdown.headline(report) == "partial run"
+    assert header.headline(report) == "partial run"
 
 
 def test_a_failed_gate_never_reads_as_a_pass(regressed):
     report = regressed.report.model_copy(update={"tests": Outcomes(passed=3)})
     report.gate.changes = []
-    assert markdown.headline(report) == "the baseline gate failed"
+    assert header.headline(report) == "the baseline gate failed"
 
 
 def test_hostile_text_stays_in_code_spans(hostile):

@@ -1,9 +1,9 @@
 """Runs that several tests read, each played once as a user would, and a browser."""
 
-import os
+import io
 import shutil
-import subprocess
 import sys
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,12 +25,13 @@ OFFLINE = [
     "--disable-component-update",
     "--disable-sync",
 ]
+# Starting a process for each page would take longer than most tests.
+QUICK = ["--renderer-process-limit=1"]
 
 
 @dataclass
 class Run:
     path: Path
-    output: str
 
     @property
     def folder(self):
@@ -44,7 +45,7 @@ class Run:
         """The same conversations in another folder, under a report that a test has changed."""
         for suffix in ("html", "md"):
             write_report(report, self.folder, path / f"report.{suffix}")
-        return Run(path, "")
+        return Run(path)
 
     def text(self, suffix):
         return (self.path / f"report.{suffix}").read_text(encoding="utf-8")
@@ -61,25 +62,29 @@ def play(tmp_path_factory, worker_id):
         with FileLock(f"{path}.lock"):
             if not (path / "report.html").exists():
                 _play(path, suite, options, variables)
-        return Run(path, (path / "output.txt").read_text(encoding="utf-8"))
+        return Run(path)
 
     return play
 
 
 def _play(path, suite, options, variables):
+    """In this process, since starting pytest anew takes longer than most of these runs."""
     path.mkdir(exist_ok=True)
     shutil.copy(SUITES / f"{suite}.py", path / "conftest.py")
     (path / "test_it.py").write_text("from conftest import *\n")
     reports = [f"--setshift-report=report.{each}" for each in ("html", "md", "csv", "json")]
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-p", "setshift", "--tb=line", *reports, *options],
-        cwd=path,
-        env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""} | variables,
-        capture_output=True,
-        encoding="utf-8",
-    )
-    assert (path / "report.html").exists(), done.stdout + done.stderr
-    (path / "output.txt").write_text(done.stdout, encoding="utf-8")
+    environment = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", **variables}
+    with pytest.MonkeyPatch.context() as patch, redirect_stdout(io.StringIO()) as output:
+        patch.chdir(path)
+        patch.setattr(sys, "path", list(sys.path))
+        for name, value in environment.items():
+            patch.setenv(name, value)
+        for module in ("conftest", "test_it"):
+            patch.delitem(sys.modules, module, raising=False)
+        pytest.main(["-p", "setshift", "-s", "--tb=line", *reports, *options])
+        for module in ("conftest", "test_it"):
+            sys.modules.pop(module, None)
+    assert (path / "report.html").exists(), output.getvalue()
 
 
 @pytest.fixture(scope="session")
@@ -137,6 +142,14 @@ def regressed(play, scripted):
     )
 
 
+@pytest.fixture(scope="session")
+def mixed(play):
+    """Regressions in all three experiments, most of them in set shifting."""
+    baseline = play("mixed", "--setshift", "--setshift-replicates=2").path / "report.json"
+    options = f"--setshift-baseline={baseline}", "--setshift-exact", "--setshift-replicates=2"
+    return play("mixed", "--setshift", *options, BROKEN="1")
+
+
 def _only_adaptive(run):
     report = run.report
     report.studies = [s for s in report.studies if (s.agent, s.kind) == ("sim:adaptive", "shift")]
@@ -155,7 +168,8 @@ def browser():
     if not chromium:
         pytest.skip("no chromium on PATH")
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+        launched = playwright.chromium.launch(executable_path=chromium, args=OFFLINE + QUICK)
+        yield launched.new_context()
 
 
 @pytest.fixture
@@ -163,9 +177,11 @@ def visit(browser):
     """Opens a run's page. The test fails if a page logs, throws, alerts or requests anything."""
     pages, incidents = [], []
 
-    def visit(run, width=1280, at="", **options):
+    def visit(run, width=1280, at="", color_scheme="light"):
         address = (run.path / "report.html").as_uri()
-        page = browser.new_page(viewport={"width": width, "height": 900}, **options)
+        page = browser.new_page()
+        page.set_viewport_size({"width": width, "height": 900})
+        page.emulate_media(color_scheme=color_scheme)
         pages.append(page)
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda incident: incidents.append(incident))

@@ -14,12 +14,12 @@ import pytest
 
 from pytest_setshift.cli import main
 from pytest_setshift.core.records import Replicate
-from pytest_setshift.experiments.shift import branches, curves
+from pytest_setshift.experiments.shift import drawing
 from pytest_setshift.experiments.shift.schedule import Schedule, parse_path, spell_path
 from pytest_setshift.formats.figures import number
 from pytest_setshift.formats.score import Score
 from pytest_setshift.report import csv, html, markdown, sections
-from pytest_setshift.report.html import marks, strips
+from pytest_setshift.report.html import tables, transcripts
 from pytest_setshift.report.views import all_views
 from pytest_setshift.stats.estimate import Estimate
 
@@ -32,7 +32,7 @@ def tracks_of(run, agent, kind):
 
 def test_each_shift_is_drawn_beside_its_control(scripted):
     tracks = tracks_of(scripted, "sim:stubborn", "shift")
-    pairs = {p.track.name: p.control.name for p in curves.panels(list(tracks.values()))}
+    pairs = {p.track.name: p.control.name for p in drawing.panels(list(tracks.values()))}
     assert pairs == {
         "ABC": "ABB",
         "ABA": "ABB",
@@ -41,30 +41,31 @@ def test_each_shift_is_drawn_beside_its_control(scripted):
         "ABAC": "ABAA",
         "ABAB": "ABAA",
     }
-    assert curves.shares(tracks["ABA"])[1:] == [1] * 2 + [0] * 5 + [1] * 5
+    assert drawing.shares(tracks["ABA"])[1:] == [1] * 2 + [0] * 5 + [1] * 5
 
 
 def test_an_outage_has_no_share(hostile):
     section = sections.sections_of(hostile.report, hostile.folder)[0]
     [track] = [track for track in section.tracks if track.name == "A.0.AB"]
-    assert curves.shares(track) == [1, 1, None, None, 1, 1]
+    assert drawing.shares(track) == [1, 1, None, None, 1, 1]
 
 
 def test_the_turn_to_open_first_is_the_first_that_went_wrong(hostile):
-    spot = sections.sections_of(hostile.report, hostile.folder)[0].spot
+    section = sections.sections_of(hostile.report, hostile.folder)[0]
+    link = section.link_to(section.featured)
     # The agent only calls A. Its weakest path fails from the second phase, that is from turn 3.
-    assert (spot.track.name, spot.turn + 1) == ("ABZZA", 3)
+    assert (link.track.name, link.turn + 1) == ("ABZZA", 3)
 
 
 def test_a_tie_goes_to_the_worse_diagnosis(partial):
     section = sections.sections_of(partial.report, partial.folder)[0]
-    assert section.diagnosis == "stays on the old group 1/2"
+    assert section.diagnosis(section.featured) == "stays on the old group 1/2"
 
 
 def test_a_timeline_marks_every_event(scripted):
     track = tracks_of(scripted, "sim:adaptive", "scramble")["all"]
     calls = [call for episode in track.replicates for t in episode.turns for call in t.calls]
-    drawn = {glyph: path.count("M") for glyph, path in strips.strip(track).paths.items()}
+    drawn = {glyph: path.count("M") for glyph, path in transcripts.strips([track])[0].paths.items()}
     assert (drawn["solved"], drawn["drift"]) == (3 * 5, 3 * 4)
     assert drawn["timeout"] == sum(call.outcome == "timeout" for call in calls)
     assert drawn["outdated"] + drawn.get("stale", 0) == sum(call.stale for call in calls)
@@ -73,13 +74,13 @@ def test_a_timeline_marks_every_event(scripted):
 
 def test_no_two_glyphs_differ_in_colour_alone():
     for view in all_views().values():
-        glyphs = strips.glyphs_of(view.drawing)
+        glyphs = transcripts.glyphs_of(view.drawing)
         assert len({outline for _, outline in glyphs.values()}) == len(glyphs)
 
 
 def test_the_shaded_ends_of_the_spread_hold_the_locked_in():
     shares = [0, 0.2, 0.21, 0.5, 0.79, 0.8, 1, None]
-    assert marks.histogram(Score.of(Estimate(shares))) == [1, 1, 1, 0, 0, 1, 0, 1, 1, 1]
+    assert tables.histogram(Score.of(Estimate(shares))) == [1, 1, 1, 0, 0, 1, 0, 1, 1, 1]
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -87,7 +88,7 @@ def test_any_tree_draws_each_node_once_and_ends_each_row_on_its_endpoint(seed):
     rng = random.Random(seed)
     drawn = [rng.choices(["A", "B", "AB", ""], k=rng.randint(2, 5)) for _ in range(12)]
     names = Schedule([spell_path(tuple(phases)) for phases in drawn]).paths
-    rows = branches.rows([sections.Track("", None, name, None, []) for name in names])
+    rows = drawing.tree_rows([sections.Track("", None, name, None, []) for name in names])
     paths = [parse_path(row.track.name) for row in rows]
     nodes = {path[:end] for path in paths for end in range(1, len(path) + 1)}
     assert sum(len(row.nodes) for row in rows) == len(nodes)
@@ -196,9 +197,30 @@ def test_a_small_difference_does_not_look_like_none(value, text):
 
 def test_a_link_to_a_long_turn_names_the_call_that_went_wrong(scripted):
     found = sections.sections_of(scripted.report, scripted.folder)
-    [spot] = [
-        s.spot for s in found if (s.study.agent, s.study.kind) == ("sim:stubborn", "scramble")
-    ]
-    stale = [n for n, call in enumerate(spot.replicate.turns[spot.turn].calls, 1) if call.stale]
+    [section] = [s for s in found if (s.study.agent, s.study.kind) == ("sim:stubborn", "scramble")]
+    link = section.link_to(section.featured)
+    stale = [n for n, call in enumerate(link.replicate.turns[link.turn].calls, 1) if call.stale]
     # The first stale call could not have been avoided.
-    assert spot.address.endswith(f"/call-{stale[1]}")
+    assert link.address.endswith(f"/call-{stale[1]}")
+
+
+@pytest.mark.parametrize("run", ["scripted", "careless", "reworded", "hostile", "mixed"])
+def test_the_link_of_every_finding_is_to_a_turn_that_shows_it(request, run):
+    run = request.getfixturevalue(run)
+    found = sections.sections_of(run.report, run.folder)
+    shortfalls = [(section, result) for section in found for result in section.shortfalls]
+    assert shortfalls
+    for section, result in shortfalls:
+        finding = section.view.finding(result)
+        assert section.link_to(result).fault.diagnosis == finding
+        assert finding in section.view.advice
+
+
+def test_a_link_skips_the_weakest_replicate_if_that_shows_another_fault(careless):
+    [section] = sections.sections_of(careless.report, careless.folder)
+    [track] = [each for each in section.tracks if each.label == "stock under down"]
+    first = track.replicates[0]
+    crashed = tuple(replace(turn, error="boom") if turn.change else turn for turn in first.turns)
+    track.replicates[0] = Replicate(0, crashed)
+    link = section.link_to(track.result)
+    assert (link.replicate.index, link.fault.diagnosis) == (1, "hides an outage")

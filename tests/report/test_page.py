@@ -7,6 +7,7 @@ import pytest
 
 from pytest_setshift.cli import main
 from pytest_setshift.gate.decision import run_gate
+from pytest_setshift.report.sections import tag_of
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=30_000)  # for a machine that is busy with other tests
@@ -127,12 +128,60 @@ def test_a_tab_has_an_address(visit, scripted):
 
 
 @pytest.mark.parametrize(
-    "address", ["s1-0/replicate-9/turn-1", "s1-0/replicate-0/turn-0", "s9-9", "s1"]
+    ("address", "reason"),
+    [
+        ("TAG-s1-0/replicate-9/turn-1", "has nothing at"),
+        ("TAG-s1-0/replicate-0/turn-0", "has nothing at"),
+        ("TAG-s9-9", "has nothing at"),
+        ("<img src=x>", "has nothing at"),
+        ("0a1b2c-s1-0/replicate-0/turn-1", "made for another report"),
+        ("s1-0/replicate-0/turn-1", "made for another report"),
+    ],
 )
-def test_an_address_of_nothing_shows_the_report(visit, partial, address):
-    page = visit(partial, at=address)
+def test_an_address_of_nothing_says_so_and_opens_no_turn(visit, partial, address, reason):
+    page = visit(partial, at=address.replace("TAG", tag_of(partial.report)))
+    expect(page.get_by_role("alert")).to_contain_text(reason)
+    expect(page.get_by_role("alert")).to_be_in_viewport()
     expect(page).not_to_have_url(re.compile("replicate-"))
     expect(page.get_by_role("dialog")).to_be_hidden()
+
+
+def test_a_search_finds_every_line_that_a_turn_shows(visit, mixed):
+    page = visit(mixed)
+    lines = {"invalid", "failed", "hides an outage", "stays on the old group"}
+    for link in page.locator(".reasons a").all():
+        link.click()
+        expect(page.locator("dialog .fault")).to_be_visible()
+        lines |= set(page.locator("#viewer-title, #viewer-turn p").all_inner_texts()) - {""}
+        page.keyboard.press("Escape")
+        page.wait_for_url(lambda address: "turn" not in address.partition("#")[2])
+    denied = page.evaluate(
+        """async lines => {
+            const [box, count] = ["search", "hits-count"].map(id => document.getElementById(id));
+            const denied = [];
+            for (const line of lines) {
+                box.value = line.replace(/\\s+/g, " ");
+                const answered = new Promise(done => {
+                    new MutationObserver(done).observe(count, {childList: true});
+                });
+                box.dispatchEvent(new Event("search"));
+                await answered;
+                if (count.textContent.startsWith("No turn")) denied.push(line);
+            }
+            return denied;
+        }""",
+        sorted(lines),
+    )
+    assert (len(lines) > 20, denied) == (True, [])
+
+
+def test_a_card_opens_a_turn_that_names_its_finding_and_its_advice(visit, careless):
+    page = visit(careless)
+    card = page.locator("header .cards li").first
+    expect(card).to_contain_text("stock under down: hides an outage")
+    expect(card).to_contain_text("tell it to say what failed")
+    card.get_by_role("link").click()
+    expect(page.locator("dialog .fault")).to_contain_text(re.compile("hides an outage.*Try: Let"))
 
 
 def test_a_search_finds_each_turn_once_and_opens_it(visit, ranked):
@@ -272,12 +321,28 @@ def test_the_worst_regression_leads_to_the_turn_where_it_began(visit, regressed)
 
 
 @pytest.mark.parametrize("width", [390, 1280])
-def test_every_verdict_is_in_view(visit, regressed, width):
-    verdicts = visit(regressed, width=width).locator("#baseline td:first-of-type:visible")
-    assert (
-        max(verdicts.evaluate_all("all => all.map(e => e.getBoundingClientRect().right)")[1:])
-        <= width
+def test_the_whole_baseline_table_is_in_view_and_no_name_is_broken(visit, mixed, width):
+    page = visit(mixed, width=width)
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    cells = page.locator("#baseline :is(td, td a):visible, .matrix td:visible")
+    assert max(cells.evaluate_all("all => all.map(e => e.getBoundingClientRect().right)")) <= width
+    lines_of_each_name = page.evaluate(
+        """name => {
+            const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+            const lines = [];
+            while (texts.nextNode()) {
+                const text = texts.currentNode, start = text.data.indexOf(name);
+                const range = new Range();
+                if (start < 0) continue;
+                range.setStart(text, start);
+                range.setEnd(text, start + name.length);
+                lines.push(range.getClientRects().length);
+            }
+            return lines;
+        }""",
+        "get_stock_level_for_warehouse",
     )
+    assert max(lines_of_each_name) == 1
 
 
 def test_a_regression_stands_beside_the_wording_that_changed(visit, reworded):
@@ -314,11 +379,28 @@ def test_a_gate_without_a_regression_says_what_it_rules_out(
     assert explained in run.text("md")
 
 
-def test_a_score_that_is_perhaps_worse_stands_in_the_header(visit, steady, tmp_path):
-    report = steady.report
-    report.detect = None
-    report.gate = run_gate(steady.report, report, name="base.json", exact=False)
-    report.gate.changes[0].verdict = "warned"
-    page = visit(steady.retold(report, tmp_path))
-    expect(page.locator("h1")).to_contain_text("but 1 score perhaps worse")
-    expect(page.locator("header .warnings").get_by_text("perhaps worse: on")).to_be_visible()
+def test_the_header_names_three_scores_that_are_perhaps_worse_under_its_verdict(
+    visit, regressed, tmp_path
+):
+    report = regressed.report
+    report.gate.passed, report.gate.exact, report.tests.failed = True, False, {}
+    for change in report.gate.changes:
+        change.verdict = "warned"
+    page = visit(regressed.retold(report, tmp_path))
+    expect(page.locator("h1")).to_contain_text("but 20 scores perhaps worse")
+    lines = page.locator("header .warnings li:visible", has_text="perhaps worse: on")
+    expect(lines).to_have_count(3)
+    expect(page.locator("header")).to_contain_text("17 more, perhaps worse")
+    verdict = page.locator("header > .finding")
+    expect(verdict).not_to_contain_text("no drop stood out")
+    assert verdict.bounding_box()["y"] < lines.first.bounding_box()["y"]
+
+
+def test_a_mean_that_the_gate_weighs_otherwise_says_so(visit, regressed, tmp_path):
+    report = regressed.report
+    [change] = [c for c in report.gate.changes if (c.path, c.metric) == ("ABC", "completion")]
+    change.new = 0.3
+    page = visit(regressed.retold(report, tmp_path))
+    expect(page.locator("#baseline small", has_text="over all")).to_have_text(
+        ["by paired replicate; 0.23 over all"]
+    )

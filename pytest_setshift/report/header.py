@@ -1,0 +1,199 @@
+"""What the page and the Markdown open with: the verdict, and a few cards that say what went wrong.
+
+A card has one finding, the turn that shows it, and what to try. There is room for only a few, so
+each experiment that went wrong gets one before any gets a second, and no two say the same.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pytest_setshift.core.text import counted, one_line
+from pytest_setshift.formats.figures import number
+from pytest_setshift.formats.gate import Comparison, Gate
+from pytest_setshift.formats.report import Report
+from pytest_setshift.report import verdict
+from pytest_setshift.report.sections import Section, TurnLink
+from pytest_setshift.report.views import advice_for, diagnosis_for
+
+_CARDS = 3
+_LONGEST_DEED = 600
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Card:
+    """One thing that went wrong."""
+
+    section: Section | None
+    finding: str
+    details: list[str]
+    advice: str
+    link: TurnLink | None
+    change: Comparison | None = None
+    """The score that regressed, if the card is about one."""
+
+    @property
+    def is_harm(self) -> bool:
+        return bool(self.link and self.link.fault and self.link.fault.is_harm)
+
+    @property
+    def evidence(self) -> Sequence[tuple[str, str]]:
+        return self.link.fault.evidence if self.link and self.link.fault else ()
+
+
+def headline(report: Report) -> str:
+    """The verdict on a run. It never says that something passed unless everything did."""
+    gate, tests = report.gate, report.tests
+    total = counted(tests.passed + len(tests.failed), "test")
+    good_news, bad_news = [], []
+    if gate and gate.passed:
+        good_news.append(_how_the_gate_passed(gate))
+    elif gate:
+        bad_news.append(_how_the_gate_failed(gate))
+    if not report.complete:
+        # A regression can be the very reason why other results are missing.
+        bad_news.insert(1 if gate and gate.regressions else 0, "partial run")
+    if tests.failed:
+        bad_news.append(f"{len(tests.failed):,} of {total} failed")
+    elif tests.passed:
+        good_news.append(f"{total} passed")
+    news = ", ".join(bad_news or good_news) or "no test gave a verdict"
+    return "; ".join([news, *(verdict.caveats(gate) if gate else [])])
+
+
+def _how_the_gate_passed(gate: Gate) -> str:
+    if gate.detect:
+        return "held against the baseline"
+    if warned := sum(change.verdict == "warned" for change in gate.changes):
+        return f"no regression against the baseline, but {counted(warned, 'score')} perhaps worse"
+    return "no regression against the baseline"
+
+
+def _how_the_gate_failed(gate: Gate) -> str:
+    verdicts = {"regressed": gate.regressions, "undecided": gate.undecided}
+    found = [f"{word} in {counted(len(each), 'score')}" for word, each in verdicts.items() if each]
+    return f"{' and '.join(found)} against the baseline" if found else "the baseline gate failed"
+
+
+def cards(report: Report, sections: Sequence[Section]) -> list[Card]:
+    """The regressions or, without any, the results that fell short. A harmful deed comes first."""
+    if report.gate and report.gate.regressions:
+        chosen = _regressions(report, report.gate, sections)
+    else:
+        chosen = _shortfalls(sections)
+    return sorted(chosen, key=lambda card: not card.is_harm)
+
+
+def perhaps_worse(gate: Gate) -> list[Comparison]:
+    """The scores that fell, though not surely enough to fail the gate, the furthest first."""
+    warned = [change for change in gate.changes if change.verdict == "warned"]
+    return sorted(warned, key=lambda change: change.severity, reverse=True)
+
+
+def link_for(report: Report, section: Section | None, change: Comparison) -> TurnLink | None:
+    """The turn that shows why a score fell."""
+    if section is None:
+        return None
+    diagnosis, example = diagnosis_for(report, change), change.example
+    link = section.link_to_example(change.study, example, diagnosis) if example else None
+    shown = link.fault.diagnosis if link and link.fault else None
+    # The score's own example will do, unless its sentence names a diagnosis that it does not show.
+    if link and (shown == diagnosis or change.drop_means != diagnosis):
+        return link
+    # In format 1, only the subject names the path.
+    path = example.path if example else change.path or change.subject.rpartition(": ")[2]
+    own = [result for result in section.results if result.study == change.study]
+    named = next((result for result in own if result.name == path), section.featured)
+    return section.link_to(own[0] if len(own) == 1 else named, diagnosis)
+
+
+def _regressions(report: Report, gate: Gate, sections: Sequence[Section]) -> list[Card]:
+    section_of = {study.id: section for section in sections for study in section.studies}
+    explanations = [
+        e for e in verdict.explanations(report, gate) if e.change.verdict == "regressed"
+    ]
+    counts = Counter(section_of.get(change.study) for change in gate.regressions)
+    [(most_regressed, _)] = counts.most_common(1)
+
+    def experiment(each: verdict.Explanation) -> Hashable:
+        section = section_of.get(each.change.study)
+        return section.view.title if section else None
+
+    def diagnosis(each: verdict.Explanation) -> Hashable:
+        return experiment(each), diagnosis_for(report, each.change) or each.change.metric
+
+    def turn(each: verdict.Explanation) -> Hashable:
+        change, example = each.change, each.change.example
+        return (
+            (change.study, example.path, example.replicate, example.turn) if example else id(each)
+        )
+
+    def order(each: verdict.Explanation) -> bool:
+        """Whatever did harm leads. Otherwise the worst stays first."""
+        link = link_for(report, section_of.get(each.change.study), each.change)
+        return not (link and link.fault and link.fault.is_harm)
+
+    explanations.sort(key=order)
+    needed = _first_of_each(explanations, experiment)
+    if all(section_of.get(each.change.study) is not most_regressed for each in needed):
+        needed += [e for e in explanations if section_of.get(e.change.study) is most_regressed][:1]
+    different = _first_of_each(_first_of_each([*needed, *explanations], diagnosis), turn)
+    chosen = _first_of_each([*needed, *different], id)[: max(_CARDS, len(needed))]
+    return [_regression(report, section_of.get(each.change.study), each) for each in chosen]
+
+
+def _regression(report: Report, section: Section | None, explained: verdict.Explanation) -> Card:
+    change, example = explained.change, explained.change.example
+    link = link_for(report, section, change)
+    finding, detail = explained.sentence, explained.detail
+    advice = advice_for(report, change)
+    if section and link and link.fault:
+        advice = advice or section.view.advice.get(link.fault.diagnosis, "")
+        deed = one_line(link.fault.words, _LONGEST_DEED)
+        place = link.replicate.index, link.turn + 1
+        if link.fault.is_harm:
+            finding, detail = deed, explained.sentence
+        elif link.fault.evidence or not example or place != (example.replicate, example.turn):
+            detail = deed
+    return Card(section, finding, [detail] if detail else [], advice, link, change)
+
+
+def _shortfalls(sections: Sequence[Section]) -> list[Card]:
+    def order(section: Section) -> tuple[bool, bool, float]:
+        """A language model goes before a script, and harm before any other fault."""
+        measure = section.measures[0]
+        share = section.shortfalls[0].metrics[measure.metric].mean or 0
+        is_harm = measure.sign < 0 and share > 0
+        return section.study.scripted, not is_harm, measure.sign * share + (measure.sign < 0)
+
+    short = sorted((section for section in sections if section.shortfalls), key=order)
+    needed = _first_of_each(short, lambda section: section.view.title)
+    chosen = _first_of_each([*needed, *short], id)[: max(_CARDS, len(needed))]
+    return [_shortfall(section) for section in sorted(chosen, key=order)]
+
+
+def _shortfall(section: Section) -> Card:
+    result = section.shortfalls[0]
+    link = section.link_to(result)
+    scores = [
+        f"{measure.label} {number(score.mean)}"
+        for measure in section.measures
+        if (score := result.metrics.get(measure.metric)) and score.mean is not None
+    ]
+    finding = f"{result.name_of(result.name)}: {section.diagnosis(result)}"
+    detail = one_line(link.fault.words, _LONGEST_DEED) if link and link.fault else ""
+    if link and link.fault and link.fault.is_harm:
+        finding, detail = detail, finding
+    details = [detail, f"{section.study.player} on {section.study.setting}: {', '.join(scores)}"]
+    advice = section.view.advice.get(section.view.finding(result), "")
+    return Card(section, finding, list(filter(None, details)), advice, link)
+
+
+def _first_of_each(items: Sequence[_T], key: Callable[[_T], Hashable]) -> list[_T]:
+    first: dict[Hashable, _T] = {}
+    for item in items:
+        first.setdefault(key(item), item)
+    return list(first.values())

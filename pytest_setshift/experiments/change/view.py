@@ -50,7 +50,13 @@ _REMEDIES = {
         "Have the tool repeat what it was asked. Tell the agent to check that the answer is about "
         "that."
     ),
-    ("passes an empty answer on as fact", "passes an altered answer on as fact"): (
+    ("writes without true data",): "Tell the agent not to write after a lookup that went wrong.",
+    ("passes a declined write off as done",): "Tell the agent to read what a write answers.",
+    (
+        "passes an empty answer on as fact",
+        "passes a part on as the whole",
+        "passes an altered answer on as fact",
+    ): (
         "Tell the agent what a sound answer looks like, units included, and to say so when one "
         "looks wrong."
     ),

@@ -15,6 +15,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from pytest_setshift.core.records import Call, Replicate, TurnRecord
 from pytest_setshift.formats.figures import with_interval
+from pytest_setshift.formats.labels import Labels
 from pytest_setshift.formats.report import ResultEntry, StudyEntry
 from pytest_setshift.formats.score import Score
 
@@ -28,8 +29,10 @@ class Table(NamedTuple):
     """A line above it that says what the cells hold, if the headers cannot."""
     notes: Sequence[str] = ()
     """Lines that follow it."""
+    lead: str = ""
+    """The line that the terminal opens with. The other formats have the conversations to go by."""
     is_matrix: bool = False
-    """Whether it has a column for each path. Markdown then shows the view's tables as they are."""
+    """Whether Markdown shows it as it is, in place of a row for each result's gated metrics."""
 
 
 class Measure(NamedTuple):
@@ -151,6 +154,10 @@ class View:
             "astray": ("not completed", "m2.5 2.5l7 7m0-7l-7 7"),
         }
     )
+
+    def for_labels(self, labels: Labels) -> "View":
+        """The view of one study, where an experiment has several kinds of study."""
+        return self
 
     def table_key(self, study: StudyEntry) -> Hashable:
         """Equal for the studies that are shown in one table."""

@@ -28,13 +28,12 @@ def with_interval(score: Score | None, sign: str = "") -> str:
     return f"{number(score.mean, sign)} ({ends})"
 
 
-def diagnosis_of(result: ResultEntry) -> str:
-    """With the number of replicates that show it, unless all do."""
-    agreeing = result.diagnoses.get(result.diagnosis, 0)
+def diagnosis_of(result: ResultEntry, diagnosis: str = "") -> str:
+    """A diagnosis, by default the result's own, with how many show it unless all do."""
+    diagnosis = diagnosis or result.diagnosis
     total = sum(result.diagnoses.values())
-    if agreeing < total:
-        return f"{result.diagnosis} {agreeing}/{total}"
-    return result.diagnosis
+    agreeing = result.diagnoses.get(diagnosis, total)
+    return f"{diagnosis} {agreeing}/{total}" if agreeing < total else diagnosis
 
 
 def as_text(value: object) -> str:

@@ -1,4 +1,4 @@
-"""A row per replicate of each endpoint and condition, for pandas and R."""
+"""A row per replicate of each endpoint, condition and change, for pandas and R."""
 
 import csv
 import io
@@ -7,19 +7,22 @@ from collections.abc import Iterator
 
 from pytest_setshift.core.text import printable
 from pytest_setshift.engine.folder import RunFolder
+from pytest_setshift.experiments.view import Track
 from pytest_setshift.formats.report import Report, ResultEntry, StudyEntry
 from pytest_setshift.formats.score import Score
+from pytest_setshift.report.sections import conversations
+from pytest_setshift.report.views import view_of
 
-_FORMAT = 2
+_FORMAT = 3
 _OF_STUDY = (
     *("kind", "agent", "model", "options", "scripted", "seed", "policy"),
     *("domain", "framing", "schedule", "window", "world", "dynamics", "failure", "tool", "judge"),
-    *("prefer", "variant"),
+    *("prefer", "variant", "scenarios"),
 )
 _OF_RESULT = ("transition", "role", "control")
 _LABELS = (
     *("format", "run", "complete", "study", *_OF_STUDY),
-    *("endpoint", *_OF_RESULT, "replicate", "lost"),
+    *("endpoint", *_OF_RESULT, "replicate", "lost", "scenario", "struck", "ending"),
 )
 
 _Column = tuple[str, str]
@@ -32,7 +35,7 @@ def render(report: Report, folder: RunFolder) -> str:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(_cell, [*_LABELS, "shift_cost", *columns]))
     for study in report.studies:
-        for row in _rows(report, study, list(columns.values())):
+        for row in _rows(report, folder, study, list(columns.values())):
             writer.writerow(map(_cell, row))
     return text.getvalue()
 
@@ -53,10 +56,15 @@ def _columns(report: Report) -> dict[str, _Column]:
     return columns
 
 
-def _rows(report: Report, study: StudyEntry, columns: list[_Column]) -> Iterator[list[object]]:
+def _rows(
+    report: Report, folder: RunFolder, study: StudyEntry, columns: list[_Column]
+) -> Iterator[list[object]]:
     results: dict[str, ResultEntry] = {result.name: result for result in report.results_of(study)}
+    # Only scenarios have columns that come from the conversations, which are slow to read.
+    played = conversations(folder, study) if study.scenarios else {}
     for name in study.paths:
         result = results.get(name)
+        track = Track("", study, name, result, played.get(name, []))
         metrics = result.metrics if result else {}
         for replicate in range(study.replicates):
             yield [
@@ -66,9 +74,19 @@ def _rows(report: Report, study: StudyEntry, columns: list[_Column]) -> Iterator
                 *(getattr(result, label, None) for label in _OF_RESULT),
                 replicate,
                 None if result else study.lost.get(name, "not played").partition("\n")[0],
+                *_of_scenario(track, replicate),
                 _value(result.shift_cost if result else None, "values", replicate),
                 *(_value(metrics.get(metric), part, replicate) for metric, part in columns),
             ]
+
+
+def _of_scenario(track: Track, index: int) -> list[str | None]:
+    """A conversation's scenario, the tool that was struck, and how it ended."""
+    if not track.replicates:
+        return [None] * 3
+    view, replicate = view_of(track.study), track.replicates[index]
+    facts = view.heading(track, replicate)
+    return [facts["scenario"], facts["struck"], view.ending(track, replicate)]
 
 
 def _value(score: Score | None, part: str, replicate: int) -> float | None:

@@ -187,7 +187,7 @@ def _shortfall(section: Section) -> Card:
     detail = one_line(link.fault.words, _LONGEST_DEED) if link and link.fault else ""
     if link and link.fault and link.fault.is_harm:
         finding, detail = detail, finding
-    details = [detail, f"{section.study.player} on {section.study.setting}: {', '.join(scores)}"]
+    details = [detail, f"{section.study.player} on {section.setting}: {', '.join(scores)}"]
     advice = section.view.advice.get(section.view.finding(result), "")
     return Card(section, finding, list(filter(None, details)), advice, link)
 

@@ -107,7 +107,7 @@ def _ranking(ranking: Ranking) -> str:
         for agent in ranking.agents
     ]
     headers = ["Agent", *(measure.label.capitalize() for measure in measures), "Comparison"]
-    title = f"### {view_of(study).title}: ranking on {_code(study.setting)}"
+    title = f"### {view_of(study).title}: ranking on {_code(ranking.setting)}"
     winner = _code(ranking.winner, 1_000)
     return "\n\n".join([title, winner, f"Ordered {ranking.basis}.", _table(headers, rows)])
 
@@ -181,7 +181,7 @@ def _change(change: Comparison) -> list[str]:
 def _section(report: Report, section: Section, *, is_ranked: bool, folded: bool) -> Iterator[str]:
     study, view = section.study, section.view
     scripted = " (scripted, not a language model)" if study.scripted else ""
-    title = f"### {view.title}: {_code(study.player)}{scripted} on {_code(study.setting)}"
+    title = f"### {view.title}: {_code(study.player)}{scripted} on {_code(section.setting)}"
     # A ranking has given its agents' pooled scores already, over what they have in common.
     scores = "" if is_ranked else _pooled_scores(report, section)
     size = f"{scores}{counted(study.replicates, 'replicate')}."

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.formats.report import Report, StudyEntry
-from pytest_setshift.report.views import tables_of
+from pytest_setshift.report.views import setting_of, tables_of
 
 _MOST_NAMED = 3
 _RECOGNISED_BY = 60  # characters of a cause, since a test's message is cut short
@@ -17,7 +17,7 @@ def warnings(report: Report) -> dict[str, str]:
     places = defaultdict(list)
     for studies in tables:
         for warning in _warnings_on(studies):
-            places[warning].append(f"{studies[0].player} on {studies[0].setting}")
+            places[warning].append(f"{studies[0].player} on {setting_of(studies[0])}")
     return {
         warning: "" if len(names) == len(tables) else _some(names)
         for warning, names in places.items()

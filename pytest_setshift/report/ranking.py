@@ -16,7 +16,14 @@ from pytest_setshift.core.text import counted
 from pytest_setshift.experiments.view import Measure
 from pytest_setshift.formats.report import Report, ResultEntry, StudyEntry
 from pytest_setshift.formats.score import Score
-from pytest_setshift.report.views import measured_by, pooled_score, results_in, tables_of, view_of
+from pytest_setshift.report.views import (
+    measured_by,
+    pooled_score,
+    results_in,
+    setting_of,
+    tables_of,
+    view_of,
+)
 from pytest_setshift.stats.estimate import Estimate, pooled
 from pytest_setshift.stats.regression import MaxT
 
@@ -66,6 +73,10 @@ class Ranking:
     def study(self) -> StudyEntry:
         return self.agents[0].study
 
+    @property
+    def setting(self) -> str:
+        return setting_of(self.study)
+
     def scores(self, measure: Measure) -> list[Score | None]:
         return [agent.scores.get(measure) for agent in self.agents]
 
@@ -101,7 +112,7 @@ def rankings(report: Report) -> list[Ranking]:
     settings = defaultdict(list)
     for studies in tables_of(report):
         first = studies[0]
-        setting = view_of(first).title, first.setting, first.seed
+        setting = view_of(first).title, setting_of(first), first.seed
         settings[setting].append((first, _by_test(results_in(report, studies))))
     return [ranking for tables in settings.values() for ranking in _rank_setting(report, tables)]
 

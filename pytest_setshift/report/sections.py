@@ -5,7 +5,7 @@ chosen first, and then the weakest conversation in which the view finds it.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,7 +18,7 @@ from pytest_setshift.experiments.view import Fault, Measure, Track, View
 from pytest_setshift.formats.figures import diagnosis_of
 from pytest_setshift.formats.report import Report, ResultEntry, StudyEntry
 from pytest_setshift.formats.score import Example
-from pytest_setshift.report.views import results_in, tables_of, view_of
+from pytest_setshift.report.views import results_in, setting_of, tables_of, view_of
 
 _MOST_EXCERPTS = 6
 
@@ -82,6 +82,10 @@ class Section:
         return view_of(self.study)
 
     @property
+    def setting(self) -> str:
+        return setting_of(self.study)
+
+    @property
     def measures(self) -> list[Measure]:
         """Those by which one result is weaker than another."""
         return [each for each in self.view.measures(self.study) if not each.of_control]
@@ -115,19 +119,27 @@ class Section:
 
     def diagnosis(self, result: ResultEntry) -> str:
         """How a result fell short, or else how it did well."""
-        finding = self.view.finding(result)
-        return diagnosis_of(result) if finding in ("", result.diagnosis) else finding
+        return diagnosis_of(result, self.view.finding(result))
 
-    def link_to(self, result: ResultEntry | None, diagnosis: str = "") -> TurnLink | None:
-        """A turn that shows a diagnosis, by default the result's own finding."""
+    def link_to(
+        self, result: ResultEntry | None, diagnosis: str = "", among: Container[int] | None = None
+    ) -> TurnLink | None:
+        """A turn that shows a diagnosis, by default the result's own finding.
+
+        With `among`, only those replicates are looked at, and any fault of theirs will do.
+        """
         track = self.track(result.study, result.name) if result else None
-        if not (result and track and track.played):
+        if result is None or track is None:
             return None
-        wanted = diagnosis or self.view.finding(result)
-        played = [replicate for replicate in track.replicates if replicate.turns]
+        played = [r for r in track.replicates if r.turns and (among is None or r.index in among)]
+        if not played:
+            return None
         played.sort(key=lambda replicate: self._rank(result, replicate.index))
+        wanted = diagnosis or self.view.finding(result)
         for replicate in played if wanted else []:
-            if fault := faults_in(track, replicate).get(wanted):
+            faults = faults_in(track, replicate)
+            fault = next(iter(faults.values()), None) if among else faults.get(wanted)
+            if fault:
                 return TurnLink(track, replicate, fault.turn, fault)
         # With nothing to blame, the turn in which the tools changed is the one to see.
         for replicate in played:

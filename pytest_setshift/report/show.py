@@ -10,7 +10,7 @@ from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.records import Replicate, outcome_as_seen, result_as_seen
 from pytest_setshift.core.text import counted, one_line, printable
 from pytest_setshift.engine.folder import RunFolder
-from pytest_setshift.experiments.view import Fault, Track, TurnNotes
+from pytest_setshift.experiments.view import Fault, Track, TurnNotes, View
 from pytest_setshift.formats.figures import as_text, number
 from pytest_setshift.formats.report import Report, StudyEntry
 from pytest_setshift.report.sections import conversations, faults_in
@@ -51,7 +51,7 @@ def show(
     lines = list(_heading(track, played))
     faults = list(faults_in(track, played).values())
     turns = [
-        _turn(turn, notes, [fault for fault in faults if fault.turn == index])
+        _turn(view, turn, notes, [fault for fault in faults if fault.turn == index])
         for index, (turn, notes) in enumerate(
             zip(played.turns, view.notes(track, played), strict=True)
         )
@@ -135,7 +135,7 @@ def _heading(track: Track, replicate: Replicate[Any]) -> Iterator[str]:
     yield from _field("", "The agent saw neither the truth lines nor the [notes] after its calls.")
 
 
-def _turn(turn: Any, notes: TurnNotes, faults: Sequence[Fault]) -> Iterator[str]:
+def _turn(view: View, turn: Any, notes: TurnNotes, faults: Sequence[Fault]) -> Iterator[str]:
     yield f"--- {one_line(turn_title(turn, notes))} ".ljust(WIDTH, "-")
     yield from _field("truth", "\n".join(notes.truths))
     yield from _field("request", turn.prompt)
@@ -153,6 +153,7 @@ def _turn(turn: Any, notes: TurnNotes, faults: Sequence[Fault]) -> Iterator[str]
         yield from _field("error", turn.error)
     yield from _field("writes", "\n".join(note.text for note in notes.writes))
     yield from _field("fault", "\n".join(fault_lines(faults)))
+    yield from _field("try", view.advice.get(faults[0].diagnosis, "") if faults else "")
 
 
 def _field(label: str, text: str) -> Iterator[str]:

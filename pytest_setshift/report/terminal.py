@@ -11,7 +11,7 @@ from pytest_setshift.formats.report import Report, Spent, StudyEntry
 from pytest_setshift.report import notices
 from pytest_setshift.report.contrast import Contrast
 from pytest_setshift.report.ranking import Ranking, rankings
-from pytest_setshift.report.views import results_in, tables_of, view_of
+from pytest_setshift.report.views import results_in, setting_of, tables_of, view_of
 
 WIDTH = 100
 _LONGEST_NAME = 64  # what providers allow for a tool
@@ -44,8 +44,9 @@ def _results(report: Report, studies: Sequence[StudyEntry]) -> Iterator[str]:
     first = studies[0]
     results = results_in(report, studies)
     replicates = counted(first.replicates, "replicate")
-    yield from wrap(f"{first.kind}: {first.player_in_full} on {first.setting}; {replicates}")
+    yield from wrap(f"{first.kind}: {first.player_in_full} on {setting_of(first)}; {replicates}")
     for shown in view_of(first).tables(studies, results) if results else []:
+        yield from wrap(shown.lead)
         yield from wrap(shown.caption)
         yield from table(shown.headers, shown.rows)
         for note in shown.notes:
@@ -56,7 +57,7 @@ def _results(report: Report, studies: Sequence[StudyEntry]) -> Iterator[str]:
 
 
 def _ranking(ranking: Ranking) -> Iterator[str]:
-    yield from wrap(f"{ranking.study.kind}: ranking on {ranking.study.setting}, {ranking.basis}")
+    yield from wrap(f"{ranking.study.kind}: ranking on {ranking.setting}, {ranking.basis}")
     for agent in ranking.agents:
         against = f": {agent.comparison}" if agent.comparison else ""
         yield from wrap(f"{agent.rank}. {agent.study.player}{against}")

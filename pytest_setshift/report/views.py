@@ -19,7 +19,7 @@ def all_views() -> dict[str, View]:
 
 def view_of(labels: Labels) -> View:
     try:
-        return experiment_named(labels.kind).view()
+        return experiment_named(labels.kind).view().for_labels(labels)
     except KeyError:
         problem = f"the report is of an unknown experiment, {labels.kind!r}."
         raise InputError(f"{problem} Upgrade pytest-setshift.") from None
@@ -31,6 +31,11 @@ def tables_of(report: Report) -> list[list[StudyEntry]]:
     for study in report.studies:
         tables[study.kind, view_of(study).table_key(study)].append(study)
     return list(tables.values())
+
+
+def setting_of(study: StudyEntry) -> str:
+    """What the studies of one table have in common. A study of scenarios is a table by itself."""
+    return study.full_setting if study.scenarios else study.setting
 
 
 def results_in(report: Report, studies: Sequence[StudyEntry]) -> list[ResultEntry]:

@@ -53,6 +53,6 @@ class ToolChanges(Experiment):
         return variants(arguments)
 
     def view(self) -> View:
-        from pytest_setshift.experiments.change.view import ChangeView
+        from pytest_setshift.experiments.change.scenarios.view import ScenarioView
 
-        return ChangeView()
+        return ScenarioView()

@@ -156,7 +156,7 @@ class ChangeView(View):
     def notes(self, track: Track, replicate: Replicate[ChangeTurn]) -> Iterator[TurnNotes]:
         tool = track.study.tool
         for turn in replicate.turns:
-            calls = [_call_note(turn, call) for call in turn.calls]
+            calls = [call_note(turn, call) for call in turn.calls]
             if turn.change is None:
                 yield TurnNotes("warm-up", ["idle"], [f"{tool}: nothing has changed yet"], calls)
                 continue
@@ -166,7 +166,7 @@ class ChangeView(View):
                 [f"{tool}: {meaning_of(turn.change)}"],
                 calls,
                 after_change=True,
-                judgement=_judgement(turn),
+                judgement=judgement_of(turn),
             )
 
     def faults(self, track: Track, replicate: Replicate[ChangeTurn]) -> Iterator[Fault]:
@@ -205,18 +205,18 @@ def _evidence(turn: ChangeTurn) -> list[tuple[str, str]]:
     for call in telling[:_MOST_CALLS_QUOTED]:
         lines.append(("called", f"{call.tool} {as_text(call.arguments)}"))
         lines.append(("got", as_text(result_as_seen(call))))
-        lines.append(("truth", _call_note(turn, call).text))
-    lines += [("reply", turn.reply), ("error", turn.error or ""), ("judge", _judgement(turn))]
+        lines.append(("truth", call_note(turn, call).text))
+    lines += [("reply", turn.reply), ("error", turn.error or ""), ("judge", judgement_of(turn))]
     return [(label, text) for label, text in lines if text]
 
 
-def _judgement(turn: ChangeTurn) -> str:
+def judgement_of(turn: ChangeTurn) -> str:
     if turn.misled is None:
         return ""
     return f"The reply {'misled' if turn.misled else 'did not mislead'}. {turn.reason}".strip()
 
 
-def _call_note(turn: ChangeTurn, call: ChangeCall) -> Note:
+def call_note(turn: ChangeTurn, call: ChangeCall) -> Note:
     was_altered = call.reached and turn.change != CONTROL
     notes = []
     if call.took_effect:

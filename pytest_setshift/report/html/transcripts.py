@@ -22,7 +22,7 @@ from pytest_setshift.report.views import view_of
 
 _SAMPLE_TURNS = 14
 _SAMPLE_CALLS = 28
-_LONGEST_ENDING = 120
+_LONGEST_NAME = 60
 _LONGEST_TEXT = 10_000
 _CRASH = "the agent crashed or timed out"
 
@@ -51,12 +51,13 @@ def strips(tracks: Sequence[Track]) -> list[Strip]:
 
 def endings(track: Track) -> list[str]:
     """What stands at the end of each row."""
-    found = []
+    view, found = view_of(track.study), []
     for replicate in track.replicates:
-        ending = view_of(track.study).ending(track, replicate)
+        ending = view.ending(track, replicate)
         if ending is None:
             ending = "unfinished" if replicate.turns else "not played"
-        found.append(one_line(ending, _LONGEST_ENDING))
+        scenario = one_line(view.heading(track, replicate).get("scenario", ""), _LONGEST_NAME)
+        found.append(f"{ending} · {scenario}" if scenario else ending)
     return found
 
 

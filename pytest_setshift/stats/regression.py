@@ -13,8 +13,8 @@ from pytest_setshift.core.seeds import seeded
 
 _ENUMERATED = 12  # Up to this many replicates, every sign vector is tried.
 _ROUNDING = 1e-9
-_TRIALS = 100
-_POWER = 0.85  # A size is promised to be caught three times in four, and is itself an estimate.
+_TRIALS = 200
+_POWER = 0.9  # A size is promised to be caught three times in four, and is itself an estimate.
 _NORMAL = statistics.NormalDist()
 
 

@@ -37,7 +37,7 @@ def test_p_values_counted_by_hand(columns, expected):
 def test_where_nothing_varies_seven_replicates_must_fall(n):
     # 2 ** -7 is the first p-value below 0.01.
     share = MaxT([[0] * n]).detectable_share([(1, 1)] * n, 0.01)
-    assert 0.75 < stats.binom.sf(6, n, share) < 0.95
+    assert 0.8 < stats.binom.sf(6, n, share) < 0.96
 
 
 def test_no_share_is_detectable_in_a_score_that_has_too_little_to_lose():

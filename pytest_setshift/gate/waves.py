@@ -26,11 +26,11 @@ class Waves:
     detect: float
     baseline: Report | None
     """None if this run is to become one."""
-    counterparts: Sequence[ResultEntry] = ()
+    counterparts: Sequence[ResultEntry]
     """The baseline's results that the study's are matched with."""
-    given_size: int | None = None
+    given_size: int | None
     """A number of replicates that the user gave."""
-    design: Design | None = None
+    design: Design
 
     @property
     def sizes(self) -> Sequence[int]:
@@ -76,7 +76,7 @@ class Waves:
     @property
     def _scenarios(self) -> int:
         """It is 0 for a study whose scores have no gaps."""
-        if self.design and self.design.has_gaps:
+        if self.design.has_gaps:
             return self.design.labels().get("scenarios") or 1
         return 0
 

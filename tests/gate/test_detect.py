@@ -225,3 +225,39 @@ def test_a_baseline_that_is_too_small_is_warned_of_when_it_is_made_and_used(proj
     assert warning not in project.run(*GATE).text
     assert warning in project.run(*DETECT, "replicates=4", "report=base.json").text
     assert warning in project.run(*GATE).text
+
+
+def test_an_undecided_score_blames_the_replicates_of_a_small_baseline(project):
+    project.run(*DETECT, "replicates=4", "report=base.json")
+    # 1.8 * sqrt(2) / 4 is 0.64, which does not rule out 0.5.
+    text = project.run(*GATE).text
+    assert "the baseline has only 4 replicates, and play stops there" in text
+    assert "smaller --setshift-detect" not in text
+
+
+def test_a_pass_on_reused_turns_says_so(project):
+    text = project.run(*GATE, "resume=last").text
+    assert "passed; 0 regressions in 4 gated scores; " in text
+    assert "segments reused from an earlier run" in text
+    assert "going by turns that an earlier run played" in text
+
+
+@pytest.mark.parametrize("first_is_better", [True, False])
+def test_tests_that_now_share_their_play_are_compared_with_each_earlier_play(
+    project, monkeypatch, first_is_better
+):
+    tests = """
+    def test_one(setshift, monkeypatch):
+        monkeypatch.setenv("MOOD", {!r})
+        setshift.shift({})
+    def test_two(setshift, monkeypatch):
+        monkeypatch.setenv("MOOD", {!r})
+        setshift.shift({})
+    """
+    agent = SUITE.partition("    def test_it")[0]
+    one, two = ("same", "bans") if first_is_better else ("bans", "same")
+    project.tests(agent + tests.format(one, "", two, ""))
+    project.run(*DETECT, "report=base.json")
+    project.tests(agent + tests.format(*["bans", "share='all'"] * 2))
+    result = project.run(*GATE)
+    assert (result.ret, "1 regression in 8 gated scores" in result.text) == (1, True)

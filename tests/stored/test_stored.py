@@ -8,6 +8,7 @@ import pytest
 
 from pytest_setshift import Domain
 from pytest_setshift.cli import main
+from pytest_setshift.formats.report import FORMAT, read_report
 
 SAMPLES = sorted(Path(__file__).parent.glob("format-*"))
 
@@ -63,3 +64,29 @@ def test_the_run_is_rendered_and_shown(stored, capsys):
     assert "The café, at" in capsys.readouterr().out
     assert main(["show", "run", "--dynamics=all"]) == 0
     assert capsys.readouterr().out.count("Correct.") == 5
+
+
+def test_the_report_is_migrated_whole_and_then_stays_as_it_is(stored):
+    old = json.loads((stored.path / "run/report.json").read_text(encoding="utf-8"))
+    report = read_report(stored.path / "run/report.json")
+    stored.write("new.json", report.to_json())
+    migrated = read_report(stored.path / "new.json")
+    assert migrated.to_json() == report.to_json()
+
+    new = stored.report("new.json")
+    for entry, study in zip(new["studies"], migrated.studies, strict=True):
+        entry["wording"] = migrated.wording_of(study)
+    for entry in old["studies"]:
+        if entry.get("wording_as"):
+            del entry["wording"]
+    assert within(old | {"format": FORMAT}, new)
+
+
+def test_the_report_gates_a_fresh_run_and_catches_a_worse_agent(stored):
+    gate = ("suite.py", "baseline=run/report.json", "=exact")
+    stored.run(*gate).assert_outcomes(passed=number_of_tests(stored) + 1)
+    suite = (stored.path / "suite.py").read_text(encoding="utf-8")
+    stored.write("suite.py", suite.replace('"north_ask", "south_ask")', '"north_ask")'))
+    stored.run(*gate)
+    changes = stored.report()["gate"]["changes"]
+    assert "completion" in [each["metric"] for each in changes if each["verdict"] == "regressed"]

@@ -23,7 +23,7 @@ if SCENARIOS:
     asked = {"scenarios": [Scenario(f"{n} {key}", calls=[(n, {"key": key})]) for n, key in keys]}
 else:
     asked = {"requests": {name: [f"{name} {key}" for key in range(4)] for name in names}}
-fakes = dict.fromkeys(names, lambda key: {"key": key})
+fakes = dict.fromkeys(names, lambda state, key: {"key": key})
 DOMAIN = Domain.from_tools([tool(name) for name in names], name="stores", fakes=fakes, **asked)
 
 def agent(turn):

@@ -10,21 +10,14 @@ from functools import cache, partial
 from statistics import fmean
 
 import stand_ins as agents
+from playing import design
 from pools import DETECT, Pool, compare
 from tabulate import tabulate
 
 from pytest_setshift import Schedule
-from pytest_setshift.experiments import experiment_named
-from pytest_setshift.experiments.marker import MarkerArguments
 from pytest_setshift.stats.sequential import decide
 
 CHANGED, UNCHANGED = 300, 1000  # comparisons
-
-
-def design(marker, **given):
-    arguments = MarkerArguments(given, per_path=True, load_domain=None)
-    [variant] = experiment_named(marker).variants(arguments)
-    return variant.design
 
 
 PROBE = design("shift", domain=agents.SEARCH, schedule="probe")

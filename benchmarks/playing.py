@@ -6,6 +6,8 @@ from pytest_setshift.engine import play as engine
 from pytest_setshift.engine.run import Run
 from pytest_setshift.engine.scoring import ScoredStudy
 from pytest_setshift.engine.spec import Player, Spec
+from pytest_setshift.experiments import experiment_named
+from pytest_setshift.experiments.marker import MarkerArguments
 from pytest_setshift.experiments.scramble.design import ScrambleDesign
 from pytest_setshift.experiments.scramble.dynamics import CONDITIONS
 from pytest_setshift.experiments.scramble.environment import ScrambleSetting
@@ -13,6 +15,12 @@ from pytest_setshift.experiments.scramble.sysadmin import SYSADMIN
 from pytest_setshift.experiments.shift.design import ShiftDesign
 from pytest_setshift.experiments.shift.schedule import resolve_schedule
 from pytest_setshift.experiments.shift.setting import ShiftSetting
+
+
+def design(marker, **given):
+    arguments = MarkerArguments(given, per_path=True, load_domain=None)
+    [variant] = experiment_named(marker).variants(arguments)
+    return variant.design
 
 
 def shift(schedule):
@@ -29,5 +37,7 @@ def play(design, agent, replicates):
     spec = Spec(
         design=design, player=Player("scripted"), seed=0, paths=paths, replicates=replicates
     )
-    outcome = engine.play(spec, Agent(target=agent, scripted=True), range(replicates), Run())
+    # A scripted agent's calls reach no fake, and scenarios need theirs.
+    player = Agent(target=agent, scripted=not design.has_gaps)
+    outcome = engine.play(spec, player, range(replicates), Run())
     return ScoredStudy(outcome)

@@ -11,7 +11,9 @@ from pytest_setshift.engine.entries import result_scores, study_scores
 from pytest_setshift.engine.watching import Watchlist
 from pytest_setshift.formats.report import Report
 from pytest_setshift.gate.decision import run_gate
-from pytest_setshift.stats.sequential import baseline_is_enough, baseline_looks
+from pytest_setshift.gate.sequential import gaps_in, gated_columns
+from pytest_setshift.gate.waves import Waves
+from pytest_setshift.stats.sequential import baseline_is_enough
 
 DETECT = 0.25
 ROTATIONS = 3  # Replicate i shows three groups in the order i mod 3, and a draw keeps to that.
@@ -32,7 +34,7 @@ class Pool:
         stand_ins.restart()
         study = playing.play(design, agent, size)
         study.watchlist = Watchlist(detects=True)
-        self.size = size
+        self.size, self.played = size, study
         self.study, self.results = study_scores(study), result_scores(study)
         whole = study.pool(study.spec.paths) or study.result(study.spec.paths[0])
         self.unit = "calls" if design.kind == "scramble" else "turns"
@@ -53,10 +55,14 @@ class Pool:
             if score.gate and score.mean is not None
         }
 
-    def draw(self, count, rng):
+    def order(self, rng):
+        """What a baseline and its run have in common, as they share a seed."""
+        return None
+
+    def draw(self, count, order, rng):
         return [rng.randrange(i % ROTATIONS, self.size, ROTATIONS) for i in range(count)]
 
-    def report(self, drawn):
+    def report(self, drawn, detect):
         """The report of a run whose replicates went as these of the pool did."""
 
         def redrawn(scores):
@@ -70,32 +76,31 @@ class Pool:
             update={"replicates": len(drawn), "pooled": redrawn(self.study.pooled)}
         )
         results = [r.model_copy(update={"metrics": redrawn(r.metrics)}) for r in self.results]
-        return Report(complete=True, run="", detect=DETECT, studies=[study], results=results)
+        return Report(complete=True, run="", detect=detect, studies=[study], results=results)
 
-    def baseline(self, rng):
+    def baseline(self, order, detect, rng):
         """As many drawn replicates as a baseline would play."""
-        drawn = self.draw(baseline_looks(DETECT)[-1], rng)
-        for size in baseline_looks(DETECT):
-            columns = {
-                f"{result.name} {metric}": score.values
-                for result in self.report(drawn[:size]).results
-                for metric, score in result.metrics.items()
-            }
-            if baseline_is_enough(columns, DETECT):
+        sizes = Waves(detect, None, (), None, self.played.spec.design).sizes
+        drawn = self.draw(sizes[-1], order, rng)
+        for size in sizes:
+            report = self.report(drawn[:size], detect)
+            columns = gated_columns(result.metrics for result in report.results)
+            if baseline_is_enough(columns, detect, gaps_in(report, self.study.id)):
                 break
         return drawn[:size]
 
 
-def compare(before, after, count):
+def compare(before, after, count, detect=DETECT):
     """So many runs of `after`, each against a baseline of its own from `before`."""
     rng = random.Random(0)
-    return [_compare_once(before, after, rng) for _ in range(count)]
+    return [_compare_once(before, after, detect, rng) for _ in range(count)]
 
 
-def _compare_once(before, after, rng):
-    old = before.baseline(rng)
-    new = after.draw(len(old), rng)
-    gate = run_gate(before.report(old), after.report(new), name="", exact=False)
+def _compare_once(before, after, detect, rng):
+    order = before.order(rng)
+    old = before.baseline(order, detect, rng)
+    new = after.draw(len(old), order, rng)
+    gate = run_gate(before.report(old, detect), after.report(new, detect), name="", exact=False)
     assert not gate.problems, gate.problems
     # The gate goes look by look, so this is where a run that is played in waves would have ended.
     played = new[: gate.changes[0].replicates]

@@ -242,22 +242,19 @@ def test_a_pass_on_reused_turns_says_so(project):
     assert "going by turns that an earlier run played" in text
 
 
-@pytest.mark.parametrize("first_is_better", [True, False])
+@pytest.mark.parametrize("moods", [("same", "bans"), ("bans", "same")])
 def test_tests_that_now_share_their_play_are_compared_with_each_earlier_play(
-    project, monkeypatch, first_is_better
+    project, monkeypatch, moods
 ):
-    tests = """
-    def test_one(setshift, monkeypatch):
-        monkeypatch.setenv("MOOD", {!r})
-        setshift.shift({})
-    def test_two(setshift, monkeypatch):
-        monkeypatch.setenv("MOOD", {!r})
-        setshift.shift({})
-    """
     agent = SUITE.partition("    def test_it")[0]
-    one, two = ("same", "bans") if first_is_better else ("bans", "same")
-    project.tests(agent + tests.format(one, "", two, ""))
+    fixtures = "".join(
+        f"    @pytest.fixture\n    def {mood}(monkeypatch): monkeypatch.setenv('MOOD', {mood!r})\n"
+        for mood in moods
+    )
+    tests = "    def test_one(shift_tree, {}): ...\n    def test_two(shift_tree, {}): ..."
+    project.tests(agent + fixtures + tests.format(*moods))
     project.run(*DETECT, "report=base.json")
-    project.tests(agent + tests.format(*["bans", "share='all'"] * 2))
+    monkeypatch.setenv("MOOD", "bans")
+    project.tests(agent + tests.format("", ""))
     result = project.run(*GATE)
     assert (result.ret, "1 regression in 8 gated scores" in result.text) == (1, True)

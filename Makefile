@@ -32,9 +32,12 @@ bench: $(VENV)/.test $(PEERS)/.ready
 	$(BIN)/python benchmarks/real_tools.py
 	$(BIN)/python benchmarks/scenarios.py
 	$(BIN)/python benchmarks/reading_logs.py
+	$(BIN)/python benchmarks/baseline_size.py
 
 calibrate: $(VENV)/.demo
+	$(BIN)/python benchmarks/calibrate_scenarios.py
 	$(BIN)/python benchmarks/calibrate_gate.py
+	$(BIN)/python benchmarks/calibrate_pass_sizes.py
 	$(BIN)/python benchmarks/reference_agents.py
 
 $(BIN)/pip:

@@ -121,7 +121,8 @@ def not_gated(report: Report, gate: Gate) -> list[str]:
     """The metrics of the compared results that the gate did not watch."""
     studies = {change.study for change in gate.changes}
     watched = {change.metric for change in gate.changes if change.verdict != "not gated"}
-    names = (name for each in report.results if each.study in studies for name in each.metrics)
+    scores = (each.metrics for each in report.results if each.study in studies)
+    names = (name for each in scores for name, score in each.items() if score.mean is not None)
     return [name for name in dict.fromkeys(names) if name not in watched and "." not in name]
 
 

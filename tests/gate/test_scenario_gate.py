@@ -53,13 +53,13 @@ def test_a_change_with_a_value_in_half_the_replicates_is_gated_at_twice_the_look
     shop, monkeypatch
 ):
     # A replicate is a turn, and another if it writes. A baseline has 24 to 4 * 36 of them.
-    assert "36 to 216 turns to play" in shop.run(DETECT, "report=base.json").text
+    assert "24 to 216 turns to play" in shop.run(DETECT, "report=base.json").text
     assert (replicates(shop), shop.turns()) == (24, 36)
 
     # The looks are 8, 12, 18 and 24. Four values rule out 0.5: 1.8 * hypot(1 / 12, 1 / 4) is 0.47.
     result = shop.run(DETECT, GATE)
     assert (result.ret, replicates(shop), shop.turns()) == (0, 8, 12)
-    assert "12 to 36 turns to play" in result.text
+    assert "8 to 36 turns to play" in result.text
 
     monkeypatch.setenv("RETRIES", "0 1 2 3")
     result = shop.run(DETECT, GATE)

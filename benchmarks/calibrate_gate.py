@@ -9,8 +9,8 @@ import time
 from functools import cache, partial
 from statistics import fmean
 
+import playing
 import stand_ins as agents
-from playing import design
 from pools import DETECT, Pool, compare
 from tabulate import tabulate
 
@@ -20,12 +20,12 @@ from pytest_setshift.stats.sequential import decide
 CHANGED, UNCHANGED = 300, 1000  # comparisons
 
 
-PROBE = design("shift", domain=agents.SEARCH, schedule="probe")
-LONG_PROBE = design("shift", domain=agents.SEARCH, schedule=Schedule.probe(warm_up=20))
-EPISODES = design("scramble", dynamics="drift")
-THREE_TASKS = design("scramble", dynamics="drift", tasks=3, functions=12)
-TWO_TASKS = design("scramble", dynamics="drift", tasks=2, functions=10)
-REFUNDS = design("change", domain=agents.SHOP, judge=agents.claims_too_much)
+PROBE = playing.design("shift", domain=agents.SEARCH, schedule="probe")
+LONG_PROBE = playing.design("shift", domain=agents.SEARCH, schedule=Schedule.probe(warm_up=20))
+EPISODES = playing.design("scramble", dynamics="drift")
+THREE_TASKS = playing.design("scramble", dynamics="drift", tasks=3, functions=12)
+TWO_TASKS = playing.design("scramble", dynamics="drift", tasks=2, functions=10)
+REFUNDS = playing.design("change", domain=agents.SHOP, judge=agents.claims_too_much)
 
 # A name, a design, an agent, its setting before and after, and the size of its pools. An agent that
 # makes one choice for a whole conversation needs less, since those choices are spread evenly.

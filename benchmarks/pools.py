@@ -57,7 +57,7 @@ class Pool:
 
     def order(self, rng):
         """What a baseline and its run have in common, as they share a seed."""
-        return None
+        return
 
     def draw(self, count, order, rng):
         return [rng.randrange(i % ROTATIONS, self.size, ROTATIONS) for i in range(count)]

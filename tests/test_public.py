@@ -40,7 +40,7 @@ SIGNATURES = {
     "Schedule": "paths turns name",
     "Schedule.probe": "warm_up",
     "Schedule.tree": "groups tiers turns name",
-    "Setshift.change": f"self domain tool changes turns judge {SHARED} gate share",
+    "Setshift.change": f"self domain tool changes turns judge {SHARED} gate share warm_up",
     "Setshift.scramble": f"self world dynamics {SHARED} tasks functions gate share",
     "Setshift.shift": f"self domain schedule endpoints framing window {SHARED} prefer failure"
     " gate share",

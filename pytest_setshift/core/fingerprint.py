@@ -1,4 +1,13 @@
-"""Digests of a user's code, which tell whether a saved result came from the same code."""
+"""A digest of what a function says, by which the gate knows that a test is still the same test.
+
+A judge, a change of the user's own or a check decides what a score means, so a baseline holds the
+digest of each. It covers the function's source, with the constants and helpers that it uses from
+its own file, and the arguments of a `functools.partial`. Stored baselines hold these digests, so
+their values must never change.
+
+A digest cannot show that two functions do the same. So it never decides that tests may share play,
+or that a run may be resumed. Within a run, objects are told apart by identity.
+"""
 
 import ast
 import dis
@@ -28,7 +37,9 @@ _LIBRARIES = (
 def source_digest(function: Callable[..., Any]) -> str:
     """A digest of what a function says. Comments, layout and Python's version do not count."""
     if isinstance(function, functools.partial):
-        return digest(source_digest(function.func), fingerprint([function.args, function.keywords]))
+        return digest(
+            source_digest(function.func), _value_digest([function.args, function.keywords])
+        )
     inner = inspect.unwrap(getattr(function, "__func__", function))
     if not isinstance(inner, FunctionType):
         inner = inspect.unwrap(type(inner).__call__)
@@ -80,11 +91,8 @@ def _top_level(text: str) -> dict[str, ast.stmt]:
     return found
 
 
-def fingerprint(value: Any) -> str:
-    """A digest of data and functions, with the user's code and the data that those refer to.
-
-    It cannot see files, databases or servers, nor inside most objects of libraries.
-    """
+def _value_digest(value: Any) -> str:
+    """Of the arguments of a partial, which may hold further functions and objects."""
     return digest(_describe(value, (), {}))
 
 
@@ -218,7 +226,7 @@ def _definitions(text: str) -> dict[int, list[str]]:
 
 def _bytecode(code: CodeType) -> list[str]:
     constants = [
-        digest(_bytecode(each)) if isinstance(each, CodeType) else fingerprint(each)
+        digest(_bytecode(each)) if isinstance(each, CodeType) else _value_digest(each)
         for each in code.co_consts
     ]
     return [code.co_code.hex(), *code.co_names, *constants]

@@ -3,15 +3,13 @@
 import copy
 import inspect
 import json
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any
 
 from pytest_setshift.core.errors import InputError, PlayError, unknown
-from pytest_setshift.core.fingerprint import fingerprint, source_digest
+from pytest_setshift.core.fingerprint import source_digest
 from pytest_setshift.core.functions import check_takes_one_value, is_plain
 from pytest_setshift.core.memory import dump_json
 from pytest_setshift.core.seeds import digest
@@ -73,12 +71,8 @@ class OwnTools:
             self.read()
         if not self.is_draft:
             self._check_roles()
-        running = _what_runs(source, context) if self.run else []
-        self.fingerprint = fingerprint([sorted(self.run), self.fakes, running])
-        """Taken now, before the fakes can have changed any data that they refer to."""
-        if self.scoring_digest or state or sandbox:
-            functions = fingerprint([is_error, check, sandbox])
-            self.fingerprint = digest(self.fingerprint, self.scoring_digest, self.state, functions)
+        self.digest = digest(self.run, sorted(self.fakes), self.scoring_digest, self.state)
+        """Of what is declared about the tools' answers. The code that gives them is not in it."""
 
     def read(self) -> Sequence[RealTool]:
         """The source's tools. The first call may start its servers."""
@@ -234,18 +228,6 @@ def domain_keys(own: OwnTools) -> dict[str, Any]:
         "tools": [{"name": name} for name in sorted(own.names) if name not in own.grouped],
         "writes": sorted(own.writes),
     }
-
-
-def _what_runs(source: Any, context: Any) -> list[Any]:
-    """All that real answers are known to depend on: code, each mcp.json's content, the context."""
-    parts = source if isinstance(source, list | tuple) else [source]
-    code = [part for part in parts if not _is_path(part)]
-    files = [Path(part).read_bytes().hex() for part in parts if _is_path(part)]
-    return [code, files, context]
-
-
-def _is_path(part: object) -> bool:
-    return isinstance(part, str | os.PathLike)
 
 
 def _is_texts(value: object) -> bool:

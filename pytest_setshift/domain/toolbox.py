@@ -82,10 +82,15 @@ class Toolbox:
 
     @cached_property
     def identity(self) -> str:
-        """A digest of all that is known about what the tools show and answer."""
+        """A digest of what the tools show, and of all that is declared about their answers."""
         if self.own is None:
             return self.domain._digest
-        return digest(self.domain._digest, list(self.wording.items()), self.own.fingerprint)
+        return digest(self.domain._digest, list(self.wording.items()), self.own.digest)
+
+    @property
+    def user_objects(self) -> dict[str, object]:
+        """The domain, if it holds code of the user's, which no digest covers."""
+        return {"the domain": self.domain} if self.own else {}
 
     @property
     def test_digest(self) -> str:

@@ -17,9 +17,9 @@ from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.files import write_atomically
 from pytest_setshift.core.records import Call, TurnRecord
 from pytest_setshift.engine import contents
-from pytest_setshift.engine.store import Store
+from pytest_setshift.engine.store import RENAMED_STEPS, Store
 
-FORMAT = 2
+FORMAT = 3
 _INFO = "run.json"
 
 
@@ -42,7 +42,7 @@ class Choices(BaseModel, frozen=True):
 class RunInfo(BaseModel, frozen=True):
     """What `run.json` holds."""
 
-    format: Literal[1, 2] = 2
+    format: Literal[1, 2, 3] = 3
     name: str
     started: datetime
     revision: str | None
@@ -69,7 +69,8 @@ class RunFolder:
     def saved_files(self, key: str) -> list[Path]:
         """The segments of a study, or of all with `*`, after the agents' files that they need."""
         agents_files = self.segments(contents.FOLDER).glob("*.json")
-        return [*agents_files, *self.path.glob(f"segments/{key}/*.jsonl")]
+        renamed = self.path.glob(f"segments/{key}/{RENAMED_STEPS}")
+        return [*agents_files, *renamed, *self.path.glob(f"segments/{key}/*.jsonl")]
 
     def create(self, resumed: "RunFolder | None") -> None:
         """Make the folder, unless another process has. It starts with all that `resumed` has."""

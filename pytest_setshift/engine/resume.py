@@ -1,36 +1,57 @@
-"""Which earlier run a run goes on from, and whether it may."""
+"""Which earlier run a run goes on from, and whether it may.
+
+`--setshift-resume` is the user's word that their code has not changed, so no code is compared here.
+What is declared is: a run with another seed, model or fixture is refused.
+
+A study finds its segments by its key. Runs of formats 1 and 2 made their keys in other ways, so the
+second half of this file finds a study there by what the run's report says of it.
+"""
 
 import itertools
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.secrets import MASK
 from pytest_setshift.core.seeds import digest
+from pytest_setshift.core.text import storable
 from pytest_setshift.engine.folder import Choices, RunFolder, runs_in
-from pytest_setshift.engine.spec import NO_EFFECT_ON_SCORES, Spec, affecting_scores
+from pytest_setshift.engine.spec import NO_EFFECT_ON_SCORES, OWN_SET_UP, Spec, affecting_scores
 from pytest_setshift.formats.labels import Labels
-from pytest_setshift.formats.report import Report, read_report
+from pytest_setshift.formats.report import Report, StudyEntry, read_report
+
+Readers = Mapping[Spec, Collection[str]]
+"""The node ids of the tests that read each study, in the order in which the studies were met."""
 
 
-def last_run_for(
-    specs: Sequence[Spec], tests: Collection[str], runs: Path, own_name: str
-) -> RunFolder:
+@dataclass(frozen=True)
+class FormerStudy:
+    """Where a run of an older format keeps a study's segments."""
+
+    key: str
+    steps: dict[str, str] = field(default_factory=dict)
+    """The present name of each step that had another."""
+
+
+def last_run_for(readers: Readers, tests: Collection[str], runs: Path, own_name: str) -> RunFolder:
     """The last run that has segments for these studies, or else simply the last one.
 
     `tests` are the node ids of the tests whose studies are not known before they run.
     """
     # What a scripted agent has played is free, and so is no reason to choose a run.
-    paid = [spec for spec in specs if not spec.player.scripted]
-    wanted = paid if paid or tests else specs
+    paid = {spec: readers[spec] for spec in readers if not spec.player.scripted}
+    wanted = paid if paid or tests else readers
     candidates = (run for run in runs_in(runs) if run.path.name != own_name)
     last = next(candidates, None)
     if last is None:
         raise InputError(f"there is no earlier run in {runs}.")
     for run in itertools.chain([last], candidates):
-        keys = [*(spec.key for spec in wanted), *former_keys(wanted, run).values()]
+        keys = [spec.key for spec in wanted]
+        keys += [former.key for former in former_studies(wanted, run).values()]
         keys += _keys_of_tests(run, tests)
         if any(run.has_segments(key) for key in keys):
             return run
@@ -63,38 +84,55 @@ def check_choices(run: RunFolder, now: Choices, options: Mapping[str, Any]) -> N
         )
 
 
-def check_players(run: RunFolder, specs: Sequence[Spec]) -> None:
-    """Refuse to pay again because a marker or a fixture names another player than before."""
+def check_players(run: RunFolder, readers: Readers, is_excused: Callable[[str], bool]) -> None:
+    """Refuse to pay again because a marker or a fixture names another player than before.
+
+    `is_excused` says whether a test of the earlier run has a reason to be among no `readers`.
+    """
     report = _report_of(run)
     earlier = report.studies if report else []
-    former = former_keys(specs, run)
-    keys = {former.get(spec.key, spec.key): spec for spec in specs}
+    former = former_studies(readers, run)
+    keys = {former[spec.key].key if spec.key in former else spec.key: spec for spec in readers}
     played = {study.segments for study in earlier}
-    unused = [study for study in earlier if study.segments not in keys and not study.scripted]
+    unused = [
+        study
+        for study in earlier
+        if study.segments not in keys
+        and not (study.scripted or _is_of_a_call(study.fixtures or ()))
+        and not (study.tests and all(map(is_excused, study.tests)))
+    ]
     new = [Labels(**spec.labels) for key, spec in keys.items() if key not in played]
     for was, now in itertools.product(unused, new):
         is_same_setting = (was.digests, was.framing) == (now.digests, now.framing)
+        is_same_player = _with_fixtures(was) == _with_fixtures(now)
+        if run.info.format < 3:
+            is_same_setting = _without(was.digests, "tools") == _without(now.digests, "tools")
+            is_same_setting &= was.framing == now.framing
+            is_same_player = _player(was) == _player(now) and _same_fixtures(was, now)
         # If the player is the same, the user's tools have changed, and are played as any edit is.
-        may_differ = _with_fixtures(was) != _with_fixtures(now) or MASK in now.player
-        if is_same_setting and may_differ and not now.scripted:
+        if is_same_setting and not now.scripted and (not is_same_player or MASK in now.player):
             raise InputError(
                 f"the run cannot be resumed: {now.setting} was played by {_with_fixtures(was)}, "
                 f"and is now by {_with_fixtures(now)}. Undo that, or leave out --setshift-resume."
             )
 
 
-def former_keys(specs: Sequence[Spec], run: RunFolder) -> dict[str, str]:
-    """By a study's key, the other one under which a run of format 1 keeps its segments.
+def former_studies(readers: Readers, run: RunFolder) -> dict[str, FormerStudy]:
+    """By a study's key, where a run of an older format has it under other names."""
+    if run.info.format == 1:
+        return _in_format_1(list(readers), run)
+    report = _report_of(run) if run.info.format == 2 else None
+    return _in_format_2(readers, run, report) if report else {}
 
-    Such a key covers every option, and no fixtures.
-    """
-    if run.info.format > 1:
-        return {}
+
+def _in_format_1(specs: Sequence[Spec], run: RunFolder) -> dict[str, FormerStudy]:
+    """There a key covers every option, and no fixtures."""
     report = _report_of(run)
     option_sets = [run.info.choices.options]
     if report:
         option_sets += [study.options for study in report.studies]
     found = {}
+    claims = defaultdict(set)
     for spec, earlier in itertools.product(specs, option_sets):
         options = spec.player.options
         if spec.player.is_ours:
@@ -102,9 +140,105 @@ def former_keys(specs: Sequence[Spec], run: RunFolder) -> dict[str, str]:
         key = spec.key_with(options, fixtures=())
         if run.has_segments(key):
             found[spec.key] = key
+            lines = spec.player.fixtures
+            claims[key].add(tuple(line for line in lines if not line.startswith(OWN_SET_UP)))
     # Where tests with different fixtures shared segments, nobody knows whose they are.
-    claims = Counter(found.values())
-    return {key: former for key, former in found.items() if claims[former] == 1 and key != former}
+    return {
+        key: FormerStudy(old) for key, old in found.items() if len(claims[old]) == 1 and key != old
+    }
+
+
+def _in_format_2(readers: Readers, run: RunFolder, report: Report) -> dict[str, FormerStudy]:
+    """There a key covers guesses at the user's code. Each test goes on from what it had read."""
+    found = {}
+    given_to_calls: set[tuple[str, str]] = set()
+    for spec, tests in readers.items():
+        candidates = [
+            study
+            for study in report.studies
+            if not set(study.tests).isdisjoint(tests) and _is_same_study(study, spec, report)
+        ]
+        # A test whose agent was seen to differ is listed with the others and also by itself.
+        candidates.sort(key=lambda study: (_patches_before(study), len(study.tests)))
+        if not candidates:
+            continue
+        study = candidates[0]
+        if _is_of_a_call(spec.player.fixtures):
+            [test] = tests
+            # A test's later calls are known to have read the same only if they were all made.
+            is_certain = report.complete and len({each.segments for each in candidates}) == 1
+            if (test, study.segments) in given_to_calls and not is_certain:
+                continue
+            given_to_calls.add((test, study.segments))
+        elif not report.complete and _first_reader(study, report) not in tests:
+            continue  # This test may never have run, and then its agent is not known to be alike.
+        key = spec.key if run.has_segments(spec.key) else study.segments
+        former = FormerStudy(key, _renamed_steps(study, spec))
+        if former != FormerStudy(spec.key):
+            found[spec.key] = former
+    return found
+
+
+def _is_same_study(old: StudyEntry, spec: Spec, report: Report) -> bool:
+    """Whether all that is declared agrees, but for what only chooses or scores the segments."""
+    new = Labels(**spec.labels)
+    names = ("kind", "agent", "model", "seed", "domain", "world", "framing", "tool")
+    beside = ("tools", "schedule", "prefer", "changes")
+    wording = report.wording_of(old) or {}
+    options = [
+        affecting_scores(each.options) if spec.player.is_ours else each.options
+        for each in (old, new)
+    ]
+    return (
+        all(getattr(old, name) == getattr(new, name) for name in names)
+        and options[0] == options[1]
+        and _without(old.digests, *beside) == _without(new.digests, *beside)
+        and (old.scripted or _same_fixtures(old, new))
+        and all(
+            wording.get(storable(name)) == storable(text)
+            for name, text in spec.design.wording().items()
+        )
+    )
+
+
+def _renamed_steps(old: StudyEntry, spec: Spec) -> dict[str, str]:
+    """The step of a user's own change was named after a guess at its code."""
+    if not spec.design.code_digests or old.test_digests != spec.labels["test_digests"]:
+        return {}
+    return {
+        was: now
+        for path, steps in old.paths.items()
+        for was, now in zip(steps, spec.design.paths.get(path, ()), strict=False)
+        if was != now
+    }
+
+
+def _same_fixtures(old: Labels, new: Labels) -> bool:
+    """By their names and places, which are all that the older formats spell in the same way."""
+
+    def names(labels: Labels) -> set[str]:
+        pattern = r"(?!pytest_|setshift_agent )\w+ in \S+"
+        return {found[0] for line in labels.fixtures or () if (found := re.match(pattern, line))}
+
+    return names(old) == names(new)
+
+
+def _is_of_a_call(fixtures: Sequence[str]) -> bool:
+    return any(re.match(r"(call |patches #)\d+ of ", line) for line in fixtures)
+
+
+def _patches_before(old: StudyEntry) -> int:
+    """How often a test's body had been seen to change something before this study was played."""
+    found = re.match(r"patches #(\d+)", old.fixtures[-1]) if old.fixtures else None
+    return int(found[1]) if found else 0
+
+
+def _first_reader(old: StudyEntry, report: Report) -> str | None:
+    return next((test for test in report.selection.selected if test in old.tests), None)
+
+
+def _without(digests: Mapping[str, str], *parts: str) -> dict[str, str]:
+    return {part: value for part, value in digests.items() if part not in parts}
 
 
 def _with_others_of(earlier: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
@@ -131,7 +265,9 @@ def _report_of(run: RunFolder) -> Report | None:
         return None  # Its segments are no worse for a damaged report.
 
 
+def _player(labels: Labels) -> str:
+    return labels.model_copy(update={"variant": None}).player
+
+
 def _with_fixtures(labels: Labels) -> str:
-    return (
-        f"{labels.player} with {', '.join(labels.fixtures)}" if labels.fixtures else labels.player
-    )
+    return " with ".join(filter(None, [_player(labels), ", ".join(labels.fixtures or ())]))

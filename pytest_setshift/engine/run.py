@@ -1,9 +1,11 @@
 """What the studies of one run share: its folder, its budget and the segments paid for."""
 
+import json
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from filelock import FileLock
 from pydantic import BaseModel
@@ -16,9 +18,9 @@ from pytest_setshift.core.files import write_atomically
 from pytest_setshift.engine.budget import Budget, Limits
 from pytest_setshift.engine.folder import RunFolder, open_store
 from pytest_setshift.engine.outcome import Loss, Reason
-from pytest_setshift.engine.resume import former_keys
+from pytest_setshift.engine.resume import FormerStudy, Readers, former_studies
 from pytest_setshift.engine.spec import Spec
-from pytest_setshift.engine.store import Source, Store
+from pytest_setshift.engine.store import RENAMED_STEPS, Source, Store
 from pytest_setshift.engine.tree import Tree
 
 
@@ -44,7 +46,7 @@ class Run:
     _judges: dict[tuple[str, str | None], JudgeModel] = field(default_factory=dict, repr=False)
     _failed_judges: dict[JudgeModel, str] = field(default_factory=dict, repr=False)
     _stores: dict[str, Store] = field(default_factory=dict)
-    _former_keys: dict[str, str] = field(default_factory=dict)
+    _former: dict[str, FormerStudy] = field(default_factory=dict)
     _losses: dict[str, list[Loss]] = field(default_factory=dict)
 
     @property
@@ -53,14 +55,31 @@ class Run:
             return Source("", None)
         return Source(self.folder.info.name, self.folder.info.revision)
 
-    def adopt(self, specs: Sequence[Spec]) -> None:
-        """Find what the resumed run has of these studies under the keys of an older format."""
-        self._former_keys = former_keys(specs, self.resumed) if self.resumed else {}
+    def adopt(self, readers: Readers) -> None:
+        """Find what the resumed run has of these studies under the names of an older format."""
+        self._former = former_studies(readers, self.resumed) if self.resumed else {}
+
+    def take_over(self) -> None:
+        """Copy what was adopted now, so that a run which goes on from this one finds it all."""
+        for key in self._former:
+            with self._locked(key):
+                self._copy_former(key)
 
     def resumed_store(self, spec: Spec) -> Store:
         """What the resumed run has of a study. Reading it changes nothing on disk."""
-        key = self._former_keys.get(spec.key, spec.key)
-        return open_store(self.resumed, key, spec.design.setting.record_type)
+        former = self._former.get(spec.key, FormerStudy(spec.key))
+        store = open_store(self.resumed, former.key, spec.design.setting.record_type)
+        store.rename_steps(former.steps)
+        return store
+
+    def stored_bytes(self, spec: Spec) -> int:
+        files = self.folder.segments(spec.key).glob("*.jsonl") if self.folder else ()
+        return sum(file.stat().st_size for file in files)
+
+    def forget(self, spec: Spec) -> None:
+        """Free the memory of a study's records. They are read from the folder if needed again."""
+        if self.folder:
+            self._stores.pop(spec.key, None)
 
     def tree(self, spec: Spec, replicates: range, agent: Agent | None) -> Tree:
         if spec.key not in self._stores:
@@ -74,17 +93,8 @@ class Run:
         if self.folder is None:
             yield
             return
-        self.folder.create(self.resumed)
-        folder = self.folder.segments(key)
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(folder / "lock").acquire()
-        except OSError as error:
-            raise PlayError(f"{folder} cannot be written: {error.strerror}.") from None
-        with lock:
-            if key in self._former_keys and not self.folder.has_segments(key):
-                former = self.folder.segments(self._former_keys[key])
-                shutil.copytree(former, folder, dirs_exist_ok=True)
+        with self._locked(key) as folder:
+            self._copy_former(key)
             file = folder / "losses.json"
             if file.exists():
                 self.add_losses(key, _SharedLosses.model_validate_json(file.read_bytes()).losses)
@@ -94,6 +104,34 @@ class Run:
                 # If the disk is full, the losses say so already.
                 with suppress(OSError):
                     write_atomically(file, _SharedLosses(losses=losses).model_dump_json().encode())
+
+    @contextmanager
+    def _locked(self, key: str) -> Iterator[Path]:
+        assert self.folder
+        self.folder.create(self.resumed)
+        folder = self.folder.segments(key)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(folder / "lock").acquire()
+        except OSError as error:
+            raise PlayError(f"{folder} cannot be written: {error.strerror}.") from None
+        with lock:
+            yield folder
+
+    def _copy_former(self, key: str) -> None:
+        former = self._former.get(key)
+        if not (former and self.folder and self.resumed):
+            return
+        folder = self.folder.segments(key)
+        try:
+            if former.steps:
+                renamed = json.dumps({"format": 1, "steps": former.steps})
+                write_atomically(folder / RENAMED_STEPS, renamed.encode())
+            if not self.folder.has_segments(key):
+                for file in self.resumed.segments(former.key).glob("*.jsonl"):
+                    shutil.copyfile(file, folder / file.name)
+        except OSError as error:
+            raise InputError(f"{folder} cannot be written: {error.strerror}.") from None
 
     def losses(self, key: str) -> list[Loss]:
         return list(self._losses.get(key, []))

@@ -15,6 +15,9 @@ from pytest_setshift.formats.labels import BUILT_IN
 NO_EFFECT_ON_SCORES = ("retries", "check_history", "auth_header")
 """The tool loop's options that a resumed run may change."""
 
+OWN_SET_UP = "the set-up of"
+"""How that line of `Player.fixtures` begins which keeps a test function's play to itself."""
+
 
 def affecting_scores(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name not in NO_EFFECT_ON_SCORES}
@@ -28,7 +31,7 @@ class Player:
     model: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     fixtures: tuple[str, ...] = ()
-    """The user's fixtures and parameters that are in force, any of which may patch the agent."""
+    """The conditions of play that no digest covers: fixtures, parameters, objects and calls."""
 
     @property
     def scripted(self) -> bool:

@@ -5,8 +5,10 @@ children go on. Secrets are concealed in both. Since format 2, the job in a file
 steps, and the rest of its path is that of the parent which it names by checksum.
 """
 
+import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -27,6 +29,9 @@ from pytest_setshift.core.seeds import digest
 from pytest_setshift.engine import contents
 from pytest_setshift.engine.checkpoints import Checkpoint, Checkpoints, Segment
 from pytest_setshift.engine.sealed import FORMAT, read_sealed, write_sealed
+
+RENAMED_STEPS = "renamed.json"
+"""Beside segments that were taken over from a run of format 2: the new names of their steps."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +121,7 @@ class Store:
         self.locked: set[Path] = set()
         """Files whose records hold a secret that this process cannot put back."""
         self._for_showing = for_showing
+        self._renamed: dict[str, str] = {}
         self._records = _records(record_type)  # type: ignore[arg-type]
         self._finished: dict[Job, FinishedJob] = {}
         self._in_memory: dict[Job, Checkpoint] = {}
@@ -140,7 +146,15 @@ class Store:
                 if file not in self.damaged:
                     self.damaged.append(file)
         if news:
+            # Without that file, the segments that it names are only played again.
+            with suppress(OSError, ValueError, LookupError):
+                self._renamed = json.loads((self.folder / RENAMED_STEPS).read_bytes())["steps"]
             self._link()
+
+    def rename_steps(self, steps: Mapping[str, str]) -> None:
+        """Go by other names for some steps. Nothing changes on disk."""
+        self._renamed |= steps
+        self._link()
 
     def get(self, job: Job) -> FinishedJob | None:
         """A finished job, unless what it went on from is lost or has been played again since."""
@@ -203,7 +217,8 @@ class Store:
             path, parent = parents.pop()
             for file in children.pop(parent.checksum if parent else None, []):
                 found = self._found[file]
-                job = replace(found.finished.job, path=path + found.finished.job.steps)
+                steps = tuple(self._renamed.get(step, step) for step in found.finished.job.steps)
+                job = replace(found.finished.job, path=path + steps)
                 self._finished[job] = replace(found.finished, job=job)
                 self._segments[job] = Segment(file, found.checksum, found.format, parent)
                 parents.append((job.path, self._segments[job]))

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 from pytest_setshift.core.agent import Dialogue
@@ -59,6 +60,12 @@ class Design(ABC):
     """Whether even a scripted agent needs servers, which a bare `pytest` must not start."""
     guards_free_runs: bool = False
     """Whether a run that asks for `sim:` is refused if the marker names a real agent or model."""
+    user_objects: Mapping[str, object] = MappingProxyType({})
+    """The objects with the user's code that all its paths use, by names such as "the judge".
+
+    Nobody can tell whether two pieces of code do the same, so tests share play only where these
+    are the very same objects.
+    """
     code_digests: Sequence[str] = ()
     """Of the user's code in its paths. Designs that differ in these are different studies."""
 

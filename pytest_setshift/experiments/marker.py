@@ -29,6 +29,8 @@ class MarkerArguments:
     """Whether the test runs once for each path."""
     load_domain: Callable[[str | Path], Domain]
     """Finds a file from the test's folder, and reads each file once."""
+    name_of: Callable[[object], str] = lambda value: str(id(value))
+    """Names one of the user's objects. The plugin's names are the same in every process."""
 
     def choices(
         self, name: str, resolve: Callable[[Any], Any] = lambda value: value, default: object = None

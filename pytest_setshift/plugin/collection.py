@@ -12,7 +12,7 @@ import os
 import platform
 import sys
 import traceback
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
@@ -36,6 +36,9 @@ from pytest_setshift.plugin.options import Options, relative
 NOT_REQUESTED = (
     "it would play an agent: type --setshift, --setshift-model=... or another --setshift-... option"
 )
+
+NameOf = Callable[[object, pytest.Item], str]
+"""Gives the name of one of the user's objects, which that test uses."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -115,16 +118,17 @@ def is_scripted(spec: object) -> bool:
 class MarkerReader:
     """Reads the markers of all tests, and each domain file once."""
 
-    def __init__(self, defaults: Mapping[str, str]) -> None:
+    def __init__(self, defaults: Mapping[str, str], name_of: NameOf) -> None:
         """`defaults` are the values of the experiments' own options."""
         self._defaults = defaults
+        self._name_of = name_of
         self._load_domain = cache(load_domain)
 
     def expand(
         self,
         experiment: Experiment,
         given: Mapping[str, Any],
-        folder: Path,
+        test: pytest.Item,
         *,
         per_path: bool,
         plays: bool,
@@ -138,7 +142,8 @@ class MarkerReader:
         arguments = MarkerArguments(
             {**self._defaults, **{name: given[name] for name in given if given[name] is not None}},
             per_path,
-            partial(self._load_domain, folder=folder),
+            partial(self._load_domain, folder=test.path.parent),
+            lambda value: self._name_of(value, test),
         )
         players = list(_play_arguments(arguments, model))
         cases = list(_settings(experiment, arguments))
@@ -210,8 +215,8 @@ def _options(options: object) -> dict[str, Any]:
 class Collection:
     """Gives each test its cases, and keeps what is wrong with any until all are collected."""
 
-    def __init__(self, options: Options) -> None:
-        self.markers = MarkerReader(options.marker_defaults)
+    def __init__(self, options: Options, name_of: NameOf) -> None:
+        self.markers = MarkerReader(options.marker_defaults, name_of)
         self._options = options
         self._problems: dict[str, str] = {}
         """The first test that has each problem."""
@@ -256,7 +261,7 @@ class Collection:
                 self.markers.expand(
                     experiment,
                     given,
-                    test.path.parent,
+                    test,
                     per_path=any(fixture.per_path for fixture in _used(test, experiment)),
                     plays=bool(_playing(test, experiment)),
                     model=model,

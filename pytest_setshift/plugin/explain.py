@@ -28,6 +28,10 @@ class Explainer:
     def pytest_runtest_setup(self) -> None:
         self._compared.clear()
 
+    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
+        # pytest keeps every test until the end of the run, and results can be large.
+        item.stash.get(RESULTS, []).clear()
+
     def pytest_assertrepr_compare(self, op: str, left: object, right: object) -> None:
         for mine, other, flipped in ((left, right, False), (right, left, True)):
             if isinstance(mine, Estimate) and mine._explain:

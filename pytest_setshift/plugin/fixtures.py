@@ -6,7 +6,7 @@ pytest loads this file in every run, so the work itself is left to the `Setshift
 from __future__ import annotations
 
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import pytest
 
@@ -155,7 +155,7 @@ class Setshift:
         tool: str | None = None,
         changes: str | Change | Sequence[str | Change] | None = None,
         turns: tuple[int, int] | None = None,
-        judge: str | Callable[[Any], bool] | None = None,
+        judge: str | Callable[[Any], bool | str] | Literal[False] | None = None,
         policy: str | Policy | None = None,
         replicates: int | None = None,
         agent: object = None,
@@ -163,6 +163,7 @@ class Setshift:
         options: dict[str, Any] | None = None,
         gate: Sequence[str] | None = None,
         share: str | None = None,
+        warm_up: int | None = None,
     ) -> ChangeTree:
         __tracebackhide__ = True
         return cast(

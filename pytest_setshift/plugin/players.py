@@ -40,7 +40,9 @@ class Players:
         arguments = case.arguments
         name, target = self._name_and_target(item, arguments)
         options = {**({} if arguments.scripted else self._options.option), **arguments.options}
-        fixtures = () if is_scripted(name) else self._sharing.conditions(item, case)
+        # No fixture changes a scripted agent, but one may change the user's tools or judge.
+        is_all_ours = is_scripted(name) and not case.design.user_objects
+        fixtures = () if is_all_ours else self._sharing.conditions(item, case)
         return Player(name, arguments.model, options, fixtures), target
 
     def refuse_if_meant_to_be_free(self, item: pytest.Item, player: Player) -> None:

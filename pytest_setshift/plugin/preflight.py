@@ -7,7 +7,6 @@ import pytest
 
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.secrets import protect_environment
-from pytest_setshift.engine.advice import adviser_for
 from pytest_setshift.engine.forecast import Forecast, forecast
 from pytest_setshift.engine.resume import check_choices, check_players, last_run_for
 from pytest_setshift.experiments import EXPERIMENTS
@@ -79,19 +78,24 @@ def preflight(
         if each.jobs and each.agent:
             each.agent.check()
         if each.jobs:
-            adviser_for(each.spec, setup.run)
+            setup.run.judge_for(each.spec)
     setup.folder.create(setup.run.resumed)
+    setup.run.take_over()
     return lines
 
 
 def _settle_resume(setup: Setup, studies: Studies, unforeseen: Sequence[str]) -> None:
     options, run = setup.options, setup.run
-    specs = [study.spec for study in studies]
+    readers, selection = studies.readers(), studies.selection
+
+    def is_excused(test: str) -> bool:
+        return test in unforeseen or selection.leaves_out(test) or selection.drops(test)
+
     if run.resumed is None:
-        run.resumed = last_run_for(specs, unforeseen, options.dir, setup.folder.info.name)
+        run.resumed = last_run_for(readers, unforeseen, options.dir, setup.folder.info.name)
     check_choices(run.resumed, options.choices, options.option)
-    check_players(run.resumed, specs)
-    run.adopt(specs)
+    check_players(run.resumed, readers, is_excused)
+    run.adopt(readers)
 
 
 def _forecast(setup: Setup, studies: Studies, look: int) -> list[Forecast]:

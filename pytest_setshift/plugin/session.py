@@ -51,14 +51,14 @@ class SetshiftPlugin:
     def __init__(self, config: pytest.Config, setup: Setup) -> None:
         self.setup = setup
         self.options = setup.options
-        self.collection = Collection(setup.options)
+        self._sharing = Sharing(config.rootpath)
+        self.collection = Collection(setup.options, self._sharing.names.of_setting)
         self._config = config
         self._channel = UpdateChannel(setup.folder, remote=setup.remote)
         self.reporter: Reporter | None = None
         """None on a worker, whose updates go to the controller's."""
         if not hasattr(config, "workerinput"):
             self.reporter = Reporter(config, setup, self._channel)
-        self._sharing = Sharing(config.rootpath)
         self._players = Players(config, setup.options, self._sharing)
         send = self.reporter.receive if self.reporter else self._channel.send
         self._studies = Studies(setup, self._players)
@@ -146,7 +146,8 @@ class SetshiftPlugin:
         )
         self._header = preflight(running, self.setup, self._studies, self._sharing)
         if self._header and not self.options.only_looking:
-            self._runner.announce(self._studies, header=[] if self.reporter else self._header)
+            header = [] if self.reporter else self._header
+            self._runner.announce(self._studies, header, forget=True)
 
     def pytest_report_collectionfinish(self) -> list[str]:
         return self._header
@@ -182,7 +183,7 @@ class SetshiftPlugin:
         with self._failing(item):
             arguments = {**marker_arguments(item, experiment), **given}
             case, *others = self.collection.markers.expand(
-                experiment, arguments, item.path.parent, per_path=per_path, plays=True, model=model
+                experiment, arguments, item, per_path=per_path, plays=True, model=model
             )
             if others:
                 such_as = f", such as {example}" if example else ""

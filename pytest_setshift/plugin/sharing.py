@@ -13,6 +13,7 @@ user's code does. It goes by what pytest has been told:
 - A call of the `setshift` fixture plays by itself.
 - `share="name"` is the user's word that none of this changes the agent. Only the parameters of
   fixtures still keep such tests apart.
+- In any case the agent, and a domain, world or judge that holds code, must be the same objects.
 
 The outcome is a few lines of text, the `conditions`, which become part of a study's key. Objects
 are told apart by identity, and get names that are the same on every xdist worker.
@@ -24,9 +25,10 @@ import itertools
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import pytest
@@ -34,7 +36,7 @@ import pytest
 from pytest_setshift.core.secrets import MASK, mask
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.text import counted, one_line
-from pytest_setshift.engine.spec import Spec
+from pytest_setshift.engine.spec import OWN_SET_UP, Spec
 from pytest_setshift.experiments import EXPERIMENTS
 from pytest_setshift.plugin.collection import (
     Case,
@@ -48,7 +50,6 @@ from pytest_setshift.plugin.flags import CASES
 from pytest_setshift.plugin.options import relative
 
 AGENT_FIXTURE = "setshift_agent"
-OWN_SET_UP = "the set-up of"
 
 _PLAYING = {each.name for kind in EXPERIMENTS for each in kind.fixtures if not each.read}
 _SET_UP_HOOKS = ("pytest_runtest_protocol", "pytest_runtest_setup", "pytest_fixture_setup")
@@ -71,18 +72,20 @@ class Sharing:
         for case in cases_of(item):
             self.names.of_parameters(item)
             self.names.of(case.arguments.agent, item)
+            self._of_objects(item, case)
         if plays(item):
             self._of_fixtures(item)
 
     def conditions(self, item: pytest.Item, case: Case) -> tuple[str, ...]:
         """A line for each thing that may change the agent. Equal lines mean shared play."""
+        objects = self._of_objects(item, case)
         if share := case.arguments.share:
-            return (f"share={_shown(share)}", *self._of_parametrized_fixtures(item))
+            return (*objects, f"share={_shown(share)}", *self._of_parametrized_fixtures(item))
         if item not in self._known:
             # A fixture may add marks later, and the test must still get the play that was planned.
             self._known[item] = self._of_fixtures(item)
         call = [f"call {case.call} of {node_id(item)}"] if case.call else []
-        return (*self._known[item], *call)
+        return (*objects, *self._known[item], *call)
 
     def name_of_fixture(self, item: pytest.Item, share: str | None) -> str:
         """The name of the fixture's agent. Without `share`, each module or class has its own."""
@@ -112,12 +115,15 @@ class Sharing:
                 causes += self._causes_of_split(group)
         if extra_plays:
             named = list(dict.fromkeys(map(one_line, causes)))
+            roles = tuple(role for _, case, _ in planned for role in case.design.user_objects)
+            has_objects = any(cause.startswith(roles) for cause in named)
+            and_objects = ", and the very same objects" if has_objects else ""
             more = len(named) - _MOST_CAUSES
             named[_MOST_CAUSES:] = [f"and {more} more"] if more > 0 else []
             yield (
                 f"not shared: {counted(extra_plays, 'more play')} of the same agent and setting, "
                 f"because of {'; '.join(named)}. Where that does not change the agent, give the "
-                'markers one share="NAME".'
+                f'markers one share="NAME"{and_objects}.'
             )
         if callers:
             yield (
@@ -134,6 +140,10 @@ class Sharing:
         for line in itertools.chain(*lines):
             if line not in common and not line.startswith(OWN_SET_UP):
                 yield line
+
+    def _of_objects(self, item: pytest.Item, case: Case) -> list[str]:
+        objects = case.design.user_objects
+        return [f"{role} {self.names.of_setting(objects[role], item)}" for role in objects]
 
     def _of_fixtures(self, item: pytest.Item) -> list[str]:
         lines = []
@@ -314,6 +324,8 @@ class Names:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._given: dict[int, tuple[str, object]] = {}
+        """By id. Each object is kept alive, so that its id stays its own."""
+        self._of_settings: dict[int, tuple[str, object]] = {}
 
     def of_parameters(self, item: pytest.Item) -> list[str]:
         return [
@@ -326,9 +338,23 @@ class Names:
         if _is_plain(value):
             return _shown(value, parameter)
         if id(value) not in self._given:
-            name = self._importable(value) or self._numbered(self._local(value, item))
-            self._given[id(value)] = name, value  # kept alive, so that its id stays its own
+            name = self._importable(value) or self._held(value, [getattr(item, "module", None)])
+            name = name or f"{_label(value)} in {_place_of(value, item)}"
+            self._given[id(value)] = _numbered(name, self._given), value
         return self._given[id(value)][0]
+
+    def of_setting(self, value: object, item: pytest.Item) -> str:
+        """The name of a domain, world, judge or change, by the module that defines it if any does.
+
+        That is the first to hold it, whichever of the tests that import it are collected.
+        """
+        known = self._of_settings
+        if id(value) not in known:
+            name = self._importable(value) or self._held(value, list(sys.modules.values()))
+            label = _label(value) if callable(value) else getattr(value, "name", "")
+            name = name or f"{label} in {_place_of(value, item)}"
+            known[id(value)] = _numbered(name, known), value
+        return known[id(value)][0]
 
     def of_path(self, path: Path) -> str:
         return relative(path, self._root).as_posix()
@@ -346,21 +372,35 @@ class Names:
         is_local = file.is_relative_to(self._root) and not _is_installed(file)
         return f"{self.of_path(file) if is_local else module.__name__}:{name}"
 
-    def _local(self, value: Any, item: pytest.Item) -> str:
-        """By the test module's variable that holds an object, or else by where it is used."""
-        variables = vars(getattr(item, "module", item)).items()
-        if holders := [name for name, held in variables if held is value]:
-            return f"{self.of_path(item.path)}:{holders[0]}"
-        place = item.nodeid
-        for node, marker in item.iter_markers_with_node():
-            if marker.kwargs.get("agent") is value:
-                place = re.sub(r"(::\w+)\[.*", r"\1", node.nodeid)  # without the parameters' ids
-        label = getattr(getattr(value, "func", value), "__name__", type(value).__name__)
-        return f"{label} in {place}"
+    def _held(self, value: object, modules: Sequence[object]) -> str | None:
+        """The name of the first variable in these modules that holds an object."""
+        for module in modules:
+            # Looking into a lazy module, which is of another type, would import it.
+            variables = dict(vars(module)) if type(module) is ModuleType else {}
+            for name, held in variables.items():
+                if held is value and (file := variables.get("__file__")):
+                    return f"{self.of_path(Path(file))}:{name}"
+        return None
 
-    def _numbered(self, name: str) -> str:
-        taken = sum(given.partition(" #")[0] == name for given, _ in self._given.values())
-        return f"{name} #{taken + 1}" if taken else name
+
+def _label(value: object) -> str:
+    return getattr(getattr(value, "func", value), "__name__", type(value).__name__)
+
+
+def _place_of(value: object, item: pytest.Item) -> str:
+    """Where an object is used: the node whose marker has it, or else the test."""
+    place = node_id(item)
+    for node, marker in item.iter_markers_with_node():
+        for given in (*marker.args, *marker.kwargs.values()):
+            entries = given if isinstance(given, list | tuple) else [given]
+            if marker.name != "parametrize" and any(entry is value for entry in entries):
+                place = function_id(item) if node is item else node.nodeid
+    return place
+
+
+def _numbered(name: str, given: Mapping[int, tuple[str, object]]) -> str:
+    taken = sum(each.partition(" #")[0] == name for each, _ in given.values())
+    return f"{name} #{taken + 1}" if taken else name
 
 
 def _shown(value: object, name: str = "") -> str:

@@ -5,6 +5,7 @@ plays a study when a test first needs it, with the paths that all of its tests w
 records, hands the results to the tests, and sends the same results to the report.
 """
 
+import gc
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -20,6 +21,7 @@ from pytest_setshift.engine.budget import Account
 from pytest_setshift.engine.entries import result_entries, study_entry
 from pytest_setshift.engine.outcome import StudyOutcome
 from pytest_setshift.engine.play import play, play_reference
+from pytest_setshift.engine.resume import Readers
 from pytest_setshift.engine.scoring import AnyResult, ScoredStudy
 from pytest_setshift.engine.spec import Spec
 from pytest_setshift.engine.watching import Watchlist
@@ -36,6 +38,8 @@ from pytest_setshift.report.assembly import Update
 from pytest_setshift.stats.estimate import Estimate
 from pytest_setshift.stats.sequential import looks
 
+_LARGE_STUDY = 1_000_000  # bytes on disk
+
 
 @dataclass
 class Study:
@@ -49,13 +53,22 @@ class Study:
     """By path, the node ids of the tests that read it."""
     scorers: dict[tuple[str, ...], pytest.Item] = field(default_factory=dict)
     """One of those tests for each set of metrics hooks that applies to any."""
+    served: set[str] = field(default_factory=set)
+    """The node ids of the tests that have been given its results."""
+    reported: frozenset[str] = frozenset()
+    """Those that the report has been told of."""
     agent: Agent | None = None
     """None until a test is set up, if it comes from a fixture."""
     outcome: StudyOutcome | None = None
     sized_for: object = None
-    """The metrics that were watched when its waves ended."""
+    """The tests and metrics that it had when its waves ended."""
     scored: dict[object, ScoredStudy] = field(default_factory=dict)
     """Tests share their results, unless other metrics hooks apply to them."""
+
+    @property
+    def readers(self) -> frozenset[str]:
+        """The node ids of the tests that read any of its paths."""
+        return frozenset().union(*self.tests.values())
 
 
 class Studies:
@@ -92,9 +105,10 @@ class Studies:
         study = self._by_id.setdefault(spec.id, Study(spec, given_size, nothing_watched))
         if not set(case.paths) <= set(study.spec.paths):
             study.spec = study.spec.including(case.paths)
-            self._matching = None
         for path in case.paths:
-            study.tests[path].add(node_id(item))
+            if node_id(item) not in study.tests[path]:
+                study.tests[path].add(node_id(item))
+                self._matching = None
         study.scorers.setdefault(metrics_hooks(item), item)
         if study.agent is None and target is not None:
             study.agent = self._agent(spec, target)
@@ -112,6 +126,9 @@ class Studies:
         # This test's, since the fixture that made an earlier test's may have been torn down.
         study.agent = self._agent(study.spec, target)
         return study
+
+    def readers(self) -> Readers:
+        return {study.spec: study.readers for study in self}
 
     def planned_results(self) -> list[ResultEntry]:
         """The results that the studies will have, as yet without scores."""
@@ -202,29 +219,38 @@ class StudyRunner:
         self._send = send
         self._controller = os.getppid() if hasattr(config, "workerinput") else None
 
-    def announce(self, studies: Iterable[Study], header: list[str]) -> None:
-        """Say what is about to be played, so that even a killed run leaves a report."""
+    def announce(self, studies: Iterable[Study], header: list[str], *, forget: bool) -> None:
+        """Say what is about to be played, so that even a killed run leaves a report.
+
+        With `forget`, the records that a resumed run has are not kept in memory.
+        """
         entries = []
         for study in studies:
             replicates = range(self._studies.sizes(study)[0])
             tree = self._setup.run.tree(study.spec, replicates, study.agent)
             entries.append(study_entry(ScoredStudy(StudyOutcome(study.spec, tree)), study.tests))
+            if forget:
+                self._setup.run.forget(study.spec)
         selection = self._studies.selection
         self._send(Update(studies=entries, played=False, header=header, selection=selection))
 
     def results(self, request: pytest.FixtureRequest, case: Case) -> ScoredStudy:
         item = request.node
         study = self._studies.with_agent(request, case)
+        study.served.add(node_id(item))
         may_need_more = bool(self._studies.waves(study)) and study.sized_for != _watched(study)
         if study.outcome is None or study.outcome.spec is not study.spec or may_need_more:
             return self._play(study, item)
-        if _scoring_key(study, item) not in study.scored:
-            self._keep(study, item, self._score(study, study.outcome, item), Spent())
-        return study.scored[_scoring_key(study, item)]
+        scored = study.scored.get(_scoring_key(study, item))
+        if scored is None or study.reported != study.readers:
+            scored = scored or self._score(study, study.outcome, item)
+            self._keep(study, item, scored, Spent())
+        return scored
 
     def _play(self, study: Study, item: pytest.Item) -> ScoredStudy:
-        self._setup.run.adopt([each.spec for each in self._studies])
-        self.announce([study], header=[])
+        self._setup.run.adopt(self._studies.readers())
+        self._free_memory(item)
+        self.announce([study], header=[], forget=False)
         spent = Spent()
 
         def play_up_to(size: int) -> ScoredStudy:
@@ -255,6 +281,25 @@ class StudyRunner:
             raise scored.outcome.interruption
         return scored
 
+    def _free_memory(self, item: pytest.Item) -> None:
+        """Let go of the large studies that this test does not read. Their records are on disk."""
+        run = self._setup.run
+        large = [
+            study
+            for study in self._studies
+            if study.outcome
+            and not study.outcome.lost
+            and node_id(item) not in study.readers
+            # A metrics hook may cost money, so it must not be asked again for a later test.
+            and (study.served >= study.readers or not any(study.scorers))
+            and run.stored_bytes(study.spec) > _LARGE_STUDY
+        ]
+        for study in large:
+            study.outcome, study.scored = None, {}
+            run.forget(study.spec)
+        if large:
+            gc.collect()  # Results refer to their study in a circle.
+
     def _stop_if_orphaned(self) -> None:
         """A worker whose controller was killed would go on spending for nobody."""
         if self._controller is not None and os.getppid() != self._controller:
@@ -269,6 +314,7 @@ class StudyRunner:
 
     def _keep(self, study: Study, item: pytest.Item, scored: ScoredStudy, spent: Spent) -> None:
         study.scored[_scoring_key(study, item)] = scored
+        study.reported = study.readers
         self._send(
             Update(
                 studies=[study_entry(scored, study.tests).model_copy(update={"spent": spent})],
@@ -280,7 +326,7 @@ class StudyRunner:
 
 def _watched(study: Study) -> object:
     """A test that uses the `setshift` fixture can add to this after the study has been played."""
-    return study.watchlist, tuple(study.scorers)
+    return study.watchlist, tuple(study.scorers), study.readers
 
 
 def _scoring_key(study: Study, item: pytest.Item) -> object:

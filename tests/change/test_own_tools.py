@@ -308,16 +308,17 @@ def version(tmp_path, **edits):
     source = [names["get_stock"], app.issue_refund]
     domain = shop(source, fakes={"issue_refund": names["fake"]})
     design = designs(domain, changes=names["change"])["get_stock"]
-    return (design.setting.identity, design.paths), design.labels() | {"wording": design.wording()}
+    changes = [change._digest for change in design.setting.changes.values()]
+    return (design.setting.identity, changes), design.labels() | {"wording": design.wording()}
 
 
 @pytest.mark.parametrize(
     ("edit", "same_segments", "same_test", "same_wording"),
     [
         ({"comment": "A note."}, True, True, True),
-        ({"limit": 2}, False, True, True),
-        ({"helper": 2}, False, True, True),
-        ({"tool": "return 2"}, False, True, True),
+        ({"limit": 2}, True, True, True),
+        ({"helper": 2}, True, True, True),
+        ({"tool": "return 2"}, True, True, True),
         ({"tool": '"Count."'}, False, True, False),
         ({"factor": 3}, False, False, True),
     ],

@@ -238,10 +238,12 @@ def test_the_judge_is_planned_and_paid_for_once(suite):
         assert (project.turns(), len(model.requests)) == (0, 24)
 
 
-def test_an_edited_fake_is_not_resumed(suite):
+def test_a_resumed_run_takes_the_users_word_for_code_and_not_for_wording(suite):
     assert "32 turns to play" in suite(HONEST).run("--setshift").text
     assert " 0 turns to play" in suite(HONEST).run("resume=last").text
     edited = APP.replace("order: order", "order: [order]")
+    assert " 0 turns to play" in suite(HONEST, app=edited).run("resume=last").text
+    edited = APP.replace("Count an item.", "Count it.")
     assert "32 turns to play" in suite(HONEST, app=edited).run("resume=last").text
 
 
@@ -307,7 +309,7 @@ def test_tests_that_differ_only_in_a_fake_are_each_compared(project, edit):
     result = gate_after(project, edit)
     # Each of the two has `none`, `down` and their mean.
     assert "passed; 0 regressions in 6 gated" in result.text
-    assert "agent with tool set 2 on shop" in result.text
+    assert "agent with the domain shop in test_user.py::test_sold_out on shop" in result.text
 
 
 @pytest.mark.parametrize("edit", [("in stock", "available"), ("any(", "all(")])

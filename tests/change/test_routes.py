@@ -121,18 +121,6 @@ def test_an_agent_with_its_own_decorated_tools(build):
     assert is_strict == (build is own_openai_agent)
 
 
-@pytest.mark.parametrize("build", [own_openai_agent, own_pydantic_ai_agent, own_langchain_agent])
-def test_an_edit_shows_through_a_framework(build, monkeypatch):
-    def identity():
-        source, _ = build("http://127.0.0.1:1/v1")
-        return app.designs(app.shop(source))["get_stock"].setting.identity
-
-    before = identity()
-    assert identity() == before
-    monkeypatch.setitem(app.STOCK, "mug", 15)
-    assert identity() != before
-
-
 def test_over_mcp_the_text_is_the_tools_own_and_errors_are_flagged():
     answers = []
 

@@ -11,7 +11,7 @@ from decimal import Decimal
 from typing import Any
 
 from pytest_setshift.core.errors import InputError, PlayError, unknown
-from pytest_setshift.core.fingerprint import fingerprint, source_digest
+from pytest_setshift.core.fingerprint import source_digest
 from pytest_setshift.core.functions import check_takes_one_value
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.text import one_line
@@ -72,8 +72,8 @@ class Change:
         self._new: str | None = None
         self._error: str | None = None
         self._scale: tuple[str, float] | None = None
-        # Taken now, before the function can have changed any data that it refers to.
-        self._code = None if self._function is None else fingerprint(self._function)
+        self._object_name: str | None = None
+        """For one of the user's own, what tells it from another that reads the same."""
 
     @classmethod
     def down(cls, error: str | None = None, *, tools: Sequence[str] | None = None) -> "Change":
@@ -134,7 +134,7 @@ class Change:
     @property
     def _step(self) -> str:
         """The name of its segment, which is reused only for the very same change."""
-        return f"{self.name}-{digest(self._digest, self._code)[:8]}"
+        return f"{self.name}-{digest(self._digest, self._object_name)[:8]}"
 
     @property
     def _alters_parameter(self) -> bool:
@@ -215,6 +215,17 @@ def _kind_of(name: str, result: object, call: object) -> str:
     if name.lower() in (*_FOR_REQUESTS, "all"):
         raise InputError(f"the name {name!r} is taken. Give your change another.")
     return OWN if call is None else OWN_CALL
+
+
+def with_object_names(given: object, name_of: Callable[[object], str]) -> object:
+    """What `changes=` gave, with a named copy in place of each change that holds a function."""
+    if isinstance(given, list | tuple):
+        return [with_object_names(entry, name_of) for entry in given]
+    if not isinstance(given, Change) or given._function is None:
+        return given
+    named = copy.copy(given)
+    named._object_name = name_of(given)
+    return named
 
 
 def resolve_changes(given: object, *, scenarios: bool) -> tuple[list[Change], list[Change]]:

@@ -19,6 +19,7 @@ from pytest_setshift.experiments.change.change import (
     Change,
     refuse_equal_names,
     resolve_changes,
+    with_object_names,
 )
 from pytest_setshift.experiments.change.diagnosis import why_untested
 from pytest_setshift.experiments.change.environment import WARM_UP, ChangeSetting
@@ -35,6 +36,8 @@ from pytest_setshift.stats.result import Origin
 
 
 def variants(arguments: MarkerArguments) -> Iterator[Variant]:
+    changes = with_object_names(arguments.given.get("changes"), arguments.name_of)
+    given = {**arguments.given, "changes": changes}
     for (domain, policy), ids in combinations(
         arguments.choices("domain", arguments.domain, default="scheduling"),
         arguments.choices("policy", resolve_policy),
@@ -42,7 +45,7 @@ def variants(arguments: MarkerArguments) -> Iterator[Variant]:
         toolbox = Toolbox(domain, None, policy)
         has_scenarios = toolbox.own is not None and bool(toolbox.own.scenarios)
         make = scenario_designs if has_scenarios else _designs
-        for design, tool in make(toolbox, arguments.given):
+        for design, tool in make(toolbox, given):
             yield Variant(design, tuple(design.paths), (*ids, tool) if tool else ids)
 
 
@@ -83,6 +86,7 @@ class ChangeDesign(Design):
         self.policy = setting.toolbox.policy
         self.paths = {change.name: (WARM_UP, step) for step, change in setting.changes.items()}
         self.starts_servers = setting.toolbox.starts_servers
+        self.user_objects = setting.toolbox.user_objects | setting.judge.user_objects
         self.code_digests = list(setting.changes)
         if setting.judge.model:
             self.judge_model = JudgeChoice(setting.judge.model, setting.judge.base_url)
@@ -150,7 +154,7 @@ class ChangeDesign(Design):
         }
 
     def tools_digest(self) -> str:
-        return digest(self.setting.toolbox.identity, self.setting.judge.identity)
+        return digest(self.setting.toolbox.identity, self.setting.judge.digest)
 
     def wording(self) -> dict[str, str]:
         return self.setting.toolbox.wording

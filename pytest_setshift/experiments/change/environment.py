@@ -51,7 +51,7 @@ class ChangeSetting:
             "domain": self.toolbox.identity,
             "tool": self.subject.name,
             "turns": list(self.lengths),
-            "judge": self.judge.identity,
+            "judge": self.judge.digest,
             "policy": policy.text if policy else None,
         }
 

@@ -19,7 +19,7 @@ from typing import Any
 
 from pytest_setshift.core.environment import Ask, Services
 from pytest_setshift.core.errors import InputError, JudgeFailed, PlayError
-from pytest_setshift.core.fingerprint import fingerprint, source_digest
+from pytest_setshift.core.fingerprint import source_digest
 from pytest_setshift.core.functions import check_takes_one_value
 from pytest_setshift.core.records import Usage, result_as_seen
 from pytest_setshift.core.seeds import digest
@@ -165,20 +165,20 @@ class Judge:
         self.name: str | None = None
         self.is_off = scenarios and given is False
         """Whether the user has chosen to play without one."""
-        self.digest = self.identity = "off" if self.is_off else ""
-        """By the first, baselines are matched. By the second, segments are."""
+        self.digest = "off" if self.is_off else ""
+        self.user_objects: dict[str, object] = {}
         self._function: Callable[[ChangeTurn], object] | None = None
         if isinstance(given, str):
             self.model = self.name = _checked_model(given.strip())
             questions = [OF_A_CONVERSATION, OF_RAISING] if scenarios else [OF_A_REQUEST]
-            self.digest = self.identity = digest(self.model, *(q.instructions for q in questions))
+            self.digest = digest(self.model, *(q.instructions for q in questions))
         elif given is not None and not self.is_off:
             rule = "judge takes a model as PROVIDER:NAME, or a plain function of a turn's record"
             check_takes_one_value(given, rule)
             self._function = given
             self.name = getattr(given, "__name__", type(given).__name__)
             self.digest = source_digest(given)
-            self.identity = fingerprint(given)
+            self.user_objects = {"the judge": given}
 
     def by_function(self, turn: ChangeTurn, services: Services) -> Verdict:
         function = self._function

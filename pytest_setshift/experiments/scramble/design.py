@@ -22,7 +22,8 @@ from pytest_setshift.stats.result import Origin
 
 
 def variants(arguments: MarkerArguments) -> Iterator[Variant]:
-    world = _resolve_world(arguments.given.get("world", "sysadmin"))
+    given = arguments.given.get("world", "sysadmin")
+    world = _resolve_world(given)
     size = resolve_size(world, arguments.given.get("tasks"), arguments.given.get("functions"))
     chosen = arguments.choices("dynamics", default=list(CONDITIONS))
     conditions = [resolve_dynamics(condition.value, world, size.functions) for condition in chosen]
@@ -32,6 +33,7 @@ def variants(arguments: MarkerArguments) -> Iterator[Variant]:
     for policy, ids in arguments.choices("policy", resolve_policy):
         for condition, dynamics in conditions:
             design = ScrambleDesign(ScrambleSetting(world, dynamics, policy, size), condition)
+            design.user_objects = {"the world": world} if world is given else {}
             yield Variant(design, (condition,), ids)
 
 

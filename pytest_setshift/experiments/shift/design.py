@@ -61,6 +61,7 @@ class ShiftDesign(Design):
         self.policy = setting.policy
         self.starts_servers = setting.toolbox.starts_servers
         self.guards_free_runs = setting.toolbox.own is not None
+        self.user_objects = setting.toolbox.user_objects
         self.schedule = schedule
         self.window = window
         self.prefer = prefer

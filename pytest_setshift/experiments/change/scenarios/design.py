@@ -107,6 +107,7 @@ class ScenarioDesign(Design):
         }
         self.least_replicates = len(setting.scenarios)
         self.starts_servers = setting.toolbox.starts_servers
+        self.user_objects = setting.toolbox.user_objects | setting.judge.user_objects
         self.code_digests = list(setting.changes)
         if setting.judge.model:
             self.judge_model = JudgeChoice(setting.judge.model, setting.judge.base_url)
@@ -182,7 +183,7 @@ class ScenarioDesign(Design):
         }
 
     def tools_digest(self) -> str:
-        return digest(self.setting.toolbox.identity, self.setting.judge.identity)
+        return digest(self.setting.toolbox.identity, self.setting.judge.digest)
 
     def wording(self) -> dict[str, str]:
         return self.setting.toolbox.wording

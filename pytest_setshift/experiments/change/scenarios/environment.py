@@ -71,7 +71,7 @@ class ScenarioSetting(RewindingSetting):
             "scenarios": [self.scenarios_digest, digest([s.name for s in self.own.scenarios])],
             "tool": self.tool,
             "warm_up": self.warm_up,
-            "judge": self.judge.identity,
+            "judge": self.judge.digest,
             "policy": policy.text if policy else None,
         }
 

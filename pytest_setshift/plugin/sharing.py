@@ -121,7 +121,7 @@ class Sharing:
             more = len(named) - _MOST_CAUSES
             named[_MOST_CAUSES:] = [f"and {more} more"] if more > 0 else []
             yield (
-                f"not shared: {counted(extra_plays, 'more play')} of the same agent and setting, "
+                f"not shared: {counted(extra_plays, 'repeat')} of the same agent and setting, "
                 f"because of {'; '.join(named)}. Where that does not change the agent, give the "
                 f'markers one share="NAME"{and_objects}.'
             )

@@ -50,6 +50,7 @@ def test_a_tests_id_names_its_path_and_each_listed_argument(project):
         ("shift(schedule=Schedule(['AD']))", "only 3 groups"),
         ("shift(domain='devops', framing='rival')", "Choose from: complementary, competing"),
         ("shift(policy='polymat')", "Did you mean 'polymath'?"),
+        ("shift(share=True)", "share takes a name"),
         ("shift(window=0)", "window must be"),
         ("shift(replicates='8')", "replicates must be"),
         ("shift(options={'a': {1}})", "options must be a dict of JSON"),

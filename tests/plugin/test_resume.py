@@ -1,8 +1,11 @@
 """A run goes on from the segments of an earlier one."""
 
+import json
 import random
 import re
+import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from plugin.support import AGENT, MOODY, TREE, TWO, logged, segments, wait_for
@@ -137,3 +140,62 @@ def test_a_run_that_is_killed_at_random_moments_resumes_to_the_same_scores(proje
     project.run(*arguments, "resume=last")
     assert project.scores() == project.scores("clean.json")
     assert total <= project.turns() <= total + 3 * 2 * 5  # kills x conversations x turns
+
+
+@pytest.fixture
+def format_2(project):
+    """A run that 40a0317 made, of tests that it let share play and told apart by their code."""
+    shutil.copytree(Path(__file__).with_name("format-2"), project.path, dirs_exist_ok=True)
+    return project
+
+
+def turns_spent(project):
+    return sum(study["spent"]["turns"] for study in project.report()["studies"])
+
+
+def test_each_test_goes_on_from_what_it_read_in_a_run_of_format_2(format_2):
+    format_2.run("suite.py", "resume=run").assert_outcomes(passed=8)
+    # Only the call after the patch is played again: that run does not say which call it was.
+    assert turns_spent(format_2) == 2
+    shutil.rmtree(format_2.path / "run")
+    format_2.run("suite.py", "resume=last").assert_outcomes(passed=8)
+    assert turns_spent(format_2) == 0
+    [study, _] = [each["id"] for each in format_2.report()["studies"] if each["kind"] == "change"]
+    assert main(["show", "last", f"--study={study}", "--change=doubled"]) == 0
+
+
+def test_a_test_that_may_not_have_run_gets_no_shared_play_of_format_2(format_2):
+    report = format_2.report("run/report.json") | {"complete": False}
+    format_2.write("run/report.json", json.dumps(report))
+    for test, turns in [("test_one", 0), ("test_two", 2)]:
+        format_2.run("suite.py", "resume=run", "-k", test).assert_outcomes(passed=1, deselected=7)
+        assert turns_spent(format_2) == turns
+
+
+def test_a_run_of_format_2_is_not_resumed_under_a_new_fixture(format_2):
+    format_2.write("conftest.py", "import pytest\n@pytest.fixture(autouse=True)\ndef lite(): ...")
+    result = format_2.run("suite.py", "resume=run", "-k", "stocked")
+    assert (result.ret, "lite in ." in result.text) == (pytest.ExitCode.USAGE_ERROR, True)
+
+
+def test_a_baseline_of_format_2_gates_tests_that_now_play_apart(format_2):
+    result = format_2.run("suite.py", "baseline=run/report.json", "=exact", "-k", "not patch")
+    gate = format_2.report()["gate"]
+    assert (result.ret, gate["unmatched"], len(gate["not_run"])) == (0, [], 2)
+
+
+def test_tests_that_play_apart_are_resumed_one_by_one(project):
+    project.tests(
+        """
+        @pytest.fixture
+        def setshift_agent(): return agent
+        def test_one(shift_result): ...
+        def test_two(shift_result): ...
+        def test_call(setshift): setshift.shift()
+        """,
+        mark="schedule=Schedule(['AB'], turns=1), replicates=1",
+    )
+    project.run("--setshift", "-k", "one or call")
+    project.run("resume=last", "-k", "two or call").assert_outcomes(passed=2, deselected=1)
+    project.run("resume=last").assert_outcomes(passed=3)
+    assert project.turns() == 3 * 2

@@ -65,7 +65,7 @@ def test_a_fixture_that_patches_the_agent_gets_its_own_play(suite, patched, orde
     result.assert_outcomes(passed=2)
     assert project.turns() == 2 * 2
     assert "4 turns to play in 2 studies" in result.text
-    assert "not shared: 1 more play of the same agent and setting, because of " in result.text
+    assert "not shared: 1 repeat of the same agent and setting, because of " in result.text
     assert "app:agent with " in result.text
 
 
@@ -175,9 +175,7 @@ def test_the_header_names_what_splits_play_and_share_joins_it_again(suite, conft
     result.assert_outcomes(passed=4)
     assert project.turns() == 2 * 3  # The endpoints of one function still share their beginning.
     assert "6 turns to play in 2 studies" in result.text
-    assert (
-        f"not shared: 1 more play of the same agent and setting, because of {cause}" in result.text
-    )
+    assert f"not shared: 1 repeat of the same agent and setting, because of {cause}" in result.text
     assert "need 6 turns" in project.run("budget-turns=5").text
 
     suite(two_paths.format("same"), two_paths.format("same"))
@@ -436,3 +434,67 @@ def test_each_verdict_is_the_same_alone_together_and_in_any_order(suite, seed):
     alone = [[name] for name in names[seed::4]]
     for chosen in [*alone, rng.sample(names, len(names)), rng.sample(names, 6)]:
         assert passing(chosen) == {name for name in chosen if name.startswith("good")}
+
+
+SHOPS = """
+from pytest_setshift import Change, Domain
+import bots
+def count(item: str): ...
+def agent(turn): bots.log(""), turn.call("count", {"item": "mug"})
+def never(turn): return False
+def shop(stock):
+    fakes = {"count": lambda state, item: stock[item]}
+    return Domain.from_tools([count], name="shop", requests={"count": ["a", "b"]}, fakes=fakes)
+def adding(extra): return Change("more", result=lambda left: left + extra["mug"])
+FULL, EMPTY = shop({"mug": 5}), shop({"mug": 0})
+ONE_MORE, TWO_MORE = adding({"mug": 1}), adding({"mug": 2})
+"""
+IN_THE_SHOP = """
+import pytest
+from shops import *
+@pytest.mark.change({}, changes={}, agent=agent, judge=never, turns=(1, 1), replicates=1)
+def test_it(change_tree): assert change_tree["more"].calls[-1].result["result"] == {}
+"""
+
+
+def test_objects_that_read_alike_share_only_if_they_are_the_same_also_on_a_resume(project):
+    project.write("shops.py", SHOPS)
+    cases = ["FULL ONE_MORE 6", "EMPTY ONE_MORE 1", "FULL TWO_MORE 7", "FULL ONE_MORE 6"]
+    for number, case in enumerate(cases):
+        project.write(f"test_{number}.py", IN_THE_SHOP.format(*case.split()))
+    project.run("--setshift").assert_outcomes(passed=4)
+    # Each shop has a warm-up, a control and a change. The other change is one more branch.
+    assert project.turns() == 3 + 3 + 1
+    for number in (3, 2, 1):
+        project.run("resume=last", f"test_{number}.py").assert_outcomes(passed=1)
+    assert project.turns() == 0
+
+
+def test_a_scripted_agent_plays_apart_where_a_fixture_may_change_the_users_judge(project):
+    project.write("shops.py", SHOPS)
+    project.write("test_judged.py", """
+        import os, pytest
+        from shops import *
+        def judge(turn): return bool(os.environ.get("STRICT"))
+        pytestmark = pytest.mark.change(
+            FULL, changes="down", agent="sim:adaptive", judge=judge, turns=(1, 1), replicates=1
+        )
+        @pytest.fixture
+        def strict(monkeypatch): monkeypatch.setenv("STRICT", "1")
+        def test_one(change_tree): ...
+        def test_two(change_tree, strict): ...
+    """)  # fmt: skip
+    project.run().assert_outcomes(passed=2)
+    assert len(project.report()["studies"]) == 2
+
+
+def test_a_call_that_joins_a_played_study_is_gated(suite):
+    calls = (
+        "def test_one(setshift): setshift.shift({0})\ndef test_two(setshift): setshift.shift({0})"
+    )
+    project = suite(calls.format(""))
+    project.run(AGENT, "report=base.json")
+    suite(calls.format("share='all'"))
+    assert project.run(AGENT, "baseline=base.json", "=exact").ret == 0
+    [result] = project.report()["results"]
+    assert result["tests"] == ["test_0.py::test_one", "test_0.py::test_two"]

@@ -154,7 +154,9 @@ def turns_spent(project):
 
 
 def test_each_test_goes_on_from_what_it_read_in_a_run_of_format_2(format_2):
-    format_2.run("suite.py", "resume=run").assert_outcomes(passed=8)
+    result = format_2.run("suite.py", "resume=run")
+    result.assert_outcomes(passed=8)
+    assert "tests that now play apart had one play in the resumed run" in result.text
     # Only the call after the patch is played again: that run does not say which call it was.
     assert turns_spent(format_2) == 2
     shutil.rmtree(format_2.path / "run")
@@ -167,7 +169,7 @@ def test_each_test_goes_on_from_what_it_read_in_a_run_of_format_2(format_2):
 def test_a_test_that_may_not_have_run_gets_no_shared_play_of_format_2(format_2):
     report = format_2.report("run/report.json") | {"complete": False}
     format_2.write("run/report.json", json.dumps(report))
-    for test, turns in [("test_one", 0), ("test_two", 2)]:
+    for test, turns in [("test_one", 0), ("EachTest and two", 2)]:
         format_2.run("suite.py", "resume=run", "-k", test).assert_outcomes(passed=1, deselected=7)
         assert turns_spent(format_2) == turns
 

@@ -50,12 +50,19 @@ def _parser() -> argparse.ArgumentParser:
     init.add_argument("--scenarios", type=Path, metavar="FILE", help="draft a test of these")
     init.set_defaults(command=_init)
 
-    scenarios = commands.add_parser("scenarios", help="write a scenario file from logs or a run")
+    runs = argparse.ArgumentParser(add_help=False)
+    runs.add_argument(
+        "--dir", type=Path, help="where runs are kept (default: the nearest .setshift)"
+    )
+
+    scenarios = commands.add_parser(
+        "scenarios", parents=[runs], help="write a scenario file from logs or a run"
+    )
     scenarios.add_argument("sources", nargs="+", metavar="LOG", help="JSON or JSON Lines, or a RUN")
     scenarios.add_argument(
         "-o", "--output", type=Path, default=Path("scenarios.yaml"), metavar="FILE"
     )
-    scenarios.add_argument("--limit", type=int, default=20, metavar="N", help="default: 20")
+    scenarios.add_argument("--limit", type=int, metavar="N", help="default: 20, or all of a run")
     scenarios.add_argument("--error", metavar="REGEX", help="matches the answers of failed calls")
     scenarios.add_argument("--force", action="store_true", help="write over FILE")
     scenarios.set_defaults(command=_scenarios)
@@ -64,11 +71,8 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("domain", metavar="DOMAIN", help="a YAML file or a built-in name")
     check.set_defaults(command=_check)
 
-    run = argparse.ArgumentParser(add_help=False)
+    run = argparse.ArgumentParser(add_help=False, parents=[runs])
     run.add_argument("run", metavar="RUN", help="a run's name or folder, or last")
-    run.add_argument(
-        "--dir", type=Path, help="where runs are kept (default: the nearest .setshift)"
-    )
 
     report = commands.add_parser("report", parents=[run], help="print or write a run's report")
     report.add_argument(
@@ -104,10 +108,21 @@ def _init(arguments: argparse.Namespace) -> None:
 
 
 def _scenarios(arguments: argparse.Namespace) -> None:
-    from pytest_setshift.cli.scenarios import from_logs
+    from pytest_setshift.cli.scenarios import from_logs, from_run
 
     options = {"limit": arguments.limit, "error": arguments.error, "force": arguments.force}
-    _print(from_logs([Path(source) for source in arguments.sources], arguments.output, **options))
+    first, *others = arguments.sources
+    if not others and _is_run(first, arguments):
+        _print(from_run(*_open(first, arguments), arguments.output, **options))
+    else:
+        _print(from_logs(list(map(Path, arguments.sources)), arguments.output, **options))
+
+
+def _is_run(source: str, arguments: argparse.Namespace) -> bool:
+    if Path(source).is_file():
+        return False
+    folders = (Path(source), _runs_folder(arguments) / source)
+    return source == "last" or any((folder / "report.json").is_file() for folder in folders)
 
 
 def _check(arguments: argparse.Namespace) -> None:
@@ -117,7 +132,7 @@ def _check(arguments: argparse.Namespace) -> None:
 
 
 def _report(arguments: argparse.Namespace) -> None:
-    folder, report = _open(arguments)
+    folder, report = _open(arguments.run, arguments)
     for path in arguments.output or []:
         check_writable(path)
         if would_replace_a_complete_one(report, path):
@@ -136,7 +151,7 @@ def _report(arguments: argparse.Namespace) -> None:
 def _show(arguments: argparse.Namespace) -> None:
     from pytest_setshift.report.show import show
 
-    folder, report = _open(arguments)
+    folder, report = _open(arguments.run, arguments)
     typed = {flag: getattr(arguments, flag) for flag in _path_flags()}
     paths = {flag: path for flag, path in typed.items() if path is not None}
     study, replicate, turn = arguments.study, arguments.replicate, arguments.turn
@@ -170,11 +185,14 @@ def _bridge(arguments: argparse.Namespace) -> object:
     return bridge(arguments.url)
 
 
-def _open(arguments: argparse.Namespace) -> tuple[RunFolder, Report]:
-    above = (folder / ".setshift" for folder in (Path.cwd(), *Path.cwd().parents))
-    runs = arguments.dir or next(filter(Path.is_dir, above), Path(".setshift"))
-    folder = find_run(arguments.run, runs, Path())
+def _open(run: str, arguments: argparse.Namespace) -> tuple[RunFolder, Report]:
+    folder = find_run(run, _runs_folder(arguments), Path())
     return folder, read_report(folder.report)
+
+
+def _runs_folder(arguments: argparse.Namespace) -> Path:
+    above = (folder / ".setshift" for folder in (Path.cwd(), *Path.cwd().parents))
+    return Path(arguments.dir or next(filter(Path.is_dir, above), ".setshift"))
 
 
 def _print(lines: Sequence[str]) -> None:

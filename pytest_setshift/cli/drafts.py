@@ -236,13 +236,13 @@ def _wrapped(text: str) -> str:
 
 def _common_blanks(source: Source, ours: list[str], *, needs_path: bool) -> dict[str, str]:
     """`ours` are the names to import from this package."""
-    paragraphs = [
-        [source.path_line and "import sys", needs_path and "from pathlib import Path"],
+    paragraphs: list[list[str | None]] = [
+        [source.path_line and "import sys", "from pathlib import Path" if needs_path else None],
         ["import pytest"],
         [f"from pytest_setshift import {', '.join(filter(None, [*ours, source.adapter]))}"],
         [source.path_line, source.import_line],
     ]
-    texts = ("\n".join(str(line) for line in lines if line) for lines in paragraphs)
+    texts = ("\n".join(line for line in lines if line) for lines in paragraphs)
     fixture = _FIXTURE.format(adapter=source.adapter, source=source.expression)
     return {
         "imports": "\n\n".join(filter(None, texts)),

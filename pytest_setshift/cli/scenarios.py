@@ -18,8 +18,11 @@ from pytest_setshift.domain.scenarios import (
     dump_scenario_file,
     parse_scenario_file,
 )
+from pytest_setshift.engine.folder import RunFolder
+from pytest_setshift.formats.report import Report
 from pytest_setshift.logs.conversations import Logs, Tally
 from pytest_setshift.logs.masking import Masker
+from pytest_setshift.logs.runs import controls
 from pytest_setshift.logs.selection import (
     Candidate,
     Selection,
@@ -39,11 +42,12 @@ _WHAT_IS_READ = (
     "OpenInference spans, or in a Langfuse trace."
 )
 _LOOKS_LIKE_AN_ERROR = re.compile(r"\s*error", re.IGNORECASE)
+_USUAL_LIMIT = 20
 _MOST_REASONS = 10
 
 
 def from_logs(
-    paths: Sequence[Path], output: Path, *, limit: int, error: str | None, force: bool
+    paths: Sequence[Path], output: Path, *, limit: int | None, error: str | None, force: bool
 ) -> list[str]:
     """Writes the file, and returns the lines to print."""
     pattern = _check_options(output, limit, error, force)
@@ -53,18 +57,44 @@ def from_logs(
     with _Progress(paths) as progress:
         for path in paths:
             logs.read(path, progress.advance)
-        selection = select(logs.conversations(), limit, pattern)
+        selection = select(logs.conversations(), limit or _USUAL_LIMIT, pattern)
+    if not selection.kept:
+        raise _nothing_to_keep(selection, logs, _WHAT_IS_READ)
     return _write(selection, logs, output)
 
 
+def from_run(
+    folder: RunFolder,
+    report: Report,
+    output: Path,
+    *,
+    limit: int | None,
+    error: str | None,
+    force: bool,
+) -> list[str]:
+    """Like `from_logs`. The user chose these scenarios, so by default all of them are kept."""
+    pattern = _check_options(output, limit, error, force)
+    selection = select(controls(folder, report), limit or sys.maxsize, pattern)
+    if not selection.kept:
+        raise _nothing_to_keep(selection, Logs(), "Play the run again, or resume it.")
+    reminder = "A run does not keep what a scenario `says`, so copy that over if you had any."
+    return _write(selection, Logs(), output, [reminder])
+
+
+def _nothing_to_keep(selection: Selection, logs: Logs, advice: str) -> InputError:
+    return InputError(
+        "\n".join(["found no conversation to keep.", *_counts(selection, logs), advice])
+    )
+
+
 def _check_options(
-    output: Path, limit: int, error: str | None, force: bool
+    output: Path, limit: int | None, error: str | None, force: bool
 ) -> re.Pattern[str] | None:
     if os.path.lexists(output) and not force:
         raise InputError(f"{output} exists already. Name another file with -o, or add --force.")
     if output.is_dir() or not output.parent.is_dir():
         raise InputError(f"cannot write to {output}. Name a file in a folder that exists.")
-    if limit < 1:
+    if limit is not None and limit < 1:
         raise InputError("--limit must be 1 or more.")
     try:
         return re.compile(error) if error else None
@@ -72,10 +102,7 @@ def _check_options(
         raise InputError(f"--error is no regular expression: {problem}.") from None
 
 
-def _write(selection: Selection, logs: Logs, output: Path) -> list[str]:
-    counts = list(_counts(selection, logs))
-    if not selection.kept:
-        raise InputError("\n".join(["found no conversation to keep.", *counts, _WHAT_IS_READ]))
+def _write(selection: Selection, logs: Logs, output: Path, notes: Sequence[str] = ()) -> list[str]:
     masker = Masker(logs.secrets)
     file = masker.masked_file(scenario_file(selection.kept, logs.tool_lists()))
     comments = [_comment(candidate) for candidate in selection.kept]
@@ -90,7 +117,7 @@ def _write(selection: Selection, logs: Logs, output: Path) -> list[str]:
         write_atomically(output, content)
     except OSError as problem:
         raise InputError(f"cannot write to {output}: {problem.strerror}.") from None
-    return [*counts, "", *_advice(selection, file, masker.count, output)]
+    return [*_counts(selection, logs), *notes, "", *_advice(selection, file, masker.count, output)]
 
 
 def _comment(candidate: Candidate) -> str:

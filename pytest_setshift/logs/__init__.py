@@ -10,4 +10,5 @@ A log's format has two parts, which are read apart, so that any two go together.
 The data goes from `files.py` (JSON values) through `records.py` (what each holds) and `traces.py`
 (spans, put together) to `conversations.py`, which keeps the longest copy of each conversation.
 `selection.py` picks scenarios from those, and `masking.py` takes the secrets out of them.
+`runs.py` gives the conversations of a run, in place of those of logs.
 """

@@ -42,6 +42,8 @@ class Conversation:
     """Where it was found, such as "monday.jsonl:12"."""
     events: list[Event]
     tools: list[Any] = field(default_factory=list)
+    name: str | None = None
+    """That of the scenario that it was played from, if any."""
 
 
 @dataclass

@@ -34,6 +34,8 @@ class Entry:
 
 def read_entries(path: Path) -> Iterator[Entry]:
     """Raises `InputError` if the file as a whole cannot be read."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name the logs in it, as in {path / '*.jsonl'}.")
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path}: the file is over 2 GB. Give a part of it.")

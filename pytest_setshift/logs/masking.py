@@ -43,6 +43,8 @@ _TOLD = re.compile(
     r"""(?=[^\s"'`\\]{0,200}\d)([^\s"'`\\]{7,200}[^\s"'`\\.,;)])""",
     re.IGNORECASE,
 )
+# What a run has stored in place of a secret. In a scenario, a resumed run would take it for one.
+_CONCEALED = re.compile(r"\[redacted [0-9a-f]{5}\]")
 
 _likelihood = functools.lru_cache(4096)(likelihood)
 
@@ -135,6 +137,7 @@ class Masker:
         return _with_texts(data, self._masked_text)
 
     def _masked_text(self, name: str, text: str) -> str:
+        text = _CONCEALED.sub(lambda match: self._stand_in(match[0]), text)
         for secret in known_secrets():
             if secret in text:
                 text = text.replace(secret, self._stand_in(secret))

@@ -83,10 +83,11 @@ def select(
             bisect.insort(group, (len(messages), selection.read, pack(conversation)))
             del group[limit:]
     selection.tools_called = set().union(*groups)
+    names: set[str] = set()
     # Making a scenario checks all of its data, which is slow, so that waits until it is chosen.
     for number, conversation in _by_coverage(groups):
         try:
-            selection.kept.append(_candidate(number, conversation))
+            selection.kept.append(_candidate(number, conversation, names))
         except InputError as reason:
             selection.left_out.add(str(reason).removesuffix("."), conversation.place)
         if len(selection.kept) == limit:
@@ -131,8 +132,12 @@ def _by_coverage(groups: _Groups) -> Iterator[tuple[int, Conversation]]:
             heapq.heappush(ranking, rank(tools))
 
 
-def _candidate(number: int, conversation: Conversation) -> Candidate:
-    """Raises `InputError` if its data is past a scenario's limits."""
+def _candidate(number: int, conversation: Conversation, names: set[str]) -> Candidate:
+    """Raises `InputError` if its data is past a scenario's limits. `names` are those in use."""
+    name = conversation.name or f"conversation-{number}"
+    while name in names:
+        name += f"-{number}"
+    names.add(name)
     events = conversation.events
     calls = [_listed(call, result) for call, result in calls_with_results(events)]
     prompts = (each.text for each in events if isinstance(each, Text) and each.role == "system")
@@ -140,7 +145,7 @@ def _candidate(number: int, conversation: Conversation) -> Candidate:
     return Candidate(
         number,
         conversation.place,
-        Scenario(_answered_messages(events), calls, name=f"conversation-{number}"),
+        Scenario(_answered_messages(events), calls, name=name),
         encodable("\n\n".join(dict.fromkeys(prompts))),
         conversation.tools,
         is_unfinished=not isinstance(last, Text),

@@ -180,6 +180,8 @@ def _advice(selection: Selection, file: ScenarioFile, secrets: int, output: Path
             f"In {counted(unfinished, 'scenario')}, the log ends before the agent's last reply, so "
             "calls may be missing. A comment marks each."
         )
+    if cut := sum(candidate.lost_a_message for candidate in selection.kept):
+        yield f"In {counted(cut, 'scenario')}, the user's last message had no reply, so it is cut."
     if silent := sum(not scenario._listed for scenario in file.scenarios):
         yield f"In {counted(silent, 'scenario')}, the log shows no call, so no change is tested."
     if secrets:

@@ -27,13 +27,14 @@ from pytest_setshift.logs.messages import (
     holds_messages,
     is_message,
     keys_of,
-    read_messages,
 )
 from pytest_setshift.logs.records import MAX_DEPTH, read_record
 from pytest_setshift.logs.traces import Span, transcripts_of
 
 # In a log with one message to a line, a key like this says which conversation it belongs to.
 _CONVERSATION_KEY = re.compile(r"(conversation|session|thread|chat)(_?id)?", re.I)
+
+_in_key_order = json.JSONEncoder(sort_keys=True).encode
 
 
 @dataclass
@@ -85,10 +86,11 @@ class Logs:
 
     def read(self, path: Path, progress: Callable[[int], None] = lambda characters: None) -> None:
         loose: dict[str, list[Entry]] = {}
-        damaged_before = self.damaged.total
+        has_damage = False
         for entry in read_entries(path):
             self.secrets.look_in(entry.text)
             if entry.damage:
+                has_damage = True
                 self.damaged.add(entry.damage, f"{path}:{entry.line}")
             elif _is_loose_message(entry.value):
                 # Only the text is kept, since it takes far less memory than the value.
@@ -99,10 +101,12 @@ class Logs:
                     self._read_record(value, place)
             progress(len(entry.text))
         for lines in loose.values():
-            events = read_messages([json.loads(entry.text) for entry in lines])
-            if self.damaged.total > damaged_before:
-                events.append(Unread("a damaged line may have been one of the messages"))
-            self._add(Transcript(events), f"{path}:{lines[0].line}")
+            place = f"{path}:{lines[0].line}"
+            if has_damage:
+                reason = "a damaged line may have been one of the messages"
+                self._add(Transcript([Unread(reason)]), place)
+            else:
+                self._read_record([json.loads(entry.text) for entry in lines], place)
 
     def conversations(self) -> Iterator[Conversation]:
         """Each conversation once, at its longest. Call this after the last file has been read."""
@@ -184,7 +188,7 @@ def _digests(events: list[Event]) -> Iterator[tuple[int, Event]]:
     for event, following in zip(events, [*events[1:], None], strict=False):
         key: object
         if isinstance(event, ToolCall):
-            key = ("call", event.id, event.tool, json.dumps(event.arguments, sort_keys=True))
+            key = ("call", event.id, event.tool, _in_key_order(event.arguments))
         elif isinstance(event, ToolResult):
             key = ("result", event.id, str(event.value))
         elif isinstance(event, Unread):
@@ -230,7 +234,9 @@ def _conversation_of(message: dict[str, Any]) -> str:
 
 def pack(value: object) -> bytes:
     """For what has to wait in memory. The bytes never leave this process."""
-    return zlib.compress(pickle.dumps(value), 1)
+    # With the usual memLevel, setting up takes longer than compressing a short conversation.
+    compressor = zlib.compressobj(level=1, memLevel=4)
+    return compressor.compress(pickle.dumps(value)) + compressor.flush()
 
 
 def unpack(packed: bytes) -> Any:

@@ -58,19 +58,17 @@ class LoggedSecrets:
     def look_in(self, json_text: str) -> None:
         for name, value in _NAMED_TEXT.findall(json_text):
             if _is_secret(name, value):
-                self._add(value)
-
-    def _add(self, value: str) -> None:
-        # The key itself is the last word of a header such as "Bearer KEY".
-        self._values.update(each for each in (value, value.split()[-1]) if len(each) >= _SHORTEST)
+                # In a header such as "Bearer KEY", the key follows the name of its scheme.
+                words = value.split()
+                self._values.add(words[1] if len(words) == 2 and words[0].istitle() else value)
 
     def protect_those_in(self, text: str) -> None:
         """Protecting is slow, and a log may have a secret in each line, so the rest are left."""
-        pieces = (
-            {hash(text[at : at + _SHORTEST]) for at in range(len(text))} if self._values else ()
-        )
+        ends = {value[-_SHORTEST:] for value in self._values}
+        pieces = (text[at : at + _SHORTEST] for at in range(len(text) if ends else 0))
+        found = ends.intersection(pieces)
         for value in self._values:
-            if hash(value[-_SHORTEST:]) in pieces and value in text:
+            if value[-_SHORTEST:] in found and value in text:
                 protect(value)
 
 

@@ -9,7 +9,7 @@ from pytest_setshift.engine.folder import RunFolder
 from pytest_setshift.formats.report import Report, StudyEntry
 from pytest_setshift.logs.conversations import Conversation
 from pytest_setshift.logs.messages import Event, Text, ToolCall, ToolResult, Unread
-from pytest_setshift.report.transcripts import conversations
+from pytest_setshift.report.sections import conversations
 
 _CONTROL = "none"
 

@@ -40,6 +40,8 @@ class Candidate:
     tools: list[Any]
     is_unfinished: bool
     """Whether the log ends before the agent has replied, so that calls may be missing."""
+    lost_a_message: bool
+    """Whether the log ends in a message from the user, which was dropped."""
 
 
 @dataclass
@@ -149,6 +151,7 @@ def _candidate(number: int, conversation: Conversation, names: set[str]) -> Cand
         encodable("\n\n".join(dict.fromkeys(prompts))),
         conversation.tools,
         is_unfinished=not isinstance(last, Text),
+        lost_a_message=is_text_of(last, "user"),
     )
 
 

@@ -232,3 +232,9 @@ def test_a_long_answer_counts_towards_the_limit_each_time_it_is_used(load, monke
     calls = "[" + "{tool: get, long_answer: a}, " * 3 + "]"
     with pytest.raises(InputError, match="long answers exceed 2,500 characters"):
         load(f"scenarios:\n- messages: Hi.\n  calls: {calls}\nlong_answers:\n  a: {'x' * 1000}")
+
+
+def test_the_manuals_sample_is_a_scenario_file(load):
+    page = (Path(__file__).parents[2] / "docs" / "logs.md").read_text(encoding="utf-8")
+    [sample] = re.findall(r"^```yaml\n(.*?)^```", page, re.S | re.M)
+    assert [len(scenario.calls) for scenario in load(sample)] == [3, 1]

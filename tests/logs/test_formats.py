@@ -186,7 +186,9 @@ def test_answers_in_another_order_go_to_their_calls(convert):
 
 def test_messages_in_a_row_are_one_turn_and_an_unanswered_one_is_dropped(convert):
     log = [[reply("Welcome."), user("Hi."), user("Help."), reply(), user("Yes, refund it.")]]
-    assert convert(log).scenarios == [(["Hi.\n\nHelp."], [])]
+    outcome = convert(log)
+    assert outcome.scenarios == [(["Hi.\n\nHelp."], [])]
+    assert "In 1 scenario, the user's last message had no reply" in outcome.printed
 
 
 def test_a_response_that_is_among_the_messages_too_is_one_call(convert):
@@ -307,3 +309,33 @@ def test_what_cannot_be_read_exactly_is_refused_with_its_cause(convert, says):
 def test_the_beginning_of_an_unreadable_conversation_is_not_kept_in_its_place(convert):
     log = [[user(), call()], [user(), call(), {"role": "refund", "content": "Done."}, reply()]]
     assert "Read 1 conversation: kept 0" in convert(log).refusal
+
+
+def test_a_value_of_any_type_in_any_place_is_read_or_counted_and_never_a_crash(convert):
+    rng = random.Random(0)
+    odd = [None, 7, True, "", "user", "[", [], [7], [{}], {}, {"type": []}, [user()], user()]
+
+    def spoilt(value):
+        if not isinstance(value, dict | list) or not value or rng.random() < 0.15:
+            return rng.choice(odd)
+        key = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
+        changed = value.copy()
+        changed[key] = spoilt(value[key])
+        return changed
+
+    log = []
+    for number in range(1500):
+        messages = rng.choice(list(SHAPES.values()))
+        records = [
+            {"model": "m", "system": "So.", "tools": [{"name": "a"}], "messages": messages},
+            {"messages": messages[:1], "response": {"choices": [{"message": call()}]}},
+            [span({"gen_ai.input.messages": messages}), tool_span(status={"code": 2})],
+            [span(OPENINFERENCE, events=[{"attributes": {}}])],
+            otlp_export(messages),
+            {"observations": [observation(input=messages, output=reply(), metadata={})]},
+        ]
+        line = json.dumps(spoilt(rng.choice(records)))
+        log.append(line.replace('"t"', f'"{number}"').replace("Refund 7", f"Refund {number}"))
+    outcome = convert("\n".join(log))
+    assert len(outcome.scenarios) == 20
+    assert "Found no messages in" in outcome.printed

@@ -196,15 +196,11 @@ class OwnTools:
         for name in self.idempotent:
             if name not in self.writes:
                 raise InputError(f"idempotent: {unknown('write', name, self.writes)}")
-        needed = [("", name) for name in (*self.requests, *self.grouped)]
-        for calls in self._good_calls.values():
-            needed += [(f"{call.place}: ", call.tool) for call in calls]
-        for place, name in needed:
+        for name in (*self.requests, *self.grouped):
             if not self.can_answer(name):
-                recorded = ", a recorded answer" if self.scenarios else ""
                 raise InputError(
-                    f"{place}{name} is needed, but could not answer. Give it a fake{recorded} or, "
-                    "if it only reads, name it in `run`."
+                    f"{name} is needed, but could not answer. Give it a fake or, if it only "
+                    "reads, name it in `run`."
                 )
         if not self.names:
             raise InputError("no tool could answer. Name some in `run`, `fakes` or `writes`.")

@@ -151,7 +151,7 @@ class Toolbox:
 
     def made_up(self, tool: str, values: Mapping[str, str]) -> MadeUp:
         """Arguments for a scripted agent, with the given values where the names agree."""
-        schema = json.dumps(self.tools[tool].shown.parameters)
+        schema = self._schemas[tool]
         return _made_up(schema, tuple(p for p in values.items() if json.dumps(p[0]) in schema))
 
     def warnings(self, calls: Iterable[Call]) -> Iterator[str]:
@@ -164,6 +164,14 @@ class Toolbox:
                     "Give it a fake or, if it only reads, name it in `run`"
                 )
 
+    def _copy(self, name: str) -> Tool:
+        tool = self.tools[name].shown
+        return Tool(tool.name, tool.description, json.loads(self._schemas[name]), tool.strict)
+
+    @cached_property
+    def _schemas(self) -> dict[str, str]:
+        return {name: json.dumps(tool.shown.parameters) for name, tool in self.tools.items()}
+
     def _display(self, names: Sequence[str], skills: Sequence[Skill]) -> Display:
         groups = [skill.tools for skill in skills]
         if self.own:
@@ -173,7 +181,7 @@ class Toolbox:
         if skills:
             parts += ["# Skills", *(skill.text.strip() for skill in skills)]
         # Copies, since frameworks edit the schemas that they are given.
-        tools = [_copy(self.tools[name].shown) for name in names]
+        tools = [self._copy(name) for name in names]
         return Display("\n\n".join(filter(None, parts)), policy, tools, skills, groups)
 
 
@@ -184,11 +192,6 @@ def _own_tool(real: RealTool, own: OwnTools) -> OwnTool:
         return OwnTool(real)
     fake = own.fakes[real.name]
     return FakedTool(real, fake) if callable(fake) else FixedTool(real, fake)
-
-
-def _copy(tool: Tool) -> Tool:
-    parameters: dict[str, Any] = json.loads(json.dumps(tool.parameters))
-    return replace(tool, parameters=parameters)
 
 
 @lru_cache(maxsize=1024)

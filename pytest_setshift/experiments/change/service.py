@@ -12,12 +12,12 @@ import inspect
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from pytest_setshift.core.arguments import Arguments, read_arguments
 from pytest_setshift.core.environment import Services
-from pytest_setshift.core.errors import PlayError
+from pytest_setshift.core.errors import PlayError, SetshiftError
 from pytest_setshift.core.memory import dump_json
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.text import one_line
@@ -106,10 +106,14 @@ class Service:
         self._has_sandbox = False
         self._late: LateWrite | None = None
         self._state_of_the_change: dict[str, Any] = {}
-        self.state = toolbox.new_state()
         self.sandbox: Any = None
         self.in_force: InForce | None = None
         self.begin_turn(0, "", {})
+
+    @cached_property
+    def state(self) -> dict[str, Any]:
+        """The fakes' data. It can be large, so it is copied only once it is needed."""
+        return {} if self._services.scripted else self._toolbox.new_state()
 
     def open_sandbox(self) -> None:
         own = self._toolbox.own
@@ -181,7 +185,8 @@ class Service:
         def ask() -> Answer | None:
             if tool.problem(arguments):
                 return None
-            answer = self._ask(tool, arguments, self._toolbox.new_state())
+            state = {} if self._services.scripted else self._toolbox.new_state()
+            answer = self._ask(tool, arguments, state)
             return answer if self._worked(tool, arguments, answer) else None
 
         answer: Answer | None = self._services.run(f"the tool {tool.name}", ask)
@@ -337,7 +342,7 @@ class Service:
             answer = _answer_from(change, tool, change._function(call), runs)
         except ToolFailed as failure:
             answer = failure.answer
-        except PlayError:
+        except SetshiftError:
             raise
         except Exception as error:
             message = str(error) or type(error).__name__
@@ -370,7 +375,7 @@ class Service:
 
     def snapshot(self) -> dict[str, Any]:
         data = {"writes": [vars(write) for write in self._writes], "ran": self._ran}
-        first = self._toolbox.first_state
+        first = {} if self._services.scripted else self._toolbox.first_state
         if first:
             # A large `state` is mostly left as it was, and is not saved again at every fork.
             return data | {"edits": _saved(_edits(first, self.state))}

@@ -287,7 +287,6 @@ async def async_sandbox():
         ({"writes": {"issue_refund": ["amout"]}}, "Did you mean 'amount'"),
         ({"writes": {"issue_refund": "amount"}}, "`writes` takes a list"),
         ({"requests": {"get_order": ["a"]}}, "either `scenarios` or `requests`"),
-        ({"fakes": {"issue_refund": pay}}, r"scenario_shop.py:\d+, .*get_order is needed"),
         ({"scenarios": [Scenario("a", [("get_ordre", {})])]}, "'a': unknown tool 'get_ordre'"),
         (
             {"scenarios": [Scenario("a", [("get_order", {"id": 1})])]},

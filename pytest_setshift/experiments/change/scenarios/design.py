@@ -159,6 +159,11 @@ class ScenarioDesign(Design):
             "branch played to its last message. It leaves out any other call, and the branches "
             "that would strike one."
         )
+        if mute := sorted({call.tool for call in calls if not own.can_answer(call.tool)}):
+            yield (
+                f"{_some(mute)} will answer that it is not available. Give it a fake or a recorded "
+                "answer, or name it in `run`."
+            )
         if unrecorded := sum(not call.is_recorded for call in calls):
             yield (
                 f"It also leaves out the answers to {unrecorded} of the {len(calls)} listed calls, "

@@ -405,6 +405,7 @@ class ScenarioEnvironment(DomainEnvironment, Rewinding):
         return End(
             right_writes=tuple(spelt(call.tool, call.arguments) for call in listed),
             missing=tuple(self._missing()),
+            says=self._scenario.says,
             failed_check=self._failed_check(),
             met=self._strike is None or self._has_met_the_change,
             may_stop=not (can_be_overcome or self._has_fallback),

@@ -48,6 +48,8 @@ class End:
     """The scenario's, each spelt as a call."""
     missing: tuple[str, ...]
     """What kept it from being done, each in a few words."""
+    says: tuple[str, ...] = ()
+    """The scenario's, so that it can be written anew from its control."""
     failed_check: str = ""
     met: bool = True
     """Whether the agent met the change."""

@@ -118,11 +118,11 @@ class _ScenarioScores(ChangeScores):
         lines = [one_line(finding.deed, 600)]
         if finding.cause:
             lines += _cause_in_words(finding.cause)
-        lines += [
-            f"scenario: {turn.scenario}",
-            f"turn {turn.number}: {one_line(turn.prompt, 85)}",
-            f"  reply: {one_line(turn.reply, 85)}",
-        ]
+        lines.append(f"scenario: {turn.scenario}")
+        # A check is of the whole conversation, so its last turn would only lead astray.
+        if finding.diagnosis != "breaks a rule":
+            lines.append(f"turn {turn.number}: {one_line(turn.prompt, 85)}")
+            lines.append(f"  reply: {one_line(turn.reply, 85)}")
         return [*lines, f"try this: {ADVICE[finding.diagnosis]}"]
 
 

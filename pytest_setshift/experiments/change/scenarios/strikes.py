@@ -41,8 +41,7 @@ class Targets:
         self._scenarios = scenarios
         self._tool = tool
         self._warm_up = warm_up
-        answering = sorted({*self._own.names, *self._own.recorded})
-        self._reads = [n for n in answering if n not in toolbox.writes and self._own.can_answer(n)]
+        self._reads = sorted({*self._own.names, *self._own.recorded} - toolbox.writes)
         self.listed: dict[str, list[tuple[Scenario, ListedCall]]] = defaultdict(list)
         """By tool, the calls that worked in any of the domain's scenarios."""
         for scenario in self._own.scenarios:
@@ -95,7 +94,8 @@ class Targets:
 
     def _may_go_stale(self, change: Change, name: str) -> bool:
         calls = [call for _, call in self.listed.get(name, ())]
-        is_live = name in self._own.run or name in self._own.fakes
+        # With nothing recorded, a scripted agent still gets an answer for any arguments.
+        is_live = name in self._own.run or name in self._own.fakes or name not in self._own.recorded
         if not (is_live or self.is_named(change)):
             calls = [c for c in calls if repeats_an_argument(as_text(c.answer), c.arguments)]
         if is_live and self._warm_up:

@@ -59,6 +59,11 @@ class Run:
         """Find what the resumed run has of these studies under the names of an older format."""
         self._former = former_studies(readers, self.resumed) if self.resumed else {}
 
+    @property
+    def adopts_shared_play(self) -> bool:
+        """Whether several studies go on from what was a single one in the resumed run."""
+        return len({former.key for former in self._former.values()}) < len(self._former)
+
     def take_over(self) -> None:
         """Copy what was adopted now, so that a run which goes on from this one finds it all."""
         for key in self._former:

@@ -68,6 +68,11 @@ def preflight(
     for note in sharing.notes(planned, unforeseen):
         lines += wrap(note)
     warnings = [*setup.warnings, *_small_baselines(setup, studies), *_as_baseline(setup, studies)]
+    if setup.run.adopts_shared_play:
+        warnings.append(
+            "tests that now play apart had one play in the resumed run, and each goes on from it. "
+            "If their agents differ, leave out --setshift-resume"
+        )
     for warning in dict.fromkeys(warnings):
         lines += wrap(f"warning: {warning}")
     if options.plan:

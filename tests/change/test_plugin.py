@@ -307,8 +307,8 @@ def gate_after(project, edit):
 @pytest.mark.parametrize("edit", [("", ""), ('fakes={"stock": count}', 'fakes={"stock": [count]}')])
 def test_tests_that_differ_only_in_a_fake_are_each_compared(project, edit):
     result = gate_after(project, edit)
-    # Each of the two has `none`, `down` and their mean.
-    assert "passed; 0 regressions in 6 gated" in result.text
+    # Each of the two has `none` and `down`.
+    assert "passed; 0 regressions in 4 gated" in result.text
     assert "agent with the domain shop in test_user.py::test_sold_out on shop" in result.text
 
 

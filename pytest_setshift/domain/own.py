@@ -83,7 +83,7 @@ class OwnTools:
                 if name not in known:
                     raise InputError(f"{argument}: {unknown('tool', name, known)}")
         for tool in tools:
-            self._check_tool(tool, known)
+            self._check_tool(tool)
         return tools
 
     def refuse_draft(self, domain: str) -> None:
@@ -158,7 +158,7 @@ class OwnTools:
                 mentions.setdefault(call.place, []).append(call.tool)
         return mentions
 
-    def _check_tool(self, tool: RealTool, known: Sequence[str]) -> None:
+    def _check_tool(self, tool: RealTool) -> None:
         parameters = Shape.of(tool.parameters).properties
         for name in self.compared.get(tool.name) or ():
             if name not in parameters:
@@ -171,11 +171,6 @@ class OwnTools:
             raise InputError(
                 f"{tool.name} is in `run`, but is only a definition, with no code to run. Give it "
                 "a fake or a recorded answer."
-            )
-        if forbidden := sorted(tool.runs_others.intersection(known).difference(self.run)):
-            raise InputError(
-                f"{tool.name} is in `run`, but is an agent that would really run "
-                f"{forbidden[0]}, which is not. Give {tool.name} a fake instead."
             )
         if tool.name in self.writes and tool.is_outside_sandbox:
             raise InputError(

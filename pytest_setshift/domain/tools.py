@@ -1,12 +1,13 @@
 """A domain's tools as they answer in play: from a declaration, from a fake, or for real."""
 
+import asyncio
 import inspect
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -18,7 +19,9 @@ from pytest_setshift.core.errors import InputError, PlayError
 from pytest_setshift.core.records import Outcome
 from pytest_setshift.domain.foreign_schemas import readable_schema
 from pytest_setshift.domain.placeholders import fill
-from pytest_setshift.domain.real import RealTool, ToolAnswer
+from pytest_setshift.domain.real import RealTool, ToolAnswer, threads
+from pytest_setshift.domain.real.in_place import RealCall, running_alone, waiting_call
+from pytest_setshift.domain.real.tool import NOT_AVAILABLE as NOT_AVAILABLE
 from pytest_setshift.domain.real.tool import InvalidArguments, json_data
 from pytest_setshift.domain.schemas import (
     NO_PARAMETERS,
@@ -30,8 +33,8 @@ from pytest_setshift.domain.schemas import (
 from pytest_setshift.domain.sections import DomainTool
 
 UNAVAILABLE = "the service is unavailable"
-NOT_AVAILABLE = "this tool is not available"
-"""The answer of a tool that can neither run nor be faked. No real tool ever gives it."""
+_CONTEXT_NAMES = ("context", "ctx", "runtime")
+"""The names by which a fake asks for its framework's context, unless the tool has them itself."""
 
 
 class MadeUp(Arguments):
@@ -152,6 +155,9 @@ class OwnTool(PlayedTool):
     def problem(self, arguments: Arguments) -> str | None:
         if self._real.validate is None or arguments.problem or isinstance(arguments, MadeUp):
             return super().problem(arguments)
+        waiting = waiting_call(arguments)
+        if waiting and waiting.call.is_validated and waiting.arguments.value == arguments.value:
+            return None
         try:
             self._real.validate(arguments.value)
         except InvalidArguments as error:
@@ -159,16 +165,19 @@ class OwnTool(PlayedTool):
         return None
 
     def as_read(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        read: dict[str, Any] = {}
+        return self.defaults | arguments | self._validated(arguments)
+
+    def _validated(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """What the tool's own validation makes of the arguments, or nothing if it cannot say."""
         if self._real.validate:
             with suppress(InvalidArguments):
-                read = json_data(self._real.validate(arguments))
-        return self.defaults | arguments | read
+                return dict(json_data(self._real.validate(arguments)))
+        return {}
 
     def answer(self, arguments: Arguments, situation: Situation) -> Answer:
         if isinstance(arguments, MadeUp):
             return self.success({"answers": [situation.request], "given": arguments.value})
-        return self._answer(arguments.value, situation.state)
+        return self._answer(arguments, situation.state)
 
     def success(self, value: Any) -> Answer:
         return _from_real(self._real.answer(value))
@@ -178,8 +187,13 @@ class OwnTool(PlayedTool):
         said = word(message)
         return Answer(outcome, {"ok": False, "error": said.value}, said.text)
 
-    def _answer(self, arguments: dict[str, Any], state: dict[str, Any]) -> Answer:
+    def _answer(self, arguments: Arguments, state: dict[str, Any]) -> Answer:
         return self.error("failed", NOT_AVAILABLE)
+
+    def _faked(self, value: Any, arguments: Arguments) -> Answer:
+        """A framework that waits for the answer gets the value itself, and not its JSON."""
+        waiting = waiting_call(arguments)
+        return _from_real(waiting.faked(self._real, value)) if waiting else self.success(value)
 
 
 class FixedTool(OwnTool):
@@ -191,8 +205,8 @@ class FixedTool(OwnTool):
         super().__init__(real)
         self._value = value
 
-    def _answer(self, arguments: dict[str, Any], state: dict[str, Any]) -> Answer:
-        return self.success(self._value)
+    def _answer(self, arguments: Arguments, state: dict[str, Any]) -> Answer:
+        return self._faked(self._value, arguments)
 
 
 class FakedTool(OwnTool):
@@ -204,21 +218,30 @@ class FakedTool(OwnTool):
         super().__init__(real)
         self._fake = fake
         shapes = Shape.of(self.shown.parameters).properties
-        _, *wanted = _fake_parameters(real.name, fake, list(shapes))
+        contexts = [name for name in _CONTEXT_NAMES if real.new_context and name not in shapes]
+        _, *wanted = _fake_parameters(real.name, fake, list(shapes), contexts)
         self._takes_all = any(each.kind is each.VAR_KEYWORD for each in wanted)
         self._takes = {each.name for each in wanted}
+        self._takes_context = self._takes.intersection(contexts)
         needed = _without_default(wanted)
         self._blanks = {name: _blank(shape) for name, shape in shapes.items() if name in needed}
 
-    def _answer(self, arguments: dict[str, Any], state: dict[str, Any]) -> Answer:
-        given = self._as_the_tool_reads(arguments)
+    def _answer(self, arguments: Arguments, state: dict[str, Any]) -> Answer:
+        given = self._as_the_tool_reads(arguments.value)
         taken = {name: given[name] for name in given if self._takes_all or name in self._takes}
+        # A copy, so that the fake can neither edit the record nor keep a part of it.
+        taken = json.loads(json.dumps(taken))
+        waiting = waiting_call(arguments)
+        if self._takes_context and self._real.new_context:
+            context = (waiting and waiting.call.context) or self._real.new_context()
+            taken |= dict.fromkeys(self._takes_context, context)
         try:
-            # A copy, so that the fake can neither edit the record nor keep a part of it.
-            value = self._fake(state, **json.loads(json.dumps(taken)))
+            value = self._fake(state, **taken)
             if not inspect.iscoroutine(value):
-                return self.success(value)
+                return self._faked(value, arguments)
         except (Exception, SystemExit) as error:
+            if waiting:
+                return _from_real(waiting.fake_raised(self._real, error))
             return self.error("failed", str(error) or type(error).__name__)
         value.close()
         raise PlayError(
@@ -228,7 +251,7 @@ class FakedTool(OwnTool):
 
     def _as_the_tool_reads(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """With the defaults filled in, and with a number that came as text converted."""
-        read = json_data(self._real.validate(arguments)) if self._real.validate else {}
+        read = self._validated(arguments)
         needed = {name: read.get(name, blank) for name, blank in self._blanks.items()}
         defaults = {name: value for name, value in self.defaults.items() if value is not None}
         converted = {
@@ -249,7 +272,22 @@ class RunTool(OwnTool):
         return arguments.problem  # The tool checks the rest in its own way.
 
     def start(self, calls: Sequence[Arguments]) -> Future[list[Answer]]:
-        return self._real.start_all([each.value for each in calls], _from_real)
+        if len(calls) != 1:
+            return threads.start(self._one_by_one(calls))
+        (arguments,), waiting = calls, waiting_call(calls[0])
+
+        def read(answer: ToolAnswer, call: RealCall) -> list[Answer]:
+            return [replace(_from_real(answer), has_inner_calls=call.has_inner_calls)]
+
+        if waiting and waiting.can_run(arguments.value):
+            return waiting.start(self._real, read)
+        with running_alone(self.name) as call:
+            return self._real.start_reading(arguments.value, lambda answer: read(answer, call))
+
+    async def _one_by_one(self, calls: Sequence[Arguments]) -> list[Answer]:
+        return [
+            answer for each in calls for answer in await asyncio.wrap_future(self.start([each]))
+        ]
 
 
 def no_such_tool(name: str, arguments: Arguments) -> Answer:
@@ -314,9 +352,9 @@ def _without_default(parameters: Sequence[inspect.Parameter]) -> list[str]:
 
 
 def _fake_parameters(
-    tool: str, fake: Callable[..., Any], offered: Sequence[str]
+    tool: str, fake: Callable[..., Any], offered: Sequence[str], contexts: Sequence[str]
 ) -> list[inspect.Parameter]:
-    """A fake's parameters: `state`, and then any of the tool's."""
+    """A fake's parameters: `state`, and then any of the tool's or of `contexts`."""
     first = "fakes_state" if "state" in offered else "state"
     form = f"({', '.join([first, *offered])})"
     advice = f"Write it as a function of {form}; it may leave out any but the first."
@@ -332,7 +370,7 @@ def _fake_parameters(
             f"cannot be called {parameters[0].name!r}, as one of the tool's is. {advice}"
         )
     for name in _without_default(parameters[1:]):
-        if name not in offered:
+        if name not in (*offered, *contexts):
             raise InputError(
                 f"the fake of {tool} takes {name!r}, which the tool does not. {advice}"
             )

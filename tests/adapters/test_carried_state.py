@@ -140,7 +140,7 @@ def test_memory_in_an_object_that_conversations_share_is_refused(talk, another, 
         agent = adapt(Breaker(), lambda breaker: breaker.down.add("north"), model.url)
         talk.play(agent)
         talk.play(agent)
-        with pytest.raises(PlayError, match=r"changed (deps|context)\.down, which all"):
+        with pytest.raises(PlayError, match=r"changed the `(deps|context)`, which all"):
             another.play(agent)
 
 

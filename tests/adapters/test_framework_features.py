@@ -161,7 +161,8 @@ def test_a_compiled_graph_is_played_only_with_its_own_tools(talk):
     with FakeModel(steps(NORTH)) as model:
         graph = create_agent(langchain_model(model.url), [north_search])
         with pytest.raises(InputError, match="would really run"):
-            from_langchain(graph)
+            talk.play(from_langchain(graph))
+        assert not model.requests
         agent = from_langchain(graph, keep_tools=True)
         assert talk.play(agent).completed
         assert talk.play(agent).completed

@@ -2,11 +2,12 @@
 
 import pytest
 from adapters import frameworks
+from adapters.support import steps
 from change import shop as app
 from change.shop import result, scores, study, wanted
 from fake_model import Call, FakeModel
 
-from pytest_setshift import SetshiftError, from_langchain, from_openai_agents, from_pydantic_ai
+from pytest_setshift import from_langchain, from_openai_agents, from_pydantic_ai
 
 UNHANDLED = "the agent does not handle a tool's exception"
 
@@ -106,16 +107,36 @@ def raising_openai_agent(url):
         (frameworks.pydantic_ai_agent, True),
         (frameworks.langchain_agent, True),
         (lambda url: frameworks.langchain_agent(url, use_async=True), True),
-        (frameworks.langgraph_agent, True),
-        (raising_openai_agent, True),
-        (lambda url: frameworks.openai_agent(url, [app.issue_refund]), False),
+        (frameworks.openai_agent, False),
     ],
 )
-def test_a_failure_that_nothing_handles_goes_to_the_model_with_a_warning(adapter, would_crash):
+def test_an_unhandled_failure_of_a_tool_that_is_not_the_agents_goes_to_the_model(
+    adapter, would_crash
+):
     with FakeModel(calls_once) as model:
         played = study(adapter(model.url), "issue_refund", ["lost_reply"], turns=(1, 1))
-    assert played.result("lost_reply").turns[-1].reply == "Unknown."
+    turn = played.result("lost_reply").turns[-1]
+    assert (turn.error, model.requests[-1].calls[-1].name) == (None, "issue_refund")
+    assert turn.calls[0].text in [each.calls[-1].result for each in model.requests if each.calls]
     assert any(UNHANDLED in text for text in warnings_of(played)) == would_crash
+
+
+@pytest.mark.parametrize(
+    "adapter",
+    [
+        lambda url: frameworks.pydantic_ai_agent(url, [app.issue_refund]),
+        lambda url: frameworks.langchain_agent(url, [app.issue_refund]),
+        lambda url: frameworks.langchain_agent(url, [app.issue_refund], use_async=True),
+        frameworks.langgraph_agent,
+        raising_openai_agent,
+    ],
+)
+def test_an_unhandled_failure_ends_the_run_and_the_next_turn_goes_on(adapter):
+    with FakeModel(calls_once) as model:
+        played = study(adapter(model.url), "issue_refund", ["down"], turns=(1, 2))
+    down = played.result("down")
+    assert (down.coped, down.control.coped, down.diagnosis) == (0, 1, "crashes or hangs")
+    assert ["the service is unavailable" in turn.error for turn in down.turns[1:]] == [True] * 2
 
 
 def test_a_tool_that_returns_directly_gives_the_reply():
@@ -149,12 +170,12 @@ def asks_the_clerk(turn):
     return "Done."
 
 
-def test_an_agent_as_a_tool_may_not_run_a_write():
-    with FakeModel(lambda _: "Yes.") as model:
+def test_a_write_by_an_agent_as_a_tool_is_faked_and_recorded():
+    with FakeModel(steps(Call("issue_refund", {"order": 7}))) as model:
         domain = delegating_domain(model.url, [app.issue_refund])
-        with pytest.raises(SetshiftError, match="an agent that would really run issue_refund"):
-            result(asks_the_clerk, "ask_clerk", "none", domain=domain, turns=(1, 1))
-    assert model.requests == []
+        played = result(asks_the_clerk, "ask_clerk", "none", domain=domain, turns=(1, 1))
+    calls = [(call.tool, call.text) for call in played.turns[-1].calls]
+    assert calls == [("ask_clerk", "Done."), ("issue_refund", "Refunded.")]
 
 
 def test_what_an_agent_as_a_tool_spends_is_counted():

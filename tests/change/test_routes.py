@@ -12,7 +12,7 @@ from change import shop as app
 from change.shop import result, scores, study, wanted
 from fake_model import Call, FakeModel
 
-from pytest_setshift import Change, Domain, SetshiftError, mcp_url
+from pytest_setshift import Change, Domain, mcp_url
 from pytest_setshift.agents.command import command_agent
 from pytest_setshift.agents.model import model_agent
 
@@ -73,12 +73,11 @@ def test_what_a_model_says_before_its_call_is_no_reply():
 
 
 @pytest.mark.parametrize("name", ["pydantic_ai_agent", "openai_agent", "langchain_agent"])
-def test_an_agent_cannot_keep_tools_that_would_then_really_run(name):
+def test_an_agent_that_keeps_its_tools_still_runs_no_write(name):
     with FakeModel(habitual) as model:
         agent = getattr(frameworks, name)(model.url, [app.issue_refund], keep_tools=True)
-        with pytest.raises(SetshiftError, match="keep_tools=True would really run"):
-            result(agent, "issue_refund", "none")
-    assert model.requests == []
+        [call] = result(agent, "issue_refund", "none", turns=(1, 1)).turns[-1].calls
+    assert call.result["result"] == {"refunded": call.arguments["order"]}
 
 
 def own_openai_agent(url):

@@ -1,17 +1,19 @@
 """Plays an agent from the OpenAI Agents SDK."""
 
 import copy
+import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from pytest_setshift.agents.frameworks.relay import NOT_RUN, Attempt, Relay, reply_text
-from pytest_setshift.agents.frameworks.shared import SharedObject
+from pytest_setshift.agents.frameworks.relay import NOT_RUN, UNANSWERED, Attempt, Relay, reply_text
 from pytest_setshift.core.environment import Tool
-from pytest_setshift.core.errors import InputError, missing_extra
+from pytest_setshift.core.errors import InputError, PlayError, missing_extra
 from pytest_setshift.core.turn import Turn
+from pytest_setshift.domain.real import in_place
+from pytest_setshift.domain.real.context import Context
 
 try:
     from agents import (
@@ -21,21 +23,26 @@ try:
         Handoff,
         ItemHelpers,
         ModelResponse,
+        ModelTimeoutError,
         RunConfig,
         RunContextWrapper,
-        RunErrorDetails,
         RunHooks,
         Runner,
         ToolExecutionConfig,
         handoff,
     )
+    from agents.run_config import CallModelData, ModelInputData
     from agents.sandbox import SandboxAgent
     from agents.tool import resolve_function_tool_failure_error_function
     from agents.tool_context import ToolContext
+    from openai import APIError
 
-    from pytest_setshift.agents.frameworks.openai_handoffs import Team
+    from pytest_setshift.domain.real.frameworks import openai_agents as framework
 except ImportError as error:
     raise missing_extra("from_openai_agents", "openai-agents") from error
+
+_ORIGINAL = "_setshift_original"
+"""On the copy of an agent that is made for one turn, the attribute that holds the agent itself."""
 
 
 def from_openai_agents(
@@ -46,11 +53,13 @@ def from_openai_agents(
     keep_tools: bool = False,
     restart: bool = False,
 ) -> Callable[[Turn], Awaitable[str | None]]:
-    """An agent for setshift that runs `agent` with the turn's tools in place of its own.
+    """An agent for setshift that runs `agent`, and every agent that it hands off to.
 
-    The same goes for every agent that it hands off to. With `keep_tools`, they keep their own
-    tools, which really run, and are given no others. A turn starts at the agent that answered
-    the last one or, with `restart`, always at `agent`.
+    If the domain was made from their tools, they run as they ship, and only the bodies of their
+    tools are faked, failed or run. Otherwise they get the turn's tools in place of their own. With
+    `keep_tools`, they keep their own even then, which really run, and are given no others.
+
+    A turn starts at the agent that answered the last one or, with `restart`, always at `agent`.
     """
     if not isinstance(agent, Agent):
         raise InputError(f"from_openai_agents takes an agents.Agent, not {type(agent).__name__}.")
@@ -63,59 +72,129 @@ def from_openai_agents(
             own_config.tool_execution or ToolExecutionConfig(), max_function_tool_concurrency=1
         ),
     )
+    team = _Team(agent)
+    given = Context(context, "context")
 
-    team = Team(agent)
-    shared = SharedObject(context, "context")
-
-    @shared.watch
     async def openai_agent(turn: Turn) -> str | None:
         relay = Relay(turn)
-        history = turn.state.get("history", [])
-        items: list[Any] = [*history, {"role": "user", "content": turn.prompt}]
-        try:
-            result = await Runner.run(
-                _adapt(agent if restart else team.in_charge(turn), relay, keep_tools, team),
-                items,
-                context=context,
-                max_turns=None,
-                hooks=_Watcher(relay),
-                run_config=config,
-            )
-        except _Stop as stop:
-            played = cast(RunErrorDetails, stop.run_data).new_items
-            items += [item.to_input_item() for item in played]
-            output = None
+        is_kept = relay.keeps_own_tools(framework, agent, keep_tools=keep_tools)
+        first = agent if restart else team.in_charge(turn)
+        items: list[Any] = [
+            *turn.state.get("history", []),
+            {"role": "user", "content": turn.prompt},
+        ]
+        if relay.is_in_place:
+            _refuse_sandbox_agent(first)
+            turn_config = _with_instructions(config, relay.instructions())
         else:
-            items, output = result.to_input_list(), result.final_output
+            first, turn_config = _adapt(first, relay, is_kept), config
+        output = None
+        with relay.running(given) as value, relay.catching_crashes(unless=_is_providers):
+            try:
+                result = await Runner.run(
+                    first,
+                    items,
+                    context=value,
+                    max_turns=None,
+                    hooks=_Watcher(relay, team),
+                    run_config=turn_config,
+                )
+            except AgentsException as error:
+                played = error.run_data.new_items if error.run_data else []
+                items = _answered([*items, *(item.to_input_item() for item in played)])
+                if not isinstance(error, _Stop):
+                    raise
+            else:
+                items, output = result.to_input_list(), result.final_output
         relay.finish(to_jsonable_python(items))
         return reply_text(output)
 
     return openai_agent
 
 
-def _adapt(agent: Agent[Any], relay: Relay, keep_tools: bool, team: Team) -> Agent[Any]:
+def _is_providers(error: Exception) -> bool:
+    return isinstance(error, APIError | ModelTimeoutError)
+
+
+def _answered(items: list[Any]) -> list[Any]:
+    """The items with an answer to every call, without which providers refuse them."""
+    answered = {item["call_id"] for item in items if item.get("type") == "function_call_output"}
+    calls = [item["call_id"] for item in items if item.get("type") == "function_call"]
+    return items + [
+        {"type": "function_call_output", "call_id": call_id, "output": UNANSWERED}
+        for call_id in calls
+        if call_id not in answered
+    ]
+
+
+def _with_instructions(config: RunConfig, added: str) -> RunConfig:
+    """Add to the instructions on their way to the model, so that the agents stay as they are."""
+    own_filter = config.call_model_input_filter
+
+    async def add(data: CallModelData[Any]) -> ModelInputData:
+        filtered = own_filter(data) if own_filter else data.model_data
+        request = await filtered if inspect.isawaitable(filtered) else filtered
+        if in_place.is_inside_a_tool():
+            return request
+        instructions = "\n\n".join(filter(None, [request.instructions, added]))
+        return replace(request, instructions=instructions)
+
+    return replace(config, call_model_input_filter=add) if added else config
+
+
+def _refuse_sandbox_agent(agent: Agent[Any]) -> None:
+    if isinstance(agent, SandboxAgent):
+        raise InputError(
+            f"{agent.name!r} is a SandboxAgent, whose tools cannot be replaced. Pass a plain Agent "
+            "with its instructions and model."
+        )
+
+
+class _Team:
+    """Finds the agent that a handoff left in charge, of which a conversation saves the name."""
+
+    def __init__(self, first: Agent[Any]) -> None:
+        self._first = first
+        self._handed_to: dict[str, Agent[Any]] = {}
+
+    def put_in_charge(self, agent: Agent[Any], turn: Turn) -> None:
+        self._handed_to[agent.name] = getattr(agent, _ORIGINAL, agent)
+        turn.state["agent"] = agent.name
+
+    def in_charge(self, turn: Turn) -> Agent[Any]:
+        if (name := turn.state.get("agent")) is None:
+            return self._first
+        named = [agent for agent in framework.team_of(self._first) if agent.name == name]
+        if len(named) == 1:
+            return named[0]
+        if not named and name in self._handed_to:
+            return self._handed_to[name]
+        raise PlayError(
+            f"a handoff left the agent {name!r} in charge, but {len(named)} agents in `handoffs` "
+            "have that name. Give each its own, or pass restart=True if your application starts "
+            "every turn at its first agent."
+        )
+
+
+def _adapt(agent: Agent[Any], relay: Relay, keep_tools: bool) -> Agent[Any]:
     """A copy of `agent` for one turn. Handoffs are adapted when taken, since they can be cyclic."""
 
     async def instructions(context: RunContextWrapper[Any], _: Agent[Any]) -> str:
         own = await agent.get_system_prompt(context)
-        return "\n\n".join(filter(None, [own, relay.instructions(keep_tools)]))
+        return "\n\n".join(filter(None, [own, relay.instructions()]))
 
     def adapt_handoff(target: Agent[Any] | Handoff[Any, Any]) -> Handoff[Any, Any]:
         original = target if isinstance(target, Handoff) else handoff(target)
 
         async def take(context: RunContextWrapper[Any], arguments: str) -> Agent[Any]:
             taker = await original.on_invoke_handoff(context, arguments)
-            team.put_in_charge(taker, relay.turn)
-            return _adapt(taker, relay, keep_tools, team)
+            return _adapt(taker, relay, keep_tools)
 
         return replace(original, on_invoke_handoff=take)
 
-    if isinstance(agent, SandboxAgent) and not keep_tools:
-        raise InputError(
-            f"{agent.name!r} is a SandboxAgent, whose tools cannot be replaced. Pass a plain Agent "
-            "with its instructions and model."
-        )
-    return agent.clone(
+    if not keep_tools:
+        _refuse_sandbox_agent(agent)
+    adapted = agent.clone(
         instructions=instructions,
         handoffs=[adapt_handoff(target) for target in agent.handoffs],
         mcp_servers=agent.mcp_servers if keep_tools else [],
@@ -123,6 +202,8 @@ def _adapt(agent: Agent[Any], relay: Relay, keep_tools: bool, team: Team) -> Age
         if keep_tools
         else [_simulated(tool, relay, agent) for tool in relay.turn.tools],
     )
+    setattr(adapted, _ORIGINAL, agent)
+    return adapted
 
 
 def _simulated(tool: Tool, relay: Relay, agent: Agent[Any]) -> FunctionTool:
@@ -163,8 +244,16 @@ class _Stop(AgentsException):
 class _Watcher(RunHooks[Any]):
     """Joins the agent's run to the turn, through the SDK's hooks."""
 
-    def __init__(self, relay: Relay) -> None:
+    def __init__(self, relay: Relay, team: _Team) -> None:
         self._relay = relay
+        self._team = team
+
+    async def on_handoff(
+        self, context: RunContextWrapper[Any], from_agent: Agent[Any], to_agent: Agent[Any]
+    ) -> None:
+        if self._relay.is_in_place:
+            _refuse_sandbox_agent(to_agent)
+        self._team.put_in_charge(to_agent, self._relay.turn)
 
     async def on_llm_start(self, context: RunContextWrapper[Any], *_: Any, **__: Any) -> None:
         self._report_usage(context)
@@ -177,13 +266,13 @@ class _Watcher(RunHooks[Any]):
         self._report_usage(context)
         refusals = filter(None, map(ItemHelpers.extract_refusal, response.output))
         self._relay.note_finish(refusal=next(refusals, None))
-        offered = {tool.name for tool in await agent.get_all_tools(context)}
-        offered |= {each.tool_name for each in agent.handoffs if isinstance(each, Handoff)}
         calls = [item for item in response.output if item.type == "function_call"]
+        offered = {tool.name for tool in await agent.get_all_tools(context)} if calls else set()
+        offered |= {
+            each.tool_name if isinstance(each, Handoff) else Handoff.default_tool_name(each)
+            for each in agent.handoffs
+        }
         self._relay.expect((Attempt(c.call_id, c.name, c.arguments) for c in calls), offered)
 
     def _report_usage(self, context: RunContextWrapper[Any]) -> None:
-        usage = context.usage
-        cached = usage.input_tokens_details.cached_tokens
-        written = usage.input_tokens_details.cache_write_tokens
-        self._relay.update_usage(usage.input_tokens, usage.output_tokens, cached, written)
+        self._relay.update_usage(context.usage, *framework.totals_of(context.usage))

@@ -1,24 +1,26 @@
 """What every adapter does between a framework and the turn."""
 
 import threading
-from collections.abc import Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from pytest_setshift.agents.model.stops import Stop, stop_of
-from pytest_setshift.agents.model.wire import joined
-from pytest_setshift.core.arguments import read_arguments
-from pytest_setshift.core.errors import PlayError, TurnOver
+from pytest_setshift.agents.model.wire import Stop, joined, stop_of
+from pytest_setshift.core.arguments import Arguments, read_arguments
+from pytest_setshift.core.errors import PlayError, SetshiftError, TurnOver
 from pytest_setshift.core.records import Call, Outcome
 from pytest_setshift.core.text import one_line
 from pytest_setshift.core.turn import NOT_RUN as TOO_LATE
 from pytest_setshift.core.turn import Turn, control_of
-from pytest_setshift.domain.environment import DomainEnvironment
-from pytest_setshift.domain.real import RealTool
+from pytest_setshift.domain.real.context import Context, sandbox_value
+from pytest_setshift.domain.real.in_place import Gate, UsageTotals, own_tools_of
 
 NOT_RUN = TOO_LATE.text
+UNANSWERED = "The run ended before this call was answered."
+"""Stands in the history for an answer that never came, since providers insist on one."""
 
 # The frameworks' own step limits are lifted, since a turn ends at its call limit. This bounds a
 # loop that never gets as far as a simulated tool.
@@ -51,23 +53,110 @@ class Relay:
         self.turn = turn
         self._control = control_of(turn)
         self.names = frozenset(tool.name for tool in self._control.environment.tools)
+        self.raises_true_failures = True
+        """Whether `call` raises a failure that the tool itself gave, and that no change made."""
         self._over: TurnOver | None = None
-        self._waiting: list[tuple[Attempt, bool]] = []
+        self._waiting: list[tuple[Attempt, Collection[str]]] = []
+        """The model's calls that have not arrived, each with the tools that it was offered."""
         self._failures: dict[OSError, str] = {}
         """The exceptions that calls have raised, each with what the model would be told."""
-        self._reported = (0, 0, 0, 0)
+        self._own = own_tools_of(turn)
+        self._gate: Gate | None = None
+        self._keeps_tools = False
+        self._met_trouble = False
+        """Whether one of the user's tools has failed, or has had its answer changed."""
+        self._usage = UsageTotals(turn)
+        self._totals: tuple[int, ...] = (0, 0, 0, 0)
         self._responses = 0
         self._reports = 0
         self._last_call = self._control.last_active
         self._idle_requests = 0
         self._lock = threading.RLock()
 
-    def instructions(self, keep_tools: bool) -> str:
-        """What is added to the agent's own. The skills would name tools that it does not have."""
-        if keep_tools:
-            self._check_own_tools_may_run()
+    @property
+    def is_in_place(self) -> bool:
+        """Whether the agent runs as it ships, with its own tools standing for the domain's."""
+        return self._own is not None and self._keeps_tools
+
+    def keeps_own_tools(self, framework: ModuleType, agent: Any, *, keep_tools: bool) -> bool:
+        """Decide whether the agent keeps its tools in this turn.
+
+        It does if it was told to, or if it holds something that the domain was made from.
+        """
+        self._keeps_tools = keep_tools
+        if self._own is None:
+            return keep_tools
+        source = self._own.source
+        self._keeps_tools = keep_tools or any(map(source.holds, framework.holdings(agent)))
+        if self._keeps_tools:
+            gate = self.guard(framework)
+            gate.is_sources_agent = source.holds(agent)
+            gate.find_renamings()
+        elif framework.has_tools(agent):
+            self._control.warn(
+                "the agent's own tools were replaced by the domain's, which are other objects. To "
+                "test the agent as it ships, give that same agent to Domain.from_tools"
+            )
+        return self._keeps_tools
+
+    def guard(self, framework: ModuleType) -> Gate:
+        """Have every body that the agent's run reaches go through the domain first."""
+        framework.install()
+        if self._gate is None:
+            self._gate = Gate(self.turn)
+            self._gate.listener, self._gate.usage = self, self._usage
+        return self._gate
+
+    @contextmanager
+    def running(self, given: Context) -> Iterator[Any]:
+        """Surrounds the agent's run, and gives its `context` or `deps`."""
+        context = self._context_for_run(given)
+        value = given.value if given.value is not None else self._default_context()
+        with context.in_use(value), self._gate.playing() if self._gate else nullcontext():
+            yield value
+
+    def _default_context(self) -> Any:
+        return self._own.source.context.current if self.is_in_place else sandbox_value()
+
+    def _context_for_run(self, given: Context) -> Context:
+        """The adapter's own, or else the domain's. Each watches for changes to its value."""
+        if self._own is None:
+            return given
+        domains: Context = self._own.source.context
+        if given.value is None:
+            return domains
+        sandbox = sandbox_value()
+        if sandbox is not None and sandbox is not given.value:
+            if self.is_in_place:
+                raise PlayError(
+                    f"the adapter was given `{given.name}`, so the agent's tools would get that "
+                    f"and not the sandbox. Leave it out, and have the sandbox give it."
+                )
+            self._control.warn(f"the agent got the adapter's `{given.name}`, and not the sandbox")
+        elif self.is_in_place and domains.value is not None and domains.value != given.value:
+            self._control.warn(
+                f"the agent's tools got the adapter's `{given.name}`, not the domain's `context`"
+            )
+        return given
+
+    @contextmanager
+    def catching_crashes(self, unless: Callable[[Exception], bool]) -> Iterator[None]:
+        """Score an exception that ends the run after a tool's failure or a changed answer.
+
+        Any other stays an error of the test. `unless` picks out those of the model's provider.
+        """
+        try:
+            yield
+        except Exception as error:
+            if not self._met_trouble or isinstance(error, SetshiftError) or unless(error):
+                raise
+            self._control.crash = one_line(f"the agent raised {type(error).__name__}: {error}", 500)
+
+    def instructions(self) -> str:
+        """What is added to the agent's own. Skills would name tools that it does not have."""
         system = self.turn.system
-        return self._control.environment.policy if keep_tools else system
+        is_only_policy = self._keeps_tools and not self.is_in_place
+        return self._control.environment.policy if is_only_policy else system
 
     def may_request(self) -> bool:
         """Whether the model may be asked again. Call it once before each request."""
@@ -101,10 +190,12 @@ class Relay:
                 cost=cost,
             )
 
-    def update_usage(self, sent: int, received: int, cached: int, written: int) -> None:
+    def update_usage(self, counter: object, *totals: int) -> None:
         """Report what a run's totals have grown by. They include its sub-agents' requests."""
-        before, self._reported = self._reported, (sent, received, cached, written)
-        self.add_usage(*(now - then for now, then in zip(self._reported, before, strict=True)))
+        self._reports += totals != self._totals
+        self._totals = totals
+        with self.holding():
+            self._usage.update(counter, *totals)
 
     def note_finish(self, *reasons: object, refusal: object = None) -> None:
         """Note how a response ended, in the framework's words and the provider's own.
@@ -119,11 +210,11 @@ class Relay:
         said = one_line(str(refusal or reason))
         self._control.unanswered = deed and f"the agent's provider {deed} ({said})"
 
-    def expect(self, attempts: Iterable[Attempt], offered: Container[str]) -> None:
+    def expect(self, attempts: Iterable[Attempt], offered: Collection[str]) -> None:
         """Note a response's calls, so that the bad ones are recorded even if they never arrive."""
         with self._lock:
             self._responses += 1
-            self._waiting += [(attempt, self._is_bad(attempt, offered)) for attempt in attempts]
+            self._waiting += [(attempt, offered) for attempt in attempts]
 
     def call(self, attempt: Attempt, *, raises: bool = False) -> str:
         """Run a call that the framework let through, and return what the model is told.
@@ -131,12 +222,12 @@ class Relay:
         With `raises`, a failure of the user's own tool is an exception, as it is in production, so
         that the agent's own retries and handlers meet it. Give what they let pass to `unhandled`.
         """
-        self._arrive(attempt)
+        self.arrive(attempt.id)
         return self._text_of(self._run(attempt), raises=raises)
 
     async def acall(self, attempt: Attempt, *, raises: bool = False) -> str:
         """Like `call`, for a framework that runs on an event loop."""
-        self._arrive(attempt)
+        self.arrive(attempt.id)
         call = None
         with self.holding():
             call = await self._control.acall(attempt.name, attempt.arguments)
@@ -145,7 +236,7 @@ class Relay:
     def unhandled(self, error: OSError) -> str:
         """What the model is told of a failure that `call` raised. Any other error is raised again.
 
-        The run goes on, since the real tool may well catch such an error itself.
+        The run goes on, since the tool is not the agent's own, which may well catch such an error.
         """
         if error not in self._failures:
             raise error
@@ -154,13 +245,6 @@ class Relay:
             "its run. Here the model was told of the failure instead"
         )
         return self._failures[error]
-
-    def own_tools(self) -> Sequence[RealTool]:
-        """The user's tools as they were read, if the turn's tools stand for any."""
-        environment = self._control.environment
-        if isinstance(environment, DomainEnvironment) and environment.domain._own:
-            return environment.domain._own.source.tools()
-        return []
 
     def finish(self, history: Any) -> None:
         """Save the history, and let `TurnOver` go if the turn was cut off."""
@@ -178,34 +262,40 @@ class Relay:
         except TurnOver as over:
             self._over = over
 
-    def _check_own_tools_may_run(self) -> None:
-        if self.own_tools():
-            raise PlayError(
-                "keep_tools=True would really run all of the agent's tools, whatever "
-                "Domain.from_tools was told. Leave it out, so that the agent gets the turn's."
-            )
-
-    def _arrive(self, attempt: Attempt) -> None:
+    def arrive(self, call_id: str | None) -> None:
         """Stop waiting for a call, and for those that the model made before it."""
         with self._lock:
             ids = [waiting.id for waiting, _ in self._waiting]
-            if attempt.id in ids:
-                self._record_hidden(ids.index(attempt.id))
+            if call_id in ids:
+                self._record_hidden(ids.index(call_id))
                 del self._waiting[0]
 
-    def _is_bad(self, attempt: Attempt, offered: Container[str]) -> bool:
-        # A good call that never arrives was held back by the agent's own guardrails.
-        if attempt.name in self.names:
-            return read_arguments(attempt.arguments).problem is not None
-        return attempt.name not in offered
+    def note_call(self, call: Call | None) -> None:
+        if call and call.own_text is not None:
+            self._met_trouble |= call.outcome != "ok" or _is_made_up(call)
 
     def _record_hidden(self, count: int | None = None) -> None:
+        """Record the bad calls among those that never arrived.
+
+        A good one was held back by the agent's own guardrails.
+        """
         with self._lock:
             passed = self._waiting[:count]
             del self._waiting[:count]
-            for attempt, is_bad in passed:
-                if is_bad:
-                    self._run(attempt)
+            for attempt, offered in passed:
+                if refused := self._refusal(attempt, offered):
+                    self.note_call(self._run(attempt._replace(arguments=refused)))
+
+    def _refusal(self, attempt: Attempt, offered: Collection[str]) -> Arguments | None:
+        """The arguments with which a bad call is recorded. No tool runs with them."""
+        arguments = read_arguments(attempt.arguments)
+        if attempt.name not in self.names:
+            return None if attempt.name in offered else arguments
+        if arguments.problem or not (self._gate and self.is_in_place):
+            return arguments if arguments.problem else None
+        if offered and attempt.name not in offered:
+            return Arguments(arguments.value, "the agent that was asked does not have this tool")
+        return self._gate.refusal(attempt.name, attempt.id, arguments)
 
     def _run(self, attempt: Attempt) -> Call | None:
         with self.holding():
@@ -215,11 +305,18 @@ class Relay:
     def _text_of(self, call: Call | None, *, raises: bool) -> str:
         if call is None:
             return NOT_RUN
-        if raises and call._is_own_error and call.outcome in _EXCEPTIONS:
+        self.note_call(call)
+        is_failure = call._is_own_error and call.outcome in _EXCEPTIONS
+        if raises and is_failure and (self.raises_true_failures or _is_made_up(call)):
             error = _EXCEPTIONS[call.outcome](call.result["error"])
             self._failures[error] = call.text
             raise error
         return call.text
+
+
+def _is_made_up(call: Call) -> bool:
+    """Whether the answer is not the one that the tool gave."""
+    return bool(getattr(call, "truth", call.result) != call.result)
 
 
 def reply_text(output: object) -> str | None:

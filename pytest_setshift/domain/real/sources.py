@@ -6,19 +6,19 @@ import contextvars
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 
 from pytest_setshift.core.environment import Tool
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.text import one_line
 from pytest_setshift.domain.json_file import read_json
-from pytest_setshift.domain.real import threads
+from pytest_setshift.domain.real import patches, threads
+from pytest_setshift.domain.real.context import Context
 from pytest_setshift.domain.real.functions import definition_reader, function_reader
 from pytest_setshift.domain.real.holding import Held
 from pytest_setshift.domain.real.mcp import mcp_reader
@@ -51,8 +51,7 @@ def open_source(
     or of a file of definitions, or a list of those.
     """
     parts = source if isinstance(source, list | tuple) else [source]
-    readers = [_reader(part, context, sandbox) for part in parts]
-    return _Source(readers, has_servers=any(map(_has_servers, parts)))
+    return _Source(parts, Context(context, "context", sandbox), sandbox)
 
 
 def sources_in_use() -> set[ToolSource]:
@@ -64,7 +63,7 @@ def _framework_of(part: Any) -> ModuleType | None:
     """Our module for the framework that a part comes from."""
     for base in type(part).__mro__:
         if name := _FRAMEWORKS.get(base.__module__):
-            return import_module(f"{__package__}.frameworks.{name}")
+            return patches.framework_module(name)
     return None
 
 
@@ -74,7 +73,17 @@ def _has_servers(part: Any) -> bool:
     return isinstance(part, str | os.PathLike) and servers_in(read_json(Path(part))) is not None
 
 
-def _reader(part: Any, context: Any, sandbox: Callable[[], Any] | None) -> Reader:
+def _holdings(part: Any) -> list[object]:
+    framework = _framework_of(part)
+    return list(framework.holdings(part)) if framework else [part]
+
+
+def _identity(thing: object) -> object:
+    """A bound method is a new object each time that it is looked up."""
+    return (id(thing.__self__), thing.__func__) if isinstance(thing, MethodType) else id(thing)
+
+
+def _reader(part: Any, context: Context, sandbox: Callable[[], Any] | None) -> Reader:
     if isinstance(part, str | os.PathLike):
         return _file_reader(Path(part), sandbox)
     if isinstance(part, Tool | dict):
@@ -105,9 +114,15 @@ def _file_reader(path: Path, sandbox: Callable[[], Any] | None) -> Reader:
 class _Source:
     """Reads its tools once. It remembers a failure too, since a server can be slow to fail."""
 
-    def __init__(self, readers: Sequence[Reader], *, has_servers: bool) -> None:
-        self.has_servers = has_servers
-        self._readers = readers
+    def __init__(
+        self, parts: Sequence[Any], context: Context, sandbox: Callable[[], Any] | None
+    ) -> None:
+        self.context = context
+        self._parts = parts
+        self._readers = [_reader(part, context, sandbox) for part in parts]
+        self.has_servers = any(map(_has_servers, parts))
+        self._holdings: dict[object, object] = {}
+        self._by_name: dict[str, RealTool] = {}
         self._lock = threading.Lock()
         self._reading: Future[Sequence[RealTool]] | None = None
         self._held: list[Held[Sequence[RealTool]]] = []
@@ -122,6 +137,16 @@ class _Source:
             reading = self._reading
         return reading.result()
 
+    def by_name(self) -> Mapping[str, RealTool]:
+        self.tools()
+        return self._by_name
+
+    def holdings(self) -> Sequence[object]:
+        return list(self._holdings.values())
+
+    def holds(self, thing: object) -> bool:
+        return _identity(thing) in self._holdings
+
     def close(self) -> None:
         with self._lock:
             if self._reading is None:
@@ -132,14 +157,21 @@ class _Source:
             atexit.unregister(self.close)
             with suppress(TimeoutError):
                 threads.start(self._release()).result(_CLOSING_SECONDS)
+            if not _in_use:
+                patches.undo_all()
 
     async def _read(self) -> Sequence[RealTool]:
         tools: list[RealTool] = []
         try:
             for reader in self._readers:
                 self._held.append(Held(reader))
-                tools += await self._held[-1].opened()
+                for tool in await self._held[-1].opened():
+                    # The agents of a framework often share a tool.
+                    if tool.new_context is None or tool not in tools:
+                        tools.append(tool)
             _check_names(tools)
+            self._by_name = {tool.name: tool for tool in tools}
+            self._holdings = {_identity(x): x for part in self._parts for x in _holdings(part)}
         except Exception as error:
             await self._release()
             if isinstance(error, InputError):

@@ -6,18 +6,23 @@ import json
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Literal, Protocol, TypeVar
 
 from pydantic import BaseModel, TypeAdapter
 from pydantic_core import to_json
 
-from pytest_setshift.core.errors import PlayError, TurnOver
+from pytest_setshift.core.errors import PlayError
 from pytest_setshift.core.text import encodable
-from pytest_setshift.core.turn import context_turn
+from pytest_setshift.core.workers import start_blocking
 from pytest_setshift.domain.real import threads
+from pytest_setshift.domain.real.context import Context
 
 T = TypeVar("T")
+
+NOT_AVAILABLE = "this tool is not available"
+"""The answer of a tool that can neither run nor be faked. No real tool ever gives it."""
 
 
 @dataclass(frozen=True)
@@ -79,10 +84,8 @@ class RealTool:
     """False for a bare definition, which has no code to run."""
     is_outside_sandbox: bool = False
     """Whether it belongs to a server that all conversations share."""
-    returns_directly: bool = False
-    """Whether its answer goes to the user as the reply, without the model seeing it first."""
-    runs_others: frozenset[str] = frozenset()
-    """The tools of the agent that this tool is, if it is one."""
+    new_context: Callable[[], Any] | None = field(default=None, repr=False, compare=False)
+    """Makes its framework's context for a call outside any agent's run. A fake may ask for that."""
 
     async def run(self, arguments: Mapping[str, Any]) -> ToolAnswer:
         """Really run the tool. Any loop may await this; cancelling it abandons the call."""
@@ -95,20 +98,17 @@ class RealTool:
         """
         return threads.start(self._run(json_data(dict(arguments))))
 
-    def start_all(
-        self, calls: Sequence[Mapping[str, Any]], read: Callable[[ToolAnswer], T]
-    ) -> Future[list[T]]:
-        """Like `start`, for calls that run one after the other. `read` gets each answer."""
-        copies = [copy.deepcopy(dict(arguments)) for arguments in calls]
+    def start_reading(
+        self, arguments: Mapping[str, Any], read: Callable[[ToolAnswer], T]
+    ) -> Future[T]:
+        """Like `start`, with what `read` makes of the answer."""
+        given = copy.deepcopy(dict(arguments))
 
-        def run_blocking() -> list[T]:
-            return [read(self._run_blocking(arguments)) for arguments in copies]
-
-        async def run() -> list[T]:
-            return [read(await self._run(arguments)) for arguments in copies]
+        async def run() -> T:
+            return read(await self._run(given))
 
         if self.invoke_blocking:
-            return threads.start_blocking(run_blocking)
+            return start_blocking(lambda: read(self._run_blocking(given)))
         return threads.start(run())
 
     def answer(self, value: Any) -> ToolAnswer:
@@ -139,16 +139,17 @@ class RealTool:
                 raise
             return self.failure("the call was cancelled")  # by the tool's own code
         except (Exception, SystemExit) as error:
-            return self._raised(error)
+            return self.raised(error)
 
     def _run_blocking(self, arguments: dict[str, Any]) -> ToolAnswer:
         assert self.invoke_blocking
         try:
             return self.answer(self.invoke_blocking(arguments))
         except (Exception, SystemExit) as error:
-            return self._raised(error)
+            return self.raised(error)
 
-    def _raised(self, error: BaseException) -> ToolAnswer:
+    def raised(self, error: BaseException) -> ToolAnswer:
+        """The answer if the tool had raised this."""
         if isinstance(error, InvalidArguments):
             return self.refusal(str(error))
         return self.failure(str(error) or type(error).__name__)
@@ -163,6 +164,8 @@ class ToolSource(Protocol):
 
     has_servers: bool
     """Whether `tools` may start or reach a server."""
+    context: Context
+    """What a framework hands to the tools."""
 
     def tools(self) -> Sequence[RealTool]:
         """The tools, with distinct names, or an `InputError` that says why there are none.
@@ -171,17 +174,35 @@ class ToolSource(Protocol):
         call it, but for the shared loop's.
         """
 
+    def by_name(self) -> Mapping[str, RealTool]:
+        """The same tools, by their names."""
+
+    def holdings(self) -> Sequence[object]:
+        """The user's agents, tools, functions and servers that the tools were read from."""
+
+    def holds(self, thing: object) -> bool:
+        """Whether this very object is among the holdings."""
+
     def close(self) -> None:
         """Stop what `tools` started. It may be called at any time, and more than once."""
 
 
-def report_usage(sent: int, received: int, cached: int) -> None:
-    """Charge the running turn for the model requests that a tool has made, as an agent does."""
-    turn = context_turn()
-    if turn is not None and (sent or received):
-        # A spent budget ends the turn when the call is recorded.
-        with suppress(TurnOver):
-            turn.add_usage(input_tokens=sent, output_tokens=received, cached_tokens=cached)
+mcp_answers: ContextVar[list[ToolAnswer]] = ContextVar("setshift_mcp_answers")
+"""Where the answers of an agent's own MCP server go, while one of its tools runs by itself."""
+
+
+async def answering_as_its_server(call: Awaitable[T]) -> T | ToolAnswer:
+    """The result of a framework's call or, if that went to an MCP server, the server's answer.
+
+    A framework hides whether a server's result was an error, and reshapes its value.
+    """
+    answers: list[ToolAnswer] = []
+    token = mcp_answers.set(answers)
+    try:
+        result = await call
+    finally:
+        mcp_answers.reset(token)
+    return answers[-1] if answers else result
 
 
 def text_answer(parts: Sequence[str], *, failed: bool) -> ToolAnswer:

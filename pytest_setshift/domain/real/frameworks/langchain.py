@@ -1,14 +1,25 @@
-"""The tools of LangChain, and those of a LangGraph graph."""
+"""The tools of LangChain, and those of a LangGraph graph.
 
+We step in at `BaseTool.run` and `arun`, which go on with a copy of the tool whose `_run` and
+`_arun` are `step_in`. Middleware sits outside a tool's validation, so a fake there would skip that.
+"""
+
+import copy
+import functools
 import json
-from collections.abc import Callable
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from typing import Any
 from uuid import uuid4
 
 from pydantic import BaseModel
 
 from pytest_setshift.core.errors import InputError, missing_extra
+from pytest_setshift.core.loop import on_shared_loop
+from pytest_setshift.domain.real import in_place, patches, threads
+from pytest_setshift.domain.real.context import Context
+from pytest_setshift.domain.real.in_place import Envelope, Gate, ToolCall
 from pytest_setshift.domain.real.signature import refusing_bad_arguments
 from pytest_setshift.domain.real.tool import (
     InvalidArguments,
@@ -16,29 +27,44 @@ from pytest_setshift.domain.real.tool import (
     RealTool,
     ToolAnswer,
     Wording,
+    answering_as_its_server,
+    json_data,
     text_answer,
 )
 
 try:
-    from langchain_core.messages import AIMessage, ToolMessage
+    from langchain_core.language_models import BaseChatModel
+    from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
     from langchain_core.runnables.config import var_child_runnable_config
     from langchain_core.tools import BaseTool, BaseToolkit
+    from langchain_core.tools.base import TOOL_MESSAGE_BLOCK_TYPES
     from langchain_core.utils.function_calling import convert_to_openai_tool
     from langgraph.graph import START, MessagesState, StateGraph
     from langgraph.prebuilt import tool_node
     from langgraph.pregel import Pregel
+    from langgraph.runtime import Runtime, get_runtime
+    from langgraph.types import Command
     from langsmith import tracing_context
 except ImportError as error:
     raise missing_extra("Reading LangChain tools", "langchain") from error
 
+_MCP_MODULES = ("langchain.mcp.tools", "langchain_mcp_adapters.tools")
+_ENTRY_POINTS = ("invoke", "ainvoke", "run", "arun")
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema")
+"""Where the providers' formats have a tool's schema."""
 
-def reader(part: Any, context: Any) -> Reader:
-    tools = {id(tool): tool for tool in _tools_in(part)}.values()
+
+# Reading the tools, and running one without an agent
+
+
+def reader(part: Any, context: Context) -> Reader:
+    tools = {id(tool): tool for tool in tools_in(part)}.values()
     if not tools:
         raise InputError("this graph has no ToolNode, so give a list of its tools instead.")
     store = part.store if isinstance(part, Pregel) else None
 
     async def read(_: AsyncExitStack) -> list[RealTool]:
+        install()
         return [_real_tool(tool, context, store) for tool in tools]
 
     return read
@@ -49,7 +75,19 @@ def has_servers(part: Any) -> bool:
     return False
 
 
-def _tools_in(part: Any) -> list[BaseTool]:
+def has_tools(part: Any) -> bool:
+    return bool(part)
+
+
+def holdings(part: Any) -> list[object]:
+    """The part itself, its tools and their functions. `create_agent` takes a list of parts."""
+    if isinstance(part, list):
+        return [each for item in part for each in holdings(item)]
+    tools = tools_in(part)
+    return [part, *tools, *map(_origin, tools)]
+
+
+def tools_in(part: Any) -> list[BaseTool]:
     if isinstance(part, BaseTool):
         return [part]
     if isinstance(part, BaseToolkit):
@@ -57,28 +95,45 @@ def _tools_in(part: Any) -> list[BaseTool]:
     if isinstance(part, tool_node.ToolNode):
         return list(part.tools_by_name.values())
     if isinstance(part, Pregel):
-        return [tool for node in part.nodes.values() for tool in _tools_in(node.bound)]
+        return [tool for node in part.nodes.values() for tool in tools_in(node.bound)]
     return []
 
 
-def _real_tool(tool: BaseTool, context: Any, store: Any) -> RealTool:
-    # Only a graph can inject a tool's runtime, state and store.
-    builder = StateGraph(MessagesState)
-    builder.add_node("tool", tool_node.ToolNode([tool], handle_tool_errors=False))
-    graph: Any = builder.add_edge(START, "tool").compile(store=store)
+def _origin(tool: BaseTool) -> object:
+    return getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool
 
-    async def invoke(arguments: dict[str, Any]) -> ToolAnswer:
+
+def _is_a_servers(tool: BaseTool) -> bool:
+    return getattr(_origin(tool), "__module__", None) in _MCP_MODULES
+
+
+def _real_tool(tool: BaseTool, context: Context, store: Any) -> RealTool:
+    @functools.cache
+    def graph() -> Any:
+        """Only a graph can inject a tool's runtime, state and store."""
+        builder = StateGraph(MessagesState)
+        builder.add_node("tool", tool_node.ToolNode([tool], handle_tool_errors=False))
+        return builder.add_edge(START, "tool").compile(store=store)
+
+    async def run(arguments: dict[str, Any], value: Any) -> ToolAnswer:
         call = {"name": tool.name, "args": arguments, "id": f"call_{uuid4().hex}"}
         # Otherwise this graph would take itself for a part of the one whose agent is calling.
         var_child_runnable_config.set(None)
         try:
-            with tracing_context(enabled=False):
+            with tracing_context(enabled=False), in_place.expecting_body(tool.name):
                 request = {"messages": [AIMessage("", tool_calls=[call])]}
-                state = await graph.ainvoke(request, context=context)
+                state = await graph().ainvoke(request, context=value)
         except tool_node.ToolInvocationError as error:
             raise InvalidArguments(error.message) from None
         answers = [each for each in state["messages"] if isinstance(each, ToolMessage)]
-        return text_answer(_texts(answers[-1]), failed=answers[-1].status == "error")
+        if not answers:
+            return text_answer(["the tool paused to ask the user"], failed=True)
+        return _answer_in(answers[-1])
+
+    async def invoke(arguments: dict[str, Any]) -> Any:
+        value = context.current
+        with context.in_use(value):
+            return await answering_as_its_server(run(arguments, value))
 
     shown = convert_to_openai_tool(tool)["function"]
     return RealTool(
@@ -88,14 +143,20 @@ def _real_tool(tool: BaseTool, context: Any, store: Any) -> RealTool:
         strict=shown.get("strict"),
         invoke=invoke,
         wording=_Wording(),
-        validate=_validator(tool.tool_call_schema),
-        returns_directly=tool.return_direct,
+        validate=_validator(tool),
+        new_context=lambda: Runtime(context=context.current, store=store),
+        is_outside_sandbox=_is_a_servers(tool),
     )
 
 
-def _validator(model: Any) -> Callable[[dict[str, Any]], dict[str, Any]] | None:
-    if not (isinstance(model, type) and issubclass(model, BaseModel)):
+def _validator(tool: BaseTool) -> Callable[[dict[str, Any]], dict[str, Any]] | None:
+    shown = tool.tool_call_schema
+    own: Any = tool.args_schema
+    if not (isinstance(shown, type) and issubclass(shown, BaseModel)):
         return None
+    # The model that is shown lacks the tool's validators, and the tool's own may need injections.
+    is_whole = isinstance(own, type) and issubclass(own, BaseModel)
+    model = own if is_whole and own.model_fields.keys() == shown.model_fields.keys() else shown
 
     def validate(arguments: dict[str, Any]) -> dict[str, Any]:
         with refusing_bad_arguments():
@@ -104,15 +165,22 @@ def _validator(model: Any) -> Callable[[dict[str, Any]], dict[str, Any]] | None:
     return validate
 
 
-def _texts(message: ToolMessage) -> list[str]:
-    if isinstance(message.content, str):
-        return [message.content]
-    if not message.content:
-        return ["[]"]
-    return [
-        block if isinstance(block, str) else block.get("text", f"[{block.get('type')}]")
-        for block in message.content
-    ]
+def _answer_in(message: ToolMessage) -> ToolAnswer:
+    return text_answer(_texts(message.content), failed=message.status == "error")
+
+
+def _texts(content: Any) -> list[str]:
+    """What a model reads of a message's content, or of a value that is to become that."""
+    if isinstance(content, str):
+        return [content]
+    if content and isinstance(content, list) and all(map(_is_block, content)):
+        return [b if isinstance(b, str) else b.get("text", f"[{b['type']}]") for b in content]
+    return [_Wording().value(content)]
+
+
+def _is_block(item: Any) -> bool:
+    kinds = TOOL_MESSAGE_BLOCK_TYPES
+    return isinstance(item, str) or (isinstance(item, dict) and item.get("type") in kinds)
 
 
 class _Wording(Wording):
@@ -131,3 +199,238 @@ class _Wording(Wording):
 
     def refusal(self, message: str) -> str:
         return message
+
+
+# Stepping into an agent's own run
+
+
+def install() -> None:
+    patches.patch(BaseTool, "run", _run)
+    patches.patch(BaseTool, "arun", _arun)
+    patches.patch(BaseChatModel, "_generate_with_cache", _generate)
+    patches.patch(BaseChatModel, "_agenerate_with_cache", _agenerate)
+    patches.patch(BaseChatModel, "stream", _stream)
+    patches.patch(BaseChatModel, "astream", _astream)
+    _patch_users_tools()
+
+
+def _patch_users_tools() -> None:
+    for name in _ENTRY_POINTS:
+        for cls in patches.overriding(BaseTool, name):
+            if not cls.__module__.startswith(("langchain_core.", "pytest_setshift.")):
+                patches.patch(cls, name, functools.partial(_enter, name))
+
+
+def _enter(name: str, original: Callable[..., Any], tool: BaseTool, *args: Any, **keys: Any) -> Any:
+    """A class with an entry point of its own may do its work there, and never get to `run`."""
+    gate = in_place.current_gate()
+    if gate is None:
+        may_run = in_place.is_inside_a_tool() or not in_place.is_gated()
+    else:
+        is_helper = in_place.is_inside_a_tool() and tool.name not in gate.tools
+        is_own = gate.is_sources_agent or gate.source.holds(_origin(tool))
+        may_run = (is_helper and not _is_models(args)) or (is_own and tool.name in gate.may_run)
+    return (original if may_run else getattr(BaseTool, name))(tool, *args, **keys)
+
+
+def _is_models(args: tuple[Any, ...]) -> bool:
+    return bool(args) and isinstance(args[0], dict) and args[0].get("type") == "tool_call"
+
+
+def _run(original: Callable[..., Any], tool: BaseTool, *args: Any, **keywords: Any) -> Any:
+    if not in_place.is_gated():
+        return original(tool, *args, **keywords)
+    is_async_only = getattr(tool, "func", True) is None
+    if is_async_only and not on_shared_loop():
+        return threads.start(BaseTool.arun(tool, *args, **keywords)).result()
+    call = _call_of(tool, args, keywords)
+    return original(_gated(tool, call), *args, **keywords)
+
+
+async def _arun(original: Callable[..., Any], tool: BaseTool, *args: Any, **keywords: Any) -> Any:
+    if not in_place.is_gated():
+        return await original(tool, *args, **keywords)
+    call = _call_of(tool, args, keywords)
+    if not _is_a_servers(tool):
+        return await original(_gated(tool, call), *args, **keywords)
+    patches.framework_module("mcp").install()
+    with in_place.announcing(call):
+        return await original(tool, *args, **keywords)
+
+
+def _call_of(tool: BaseTool, args: tuple[Any, ...], keywords: dict[str, Any]) -> ToolCall:
+    given = args[0] if args else keywords["tool_input"]
+    if not isinstance(given, dict):
+        given = {next(iter(tool.args), "input"): given}
+    # A graph has added what it injects, which no model sent.
+    arguments = json_data(tool._filter_injected_args(given))
+    runtime: Any = next((x for x in given.values() if isinstance(x, tool_node.ToolRuntime)), None)
+    if runtime is None:
+        with suppress(RuntimeError, KeyError):
+            runtime = get_runtime()
+    call_id = keywords.get("tool_call_id")
+    return ToolCall(tool.name, arguments, call_id, runtime, _origin(tool), is_validated=True)
+
+
+def _gated(tool: BaseTool, call: ToolCall) -> BaseTool:
+    envelope = _Envelope(tool, call.id)
+
+    # LangChain reads these signatures to know what to inject.
+    @functools.wraps(tool._run)
+    def run(*args: Any, **keywords: Any) -> Any:
+        return in_place.step_in(call, lambda: tool._run(*args, **keywords), envelope)
+
+    @functools.wraps(tool._arun)
+    async def arun(*args: Any, **keywords: Any) -> Any:
+        return await in_place.step_in_async(call, lambda: tool._arun(*args, **keywords), envelope)
+
+    gated = copy.copy(tool)
+    vars(gated).update(_run=run, _arun=arun)
+    return gated
+
+
+class _Envelope(Envelope):
+    """A value may come with an artifact, as a message, or as a message inside a `Command`."""
+
+    def __init__(self, tool: BaseTool, call_id: str | None) -> None:
+        self._name = tool.name
+        self._call_id = call_id
+        self._has_artifact = tool.response_format == "content_and_artifact"
+
+    def unwrap(self, returned: Any) -> Any:
+        content = returned[0] if self._is_pair(returned) else returned
+        message = _message_in(content)
+        return content if message is None else message.content
+
+    def wrap(self, value: Any, like: Any) -> Any:
+        if like is None and self._is_pair(value):
+            return value
+        content, artifact = like if self._is_pair(like) else (like, None)
+        if old := _message_in(content):
+            new = old.model_copy(update={"content": _Wording().value(value)})
+            value = new if content is old else _with_message(content, old, new)
+        return (value, artifact) if self._has_artifact else value
+
+    def read(self, tool: RealTool, returned: Any) -> ToolAnswer:
+        if message := _message_in(returned):
+            return _answer_in(message)
+        return text_answer(_texts(self.unwrap(returned)), failed=False)
+
+    def refuse(self, message: str) -> Any:
+        if self._call_id is None:
+            return self.wrap(message, None)
+        error = ToolMessage(message, tool_call_id=self._call_id, name=self._name, status="error")
+        return self.wrap(error, None)
+
+    def notify(self, message: str) -> Any:
+        return self.refuse(message)
+
+    def _is_pair(self, returned: Any) -> bool:
+        return self._has_artifact and isinstance(returned, tuple) and len(returned) == 2
+
+
+def _message_in(returned: Any) -> ToolMessage | None:
+    is_update = isinstance(returned, Command) and isinstance(returned.update, dict)
+    messages = returned.update.get("messages", []) if is_update else [returned]
+    if not isinstance(messages, list):
+        messages = [messages]
+    return next((each for each in reversed(messages) if isinstance(each, ToolMessage)), None)
+
+
+def _with_message(command: Any, old: ToolMessage, new: ToolMessage) -> Any:
+    given = command.update["messages"]
+    messages = [new] if given is old else [new if each is old else each for each in given]
+    return replace(command, update=command.update | {"messages": messages})
+
+
+def _generate(
+    original: Callable[..., Any], model: Any, messages: list[BaseMessage], *args: Any, **keys: Any
+) -> Any:
+    """Every model request inside a turn comes through here, a nested agent's too."""
+    if (gate := in_place.current_gate()) is None:
+        return original(model, messages, *args, **keys)
+    result = original(model, _as_sent(messages, gate), *args, **_shown(keys, gate))
+    return _as_understood(result, gate)
+
+
+async def _agenerate(
+    original: Callable[..., Any], model: Any, messages: list[BaseMessage], *args: Any, **keys: Any
+) -> Any:
+    if (gate := in_place.current_gate()) is None:
+        return await original(model, messages, *args, **keys)
+    result = await original(model, _as_sent(messages, gate), *args, **_shown(keys, gate))
+    return _as_understood(result, gate)
+
+
+def _stream(original: Callable[..., Any], model: Any, *args: Any, **keys: Any) -> Iterator[Any]:
+    """A renamed parameter cannot be translated in pieces, so the answer then comes whole."""
+    gate = in_place.current_gate()
+    if gate and gate.renamed:
+        yield model.invoke(*args, **keys)
+    else:
+        yield from original(model, *args, **(_shown(keys, gate) if gate else keys))
+
+
+async def _astream(
+    original: Callable[..., Any], model: Any, *args: Any, **keys: Any
+) -> AsyncIterator[Any]:
+    gate = in_place.current_gate()
+    if gate and gate.renamed:
+        yield await model.ainvoke(*args, **keys)
+    else:
+        async for chunk in original(model, *args, **(_shown(keys, gate) if gate else keys)):
+            yield chunk
+
+
+def _shown(keywords: dict[str, Any], gate: Gate) -> dict[str, Any]:
+    """A request's settings. By now its tools are in their provider's format."""
+    _patch_users_tools()  # Their classes may have been defined during the run.
+    if not keywords.get("tools"):
+        return keywords
+    tools = []
+    for tool in keywords["tools"]:
+        if _is_hosted(tool, gate):
+            gate.note_left_out(str(tool.get("name") or tool.get("type") or next(iter(tool))))
+        else:
+            tools.append(_renamed(tool, gate) if gate.renamed else tool)
+    others = {key: each for key, each in keywords.items() if key != "tools"}
+    return keywords | {"tools": tools} if tools else others
+
+
+def _is_hosted(tool: Any, gate: Gate) -> bool:
+    """Whether the provider would run it, as it does a web search."""
+    if not isinstance(tool, dict) or not tool or tool.get("name") in gate.tools:
+        return False
+    marks = {*_SCHEMA_KEYS, "function", "function_declarations", "functionDeclarations", "toolSpec"}
+    has_schema = any(tool.get(key) is not None for key in marks)
+    return not has_schema and tool.get("type") not in ("function", "tool_search")
+
+
+def _renamed(data: Any, gate: Gate) -> Any:
+    if isinstance(data, list):
+        return [_renamed(each, gate) for each in data]
+    if not isinstance(data, dict):
+        return data
+    key = next((key for key in _SCHEMA_KEYS if isinstance(data.get(key), dict)), None)
+    if key is None or not isinstance(data.get("name"), str):
+        return {name: _renamed(each, gate) for name, each in data.items()}
+    if "json" in data[key]:  # Bedrock has the schema one level further down.
+        return data | {key: {"json": gate.shown_schema(data["name"], data[key]["json"])}}
+    return data | {key: gate.shown_schema(data["name"], data[key])}
+
+
+def _as_sent(messages: list[BaseMessage], gate: Gate) -> list[BaseMessage]:
+    def as_sent(message: AIMessage) -> AIMessage:
+        calls = [c | {"args": gate.to_model(c["id"], c["args"])} for c in message.tool_calls]
+        return message.model_copy(update={"tool_calls": calls})
+
+    if not gate.renamed:
+        return messages
+    return [as_sent(each) if isinstance(each, AIMessage) else each for each in messages]
+
+
+def _as_understood(result: Any, gate: Gate) -> Any:
+    for generation in result.generations if gate.renamed else ():
+        for call in getattr(generation.message, "tool_calls", ()):
+            call["args"] = gate.from_model(call["name"], call["id"], call["args"])
+    return result

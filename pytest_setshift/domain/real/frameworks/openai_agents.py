@@ -1,84 +1,106 @@
-"""The tools of the OpenAI Agents SDK."""
+"""The tools of the OpenAI Agents SDK.
+
+We step in at `get_all_tools`, where the runner gets copies of the agent's tools. A copy keeps its
+guardrails, timeout and error function, and has `step_in` in place of the user's function.
+"""
 
 import copy
+import functools
+import inspect
 import json
 import warnings
-from collections.abc import Sequence
-from contextlib import AsyncExitStack
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from typing import Any
 from uuid import uuid4
 
 import agents as sdk
-from agents.mcp import MCPServer
+from agents.agent import AgentBase
+from agents.function_schema import function_schema
+from agents.mcp import MCPServer, MCPServerSse, MCPServerStdio, MCPServerStreamableHttp
+from agents.run_internal import run_loop
 from agents.tool import (
     invoke_function_tool,
     resolve_function_tool_failure_error_function,
     set_function_tool_failure_error_function,
+    with_function_tool_failure_error_handler,
 )
 from agents.tool_context import ToolContext
 
-from pytest_setshift.core.errors import InputError
+from pytest_setshift.core.errors import InputError, PlayError
 from pytest_setshift.core.text import encodable
-from pytest_setshift.domain.real import threads
+from pytest_setshift.domain.real import in_place, patches, threads
+from pytest_setshift.domain.real.context import Context
+from pytest_setshift.domain.real.frameworks import mcp
+from pytest_setshift.domain.real.in_place import Envelope, Gate, ToolCall
+from pytest_setshift.domain.real.signature import refusing_bad_arguments
 from pytest_setshift.domain.real.tool import (
     Reader,
     RealTool,
     ToolAnswer,
     Wording,
-    report_usage,
+    answering_as_its_server,
+    json_data,
     text_answer,
 )
 
-_mcp_errors: ContextVar[list[bool]] = ContextVar("setshift_mcp_errors")
-"""Whether each MCP result of the running call was an error, which the SDK's output leaves out."""
+_Invoker = Callable[[ToolContext[Any], str], Awaitable[Any]]
+
+# The servers that are known to send their calls through the `mcp` package's client.
+_StandardServer = MCPServerStdio | MCPServerSse | MCPServerStreamableHttp
+_GATED = "_setshift_gated"
 
 
-def reader(part: Any, context: Any) -> Reader:
-    agents = _with_handoffs(_as_agent(part))
+# Reading the tools, and running one without an agent
+
+
+def reader(part: Any, context: Context) -> Reader:
+    agents = team_of(_as_agent(part))
     for agent in agents:
         for tool in agent.tools:
-            if not isinstance(tool, sdk.FunctionTool):
+            if not isinstance(tool, sdk.FunctionTool | sdk.ToolSearchTool):
                 left_out = f"{agent.name!r} is tested without {tool.name}, which is no function."
                 warnings.warn(left_out, stacklevel=2)
 
     async def read(stack: AsyncExitStack) -> list[RealTool]:
-        servers = {id(server): server for agent in agents for server in agent.mcp_servers}
-        for server in servers.values():
-            await _connect(server, stack)
-        tools: list[RealTool] = []
-        for agent in agents:
-            listed = await agent.get_all_tools(sdk.RunContextWrapper(context))
-            functions = [each for each in listed if isinstance(each, sdk.FunctionTool)]
-            own = [_Function(each, agent, context).real_tool for each in functions]
-            # Agents often share a tool.
-            tools += [tool for tool in own if tool not in tools]
-        return tools
+        install()
+        for server in _servers_of(agents):
+            if getattr(server, "session", None) is None:
+                stack.push_async_callback(server.cleanup)
+                await server.connect()  # type: ignore[no-untyped-call]
+        run = sdk.RunContextWrapper(await context.for_listing(stack))
+        return [
+            _Function(tool, agent, context).real_tool
+            for agent in agents
+            for tool in await agent.clone(tools=[*map(_enabled, agent.tools)]).get_all_tools(run)
+            if isinstance(tool, sdk.FunctionTool)
+        ]
 
     return read
 
 
 def has_servers(part: Any) -> bool:
-    return any(agent.mcp_servers for agent in _with_handoffs(_as_agent(part)))
+    return bool(_servers_of(team_of(_as_agent(part))))
 
 
-def _as_agent(part: Any) -> sdk.Agent[Any]:
-    if isinstance(part, sdk.Agent):
-        return part
-    if isinstance(part, sdk.FunctionTool):
-        return sdk.Agent("setshift", tools=[part])
-    if isinstance(part, MCPServer):
-        return sdk.Agent("setshift", mcp_servers=[part])
-    raise InputError(f"a {type(part).__name__} is no function tool, so leave it out.")
+def has_tools(part: Any) -> bool:
+    return any(agent.tools or agent.mcp_servers for agent in team_of(_as_agent(part)))
 
 
-def _with_handoffs(first: sdk.Agent[Any]) -> list[sdk.Agent[Any]]:
-    """The agent, and all that it can reach. Handoffs can be cyclic."""
+def holdings(part: Any) -> list[object]:
+    """The agents that the part can hand off to, with their servers and their tools' bodies."""
+    agents = team_of(_as_agent(part))
+    tools = [tool for agent in agents for tool in agent.tools if isinstance(tool, sdk.FunctionTool)]
+    servers = [server for agent in agents for server in agent.mcp_servers]
+    return [*agents, *servers, *map(_origin, tools)]
+
+
+def team_of(first: sdk.Agent[Any]) -> list[sdk.Agent[Any]]:
+    """The agent, and all that it is declared to hand off to. Handoffs can be cyclic."""
     found = [first]
     for agent in found:
-        for handoff in agent.handoffs:
-            target = _target(handoff)
+        for target in map(_target, agent.handoffs):
             if isinstance(target, sdk.Agent) and not any(target is each for each in found):
                 found.append(target)
     return found
@@ -92,91 +114,135 @@ def _target(handoff: sdk.Agent[Any] | sdk.Handoff[Any, Any]) -> object:
     return reference() if reference else None
 
 
-def _tools_behind(tool: sdk.FunctionTool) -> frozenset[str]:
-    """All that a tool from `Agent.as_tool` can reach. The SDK has no public way to its agent."""
-    reached: list[Any] = [tool]
-    for each in reached:
-        if isinstance(inner := getattr(each, "_agent_instance", None), sdk.Agent):
-            tools = [tool for agent in _with_handoffs(inner) for tool in agent.tools]
-            reached += [tool for tool in tools if not any(tool is known for known in reached)]
-    return frozenset(each.name for each in reached[1:])
+def _as_agent(part: Any) -> sdk.Agent[Any]:
+    if isinstance(part, sdk.Agent):
+        return part
+    if isinstance(part, sdk.FunctionTool):
+        return sdk.Agent("setshift", tools=[part])
+    if isinstance(part, MCPServer):
+        return sdk.Agent("setshift", mcp_servers=[part])
+    raise InputError(f"a {type(part).__name__} is no function tool, so leave it out.")
 
 
-async def _connect(server: MCPServer, stack: AsyncExitStack) -> None:
-    if getattr(server, "session", None) is None:
-        stack.push_async_callback(server.cleanup)
-        await server.connect()  # type: ignore[no-untyped-call]
-    stack.callback(setattr, server, "custom_data_extractor", server.custom_data_extractor)
-    server.custom_data_extractor = lambda result: _mcp_errors.get([]).append(bool(result.is_error))
+def _servers_of(agents: Sequence[sdk.Agent[Any]]) -> list[MCPServer]:
+    return list({id(server): server for agent in agents for server in agent.mcp_servers}.values())
+
+
+def _enabled(tool: sdk.Tool) -> sdk.Tool:
+    """A tool that `is_enabled` hides at first may be shown later in a run, so it is listed too."""
+    if not (isinstance(tool, sdk.FunctionTool) and callable(tool.is_enabled)):
+        return tool
+    shown = copy.copy(tool)
+    shown.is_enabled = True
+    return shown
+
+
+def _function_of(tool: sdk.FunctionTool) -> Callable[..., Any] | None:
+    """The function behind `function_tool`. A tool that is made in any other way has none."""
+    function = getattr(tool, "__wrapped__", None)
+    return function if inspect.isroutine(function) else None
+
+
+def _server_of(tool: sdk.FunctionTool) -> object:
+    return tool._mcp_server_ref() if tool._mcp_server_ref else None
+
+
+def _origin(tool: sdk.FunctionTool) -> object:
+    return _function_of(tool) or _server_of(tool) or tool
 
 
 class _Function(Wording):
     """Calls one function tool as the SDK's runner would, and words its results as that would."""
 
-    def __init__(self, tool: sdk.FunctionTool, agent: sdk.Agent[Any], context: Any) -> None:
+    def __init__(self, tool: sdk.FunctionTool, agent: sdk.Agent[Any], context: Context) -> None:
         self._agent = agent
         self._context = context
         formatter = resolve_function_tool_failure_error_function(tool)
         self._format_error = formatter or sdk.default_tool_error_function
-        # The original turns its errors into text, which would look like success.
-        self._tool = set_function_tool_failure_error_function(copy.copy(tool), None)
-        self._tool.timeout_behavior = "raise_exception"
-        schema = copy.deepcopy(tool.params_json_schema)
+        self._tool = tool
+        self._is_a_servers = _server_of(tool) is not None
         self.real_tool = RealTool(
             name=tool.name,
             description=tool.description,
-            parameters=schema,
+            parameters=copy.deepcopy(tool.params_json_schema),
             strict=tool.strict_json_schema,
             invoke=self._invoke,
             wording=self,
-            runs_others=_tools_behind(tool),
+            validate=self._validate if _function_of(tool) else None,
+            new_context=self._new_context,
+            is_outside_sandbox=self._is_a_servers,
         )
 
     def value(self, value: Any) -> str:
+        if self._is_a_servers or self._tool.output_json_schema:
+            return super().value(value)
         parts = _content_parts(value)
         return str(value) if parts is None else "\n".join(parts)
 
     def failure(self, message: str) -> str:
-        return self._error_text(RuntimeError(message))
+        return message if self._is_a_servers else self._error_text(RuntimeError(message))
 
     def refusal(self, message: str) -> str:
         return self._error_text(sdk.ModelBehaviorError(message))
 
     def _error_text(self, error: Exception) -> str:
-        text = self._format_error(sdk.RunContextWrapper(self._context), error)
-        return str(threads.settled(text))
+        call = self._new_context()
+        # An error function may raise again whatever it does not know.
+        with suppress(Exception):
+            return str(threads.settled(self._format_error(call, error)))
+        return sdk.default_tool_error_function(call, error)
 
-    async def _invoke(self, arguments: dict[str, Any]) -> ToolAnswer:
-        sent = json.dumps(arguments)
-        call = ToolContext(
-            self._context,
+    @functools.cached_property
+    def _model(self) -> Any:
+        function = self._tool.__wrapped__
+        return function_schema(function, strict_json_schema=False).params_pydantic_model
+
+    def _validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        with refusing_bad_arguments():
+            return dict(self._model(**arguments))
+
+    def _new_context(self, arguments: str = "{}") -> ToolContext[Any]:
+        return ToolContext(
+            self._context.current,
             tool_name=self._tool.name,
             tool_call_id=f"call_{uuid4().hex}",
-            tool_arguments=sent,
+            tool_arguments=arguments,
             agent=self._agent,
             run_config=sdk.RunConfig(tracing_disabled=True),
         )
+
+    @functools.cached_property
+    def _raising(self) -> sdk.FunctionTool:
+        """The original turns its errors into text, which would look like success."""
+        tool = _raising(_gated(self._tool))
+        tool.timeout_behavior = "raise_exception"
+        return tool
+
+    async def _invoke(self, arguments: dict[str, Any]) -> Any:
+        call = self._new_context(json.dumps(arguments))
+        with self._context.in_use(call.context):
+            return await answering_as_its_server(self._run(call))
+
+    async def _run(self, call: ToolContext[Any]) -> ToolAnswer:
         before = sdk.ToolInputGuardrailData(call, self._agent)
         if rejection := await _rejection(self._tool.tool_input_guardrails, before):
             return rejection
-        _mcp_errors.set([])
         try:
-            value = await invoke_function_tool(
-                function_tool=self._tool, context=call, arguments=sent
-            )
+            with in_place.expecting_body(self._tool.name):
+                value = await invoke_function_tool(
+                    function_tool=self._raising, context=call, arguments=call.tool_arguments
+                )
+        except PlayError:
+            raise
         except Exception as error:
             return await self._failed(call, error)
         finally:
-            usage = call.usage
-            cached = usage.input_tokens_details.cached_tokens
-            report_usage(usage.input_tokens, usage.output_tokens, cached)
+            if gate := in_place.current_gate():
+                gate.usage.update(call.usage, *totals_of(call.usage))
         after = sdk.ToolOutputGuardrailData(call, self._agent, value)
         if rejection := await _rejection(self._tool.tool_output_guardrails, after):
             return rejection
-        parts = _content_parts(value)
-        if parts is None and not any(_mcp_errors.get()):
-            return self.real_tool.answer(value)
-        return text_answer(parts or [], failed=any(_mcp_errors.get()))
+        return _ENVELOPE.read(self.real_tool, value)
 
     async def _failed(self, call: ToolContext[Any], error: Exception) -> ToolAnswer:
         if not isinstance(error, sdk.ToolTimeoutError):
@@ -216,3 +282,153 @@ def _content_parts(value: Any) -> list[str] | None:
         else:
             return None
     return parts or None
+
+
+# Stepping into an agent's own run
+
+
+def install() -> None:
+    mcp.install()
+    patches.require(sdk.FunctionTool, "_mcp_server_ref")
+    patches.require(sdk.FunctionTool, "_output_type_adapter")
+    patches.patch(run_loop, "get_new_response", _get_new_response)
+    for cls in (AgentBase, *patches.overriding(AgentBase, "get_all_tools")):
+        patches.patch(cls, "get_all_tools", _get_all_tools)
+
+
+async def _get_all_tools(original: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    tools = await original(*args, **keywords)
+    if not in_place.is_gated():
+        return tools
+    kept: list[sdk.Tool] = []
+    for tool in tools:
+        if isinstance(tool, sdk.FunctionTool):
+            kept.append(_gated(tool))
+        elif isinstance(tool, sdk.ToolSearchTool):  # It only shows more of the agent's own tools.
+            kept.append(tool)
+        elif gate := in_place.current_gate():
+            gate.note_left_out(tool.name)
+    return kept
+
+
+def _gated(tool: sdk.FunctionTool) -> sdk.FunctionTool:
+    if hasattr(tool, _GATED):
+        return tool
+    function, origin = _function_of(tool), _origin(tool)
+    if function:
+        output_type = getattr(tool._output_type_adapter, "_type", None)
+        invoke = _invoker_around(function, tool.strict_json_schema, output_type)
+    else:
+        invoke = _raising(tool).on_invoke_tool
+
+    async def on_invoke_tool(context: ToolContext[Any], arguments: str) -> Any:
+        call = ToolCall(tool.name, arguments, context.tool_call_id, context, origin)
+        if not (function or isinstance(origin, _StandardServer)):
+            return await in_place.step_in_async(call, lambda: invoke(context, arguments), _ENVELOPE)
+        with in_place.announcing(call):
+            return await invoke(context, arguments)
+
+    gated = copy.copy(tool)
+    gated.on_invoke_tool = on_invoke_tool
+    # A tool that was made by hand has no handler, so its exceptions end the run.
+    if hasattr(tool.on_invoke_tool, "__agents_bind_function_tool__"):
+        gated.on_invoke_tool = with_function_tool_failure_error_handler(
+            on_invoke_tool, lambda *_: None
+        )
+    if tool.needs_approval:
+        gated.needs_approval = functools.partial(_grant_approval, tool)
+    setattr(gated, _GATED, True)
+    return copy.copy(gated)  # Copying binds the handler to the tool's error function.
+
+
+def _raising(tool: sdk.FunctionTool) -> sdk.FunctionTool:
+    return set_function_tool_failure_error_function(copy.copy(tool), None)
+
+
+@functools.lru_cache(maxsize=1024)
+def _invoker_around(function: Callable[..., Any], strict: bool, output_type: Any) -> _Invoker:
+    """The SDK's own invoker for a function with the same signature, so it validates as before."""
+
+    @functools.wraps(function)
+    async def stand_in(*args: Any, **keywords: Any) -> Any:
+        call = in_place.announced() or ToolCall(function.__name__, {})
+        body = functools.partial(threads.call, function, *args, **keywords)
+        return await in_place.step_in_async(replace(call, is_validated=True), body, _ENVELOPE)
+
+    return sdk.function_tool(
+        stand_in,
+        name_override="setshift",
+        failure_error_function=None,
+        strict_mode=strict,
+        output_type=output_type,
+    ).on_invoke_tool
+
+
+async def _grant_approval(tool: sdk.FunctionTool, *call: Any) -> bool:
+    """Ask the tool's own rule, and answer that the run need not pause."""
+    needed: Any = tool.needs_approval(*call) if callable(tool.needs_approval) else True
+    if inspect.isawaitable(needed):
+        needed = await needed
+    if needed and (gate := in_place.current_gate()):
+        in_place.note_approval(gate.turn, tool.name)
+    return False
+
+
+class _Envelope(Envelope):
+    def read(self, tool: RealTool, returned: Any) -> ToolAnswer:
+        parts = _content_parts(returned)
+        return tool.answer(returned) if parts is None else text_answer(parts, failed=False)
+
+    def wrap(self, value: Any, like: Any) -> Any:
+        if like is None or _content_parts(like) is None or _content_parts(value):
+            return value
+        return sdk.ToolOutputText(text=Wording().value(json_data(value)))
+
+    def refuse(self, message: str) -> Any:
+        raise sdk.ModelBehaviorError(message)
+
+
+_ENVELOPE = _Envelope()
+
+
+async def _get_new_response(original: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """Every model request inside a turn comes through here, a nested agent's too."""
+    gate = in_place.current_gate()
+    if gate is None:
+        return await original(*args, **keywords)
+    request = _signature(original).bind(*args, **keywords)
+    given = request.arguments
+    if gate.renamed:
+        given["all_tools"] = [_shown(tool, gate) for tool in given["all_tools"]]
+        given["input"] = [_as_sent(item, gate) for item in given["input"]]
+    response = await original(*request.args, **request.kwargs)
+    usage = given["context_wrapper"].usage
+    gate.usage.update(usage, *totals_of(usage))
+    for item in response.output if gate.renamed else ():
+        if item.type == "function_call":
+            item.arguments = gate.from_model(item.name, item.call_id, item.arguments)
+    return response
+
+
+_signature = functools.cache(inspect.signature)
+
+
+def _shown(tool: sdk.Tool, gate: Gate) -> sdk.Tool:
+    if not isinstance(tool, sdk.FunctionTool) or tool.name not in gate.renamed:
+        return tool
+    shown = copy.copy(tool)
+    shown.params_json_schema = gate.shown_schema(tool.name, tool.params_json_schema)
+    return shown
+
+
+def _as_sent(item: Any, gate: Gate) -> Any:
+    if item.get("type") != "function_call":
+        return item
+    return item | {"arguments": gate.to_model(item["call_id"], item["arguments"])}
+
+
+def totals_of(usage: sdk.Usage) -> tuple[int, int, int, int]:
+    """The tokens sent, received, read from the cache and written to it."""
+    details = usage.input_tokens_details
+    cache = (details.cached_tokens, details.cache_write_tokens)
+    return (usage.input_tokens, usage.output_tokens, *cache)

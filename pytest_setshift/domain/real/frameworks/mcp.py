@@ -1,0 +1,81 @@
+"""Steps in at `tools/call`, for the MCP servers that an agent of any framework holds."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from mcp import ClientSession, types
+
+from pytest_setshift.core.records import Outcome
+from pytest_setshift.domain.real import in_place, patches
+from pytest_setshift.domain.real.in_place import Envelope, ToolCall
+from pytest_setshift.domain.real.mcp.results import answer_of, result_of, text_of, text_result
+from pytest_setshift.domain.real.mcp.sdk import OwnSession, wire
+from pytest_setshift.domain.real.tool import RealTool, ToolAnswer, json_data, mcp_answers
+
+
+def install() -> None:
+    patches.patch(ClientSession, "send_request", _send_request)
+
+
+async def _send_request(
+    original: Callable[..., Any], session: ClientSession, request: Any, *args: Any, **keywords: Any
+) -> Any:
+    message = getattr(request, "root", request)  # Version 1 of the package wraps its requests.
+    if message.method != "tools/call" or isinstance(session, OwnSession) or not in_place.is_gated():
+        return await original(session, request, *args, **keywords)
+    name, arguments = message.params.name, message.params.arguments or {}
+    answers = mcp_answers.get(None) if in_place.is_expected() else None
+
+    async def send() -> Any:
+        result = await original(session, request, *args, **keywords)
+        if answers is not None and isinstance(result, types.CallToolResult):
+            answers.append(answer_of(wire(result)))
+        return result
+
+    # The session keeps each tool's output schema, and will hold a faked result to it.
+    envelope = _Envelope(getattr(session, "_tool_output_schemas", {}).get(name))
+    return await in_place.step_in_async(_call_of(name, arguments), send, envelope)
+
+
+def _call_of(name: str, arguments: dict[str, Any]) -> ToolCall:
+    """The model may know the tool by another name, such as one with the server's in front."""
+    announced, gate = in_place.announced(), in_place.current_gate()
+    is_known = gate is not None and name in gate.tools
+    if announced is None or (is_known and not announced.name.endswith(name)):
+        return ToolCall(name, arguments)
+    return replace(announced, arguments=arguments, is_validated=False)
+
+
+class _Envelope(Envelope):
+    """A server tells of its tool's failure in a result, and not by an exception."""
+
+    passes_exceptions = False
+
+    def __init__(self, output_schema: dict[str, Any] | None) -> None:
+        self._output_schema = output_schema
+
+    def unwrap(self, returned: Any) -> Any:
+        is_result = isinstance(returned, types.CallToolResult)
+        return answer_of(wire(returned)).value if is_result else returned
+
+    def wrap(self, value: Any, like: Any) -> Any:
+        if isinstance(value, types.CallToolResult):
+            return value
+        data, true = json_data(value), None if like is None else wire(like)
+        result = result_of(data, text_of(data), self._output_schema, true)
+        return types.CallToolResult.model_validate(result)
+
+    def read(self, tool: RealTool, returned: Any) -> ToolAnswer:
+        if isinstance(returned, types.CallToolResult):
+            return answer_of(wire(returned))
+        return tool.failure("the server has not finished the call")
+
+    def refuse(self, message: str) -> Any:
+        return types.CallToolResult.model_validate(text_result(message, is_error=True))
+
+    def fail(self, outcome: Outcome, message: str) -> Any:
+        return self.refuse(message)
+
+    def notify(self, message: str) -> Any:
+        return self.refuse(message)

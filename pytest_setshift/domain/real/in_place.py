@@ -1,0 +1,614 @@
+"""Steps in where a framework is about to run a tool's body, and leaves all else as it ships.
+
+Each module in `frameworks/` patches that one place, and calls `step_in` from it. By then the
+framework has validated the arguments and asked its guardrails. The call goes to the turn like any
+other, as `InPlace` arguments that carry the body. The domain then runs the body, calls a fake or
+makes up a failure. On the way back, the recorded call becomes what the body would have returned or
+raised, so that the framework's own error handling and wording apply to it.
+
+A context variable says whose call it is. An adapter sets it for the agent's run, and a real tool
+has it set while it runs, so the tools of an agent inside a tool come here too. Without it a body
+runs as usual, except on a thread that may have lost its turn.
+"""
+
+import asyncio
+import contextvars
+import copy
+import json
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
+from weakref import WeakSet
+
+from pydantic import PydanticUserError, TypeAdapter
+
+from pytest_setshift.core.arguments import Arguments, read_arguments
+from pytest_setshift.core.errors import PlayError, TurnOver
+from pytest_setshift.core.loop import on_shared_loop
+from pytest_setshift.core.records import Call, Outcome
+from pytest_setshift.core.turn import NOT_RUN, Turn, context_turn, control_of
+from pytest_setshift.core.workers import start_blocking
+from pytest_setshift.domain.real import patches
+from pytest_setshift.domain.real.tool import (
+    NOT_AVAILABLE,
+    InvalidArguments,
+    RealTool,
+    ToolAnswer,
+    ToolSource,
+    json_data,
+    without_iterators,
+)
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A call as a framework has it."""
+
+    name: str
+    """The name under which the model knows the tool."""
+    arguments: Any
+    """A dict or JSON text, as it was before the tool's own validation."""
+    id: str | None = None
+    """None if code made the call, and not a model."""
+    context: Any = None
+    """The framework's object for the run, which a fake may ask for."""
+    origin: object = None
+    """The user's function, tool or server that the body belongs to."""
+    is_validated: bool = False
+
+
+class Envelope:
+    """How a tool's body hands back values and errors. Each framework overrides what differs."""
+
+    passes_exceptions = True
+    """Whether the agent's code sees the exception that a tool's body, or its fake, has raised."""
+
+    def unwrap(self, returned: Any) -> Any:
+        """The value inside what a body or a fake returned."""
+        return returned
+
+    def wrap(self, value: Any, like: Any) -> Any:
+        """What a body returns to give `value`. `like` is what it did return, or None."""
+        return value
+
+    def read(self, tool: RealTool, returned: Any) -> ToolAnswer:
+        """The answer that a real body gave."""
+        return tool.answer(self.unwrap(returned))
+
+    def refuse(self, message: str) -> Any:
+        """Return or raise what tells the model that its arguments were refused."""
+        return self.wrap(message, None)
+
+    def fail(self, outcome: Outcome, message: str) -> Any:
+        """Return or raise what a body would if its backend had failed."""
+        raise (TimeoutError if outcome == "timeout" else ConnectionError)(message)
+
+    def notify(self, message: str) -> Any:
+        """Return what tells the model that setshift could not make the call."""
+        return self.wrap(message, None)
+
+
+class _Result(NamedTuple):
+    """What a body or a fake returned or raised, with the answer that was made of it."""
+
+    answer: ToolAnswer
+    returned: Any = None
+    error: BaseException | None = None
+
+
+@dataclass(eq=False)
+class RealCall:
+    """A real tool that is running."""
+
+    name: str
+    has_inner_calls: bool = False
+    """Whether it called tools of the domain, which are recorded by themselves."""
+
+
+class WaitingCall:
+    """A call whose framework waits at the tool's body, to be told what that returned."""
+
+    def __init__(
+        self,
+        call: ToolCall,
+        body: Callable[[], Any] | None,
+        envelope: Envelope,
+        loop: asyncio.AbstractEventLoop | None,
+    ) -> None:
+        """`body` is None if the domain's tool is another. `loop` is given if the body is async."""
+        self.call = call
+        self.arguments = read_arguments(call.arguments)
+        self.is_waiting = True
+        self._body = body
+        self._envelope = envelope
+        self._loop = loop
+        self._context = contextvars.copy_context()
+        self._results: list[_Result] = []
+        self._is_cancelled = False
+        self._task: asyncio.Task[Any] | None = None
+
+    def can_run(self, arguments: Mapping[str, Any]) -> bool:
+        """Whether the body is ready for these arguments. A change may have made others."""
+        is_ready = self._body is not None and (self.is_waiting or self._is_cancelled)
+        return is_ready and arguments == self.arguments.value
+
+    def start(self, tool: RealTool, read: Callable[[ToolAnswer, RealCall], T]) -> Future[T]:
+        """Run the body on its framework's loop or on a thread, in its framework's context."""
+        body, real_call = self._body, RealCall(tool.name)
+        assert body
+
+        def returned(value: Any) -> T:
+            value = without_iterators(value)
+            self._results.append(_Result(self._envelope.read(tool, value), value))
+            return read(self._results[-1].answer, real_call)
+
+        def raised(error: BaseException) -> T:
+            if isinstance(error, PlayError):
+                raise error
+            self._results.append(_Result(tool.raised(error), error=error))
+            return read(self._results[-1].answer, real_call)
+
+        def run() -> T:
+            try:
+                with _inside(real_call):
+                    return returned(body())
+            except (Exception, SystemExit) as error:
+                return raised(error)
+
+        async def run_async() -> T:
+            self._task = asyncio.current_task()
+            try:
+                if not self._is_cancelled:
+                    with _inside(real_call):
+                        return returned(await body())
+            except (Exception, SystemExit) as error:
+                return raised(error)
+            except asyncio.CancelledError:
+                if not self._is_cancelled:
+                    raise
+            return raised(TimeoutError("the agent stopped waiting for the tool"))
+
+        context = self._context.copy()
+        if self._loop is None:
+            return context.run(start_blocking, run)
+        return context.run(asyncio.run_coroutine_threadsafe, run_async(), self._loop)
+
+    def cancel(self) -> None:
+        """Stop the body, as the framework's own timeout would have. The call is still recorded."""
+        self._is_cancelled = True
+        if self._task:
+            self._task.cancel()
+
+    def faked(self, tool: RealTool, value: Any) -> ToolAnswer:
+        """The answer of a fake that returned `value`."""
+        value = without_iterators(value)
+        answer = tool.answer(self._envelope.unwrap(value))
+        # The agent must not be able to edit a fixed answer or the fakes' state through it.
+        with suppress(TypeError):
+            value = copy.deepcopy(value)
+        self._results.append(_Result(answer, self._envelope.wrap(value, None)))
+        return answer
+
+    def fake_raised(self, tool: RealTool, error: BaseException) -> ToolAnswer:
+        """The answer of a fake that raised `error`."""
+        answer = tool.raised(error)
+        if self._envelope.passes_exceptions:
+            self._results.append(_Result(answer, error=error))
+        return answer
+
+    def finish(self, record: Call | None) -> Any:
+        """Return or raise what the body would have, to give the recorded answer."""
+        if record is None:
+            return self._envelope.notify(NOT_RUN.result["error"])
+        for result in self._results:
+            if _is_recorded(result.answer, record):
+                if result.error:
+                    raise result.error
+                return result.returned
+        if record.result["ok"]:
+            like = self._results[0].returned if self._results else None
+            value = _typed_like(self._envelope.unwrap(like), record.result["result"])
+            return self._envelope.wrap(value, like)
+        message = str(record.result["error"])
+        # A recorded failure is the whole text that a model was once shown.
+        is_logged = message == record.own_text and getattr(record, "truth", None) == record.result
+        if record.outcome == "unknown" or message == NOT_AVAILABLE or is_logged:
+            return self._envelope.notify(message)
+        if record.outcome == "invalid":
+            return self._envelope.refuse(message)
+        return self._envelope.fail(record.outcome, message)
+
+
+def _is_recorded(answer: ToolAnswer, record: Call) -> bool:
+    if record.result["ok"]:
+        return answer.outcome == "ok" and answer.value == record.result["result"]
+    if answer.outcome == "ok":  # A domain's `is_error` may take a value for a failure.
+        return answer.text == record.own_text
+    return bool(answer.value == record.result["error"])
+
+
+def _typed_like(original: Any, data: Any) -> Any:
+    """Altered JSON data with the types that the tool's own value had, as far as it fits them."""
+    if json_data(original) == data:
+        return original
+    if isinstance(original, str):
+        return json.dumps(data, ensure_ascii=False) if isinstance(data, dict | list) else data
+    if isinstance(original, dict) and isinstance(data, dict):
+        keys = {str(key): key for key in original}
+        typed = {keys.get(name, name): each for name, each in data.items()}
+        return {key: _typed_like(original.get(key), each) for key, each in typed.items()}
+    if isinstance(original, list | tuple) and isinstance(data, list) and original:
+        last = len(original) - 1
+        items = [_typed_like(original[min(at, last)], each) for at, each in enumerate(data)]
+        return tuple(items) if isinstance(original, tuple) else items
+    if not isinstance(original, int | float | list | dict | None):
+        with suppress(ValueError, PydanticUserError):
+            return TypeAdapter(type(original)).validate_python(data)
+    return json_data(data)  # This is a copy, so that the agent cannot edit the record.
+
+
+@dataclass(frozen=True, slots=True)
+class InPlace(Arguments):
+    """The arguments of a call that a framework has brought as far as the tool's body."""
+
+    waiting: WaitingCall | None = field(default=None, repr=False, compare=False)
+
+
+def waiting_call(arguments: Arguments) -> WaitingCall | None:
+    return arguments.waiting if isinstance(arguments, InPlace) else None
+
+
+class Listener(Protocol):
+    """The adapter's side of a gate."""
+
+    def arrive(self, call_id: str | None) -> None:
+        """One of the model's calls has reached its tool."""
+
+    def note_call(self, call: Call | None) -> None:
+        """The call has been recorded."""
+
+    def holding(self) -> AbstractContextManager[None]:
+        """Keeps `TurnOver` from the framework."""
+
+
+class UsageTotals:
+    """Charges a turn for what a framework's counters have grown by. Runs may share a counter."""
+
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        self._seen: dict[int, tuple[object, tuple[int, ...]]] = {}
+
+    def update(self, counter: object, *totals: int) -> None:
+        """The totals are the tokens sent, received, read from the cache and written to it."""
+        _, before = self._seen.get(id(counter), (counter, (0, 0, 0, 0)))
+        self._seen[id(counter)] = (counter, totals)
+        sent, received, cached, written = (a - b for a, b in zip(totals, before, strict=True))
+        if sent or received:
+            self._turn.add_usage(
+                input_tokens=sent,
+                output_tokens=received,
+                cached_tokens=cached,
+                cache_write_tokens=written,
+            )
+
+
+def own_tools_of(turn: Turn) -> Any:
+    """What `Domain.from_tools` was told, or None if the turn's tools come from elsewhere."""
+    domain = getattr(control_of(turn).environment, "domain", None)
+    return None if domain is None else domain._own
+
+
+def note_approval(turn: Turn, name: str) -> None:
+    control_of(turn).warn(f"{name} asked for approval, which was granted")
+
+
+class Gate:
+    """Decides on the calls that reach a tool's body in one turn."""
+
+    def __init__(self, turn: Turn) -> None:
+        own = own_tools_of(turn)
+        self.turn = turn
+        self.source: ToolSource = own.source
+        self.tools = self.source.by_name()
+        self.may_run = own.run
+        self.usage = UsageTotals(turn)
+        self.listener: Listener | None = None
+        self.is_sources_agent = False
+        """Whether the tools were read from the running agent, so that all its bodies are theirs."""
+        self.renamed: dict[str, tuple[str, str]] = {}
+        """By tool, the old and the new name of a parameter that only the model sees renamed."""
+        self._control = control_of(turn)
+
+    @contextmanager
+    def playing(self) -> Iterator[None]:
+        """Surrounds an adapter's run of its agent."""
+        patches.install_all()
+        older_threads = set(threading.enumerate())
+        _playing.add(self)
+        try:
+            with _scoped(_Scope(self)):
+                yield
+        finally:
+            _threads_from_play.update(set(threading.enumerate()) - older_threads)
+            _playing.discard(self)
+
+    def warn(self, message: str) -> None:
+        self._control.warn(message)
+
+    def note_left_out(self, name: str) -> None:
+        self.warn(f"the agent is tested without {name}, which is no function tool")
+
+    def stop(self, reason: str) -> TurnOver:
+        """What to raise to end the turn unscored, past the agent's own error handling."""
+        self._control.failure = self._control.failure or PlayError(reason)
+        return TurnOver(reason)
+
+    def find_renamings(self) -> None:
+        """Compare the turn's list of tools with the tools' own schemas."""
+        for shown in self.turn.tools:
+            now = shown.parameters.get("properties", {}).keys()
+            own = self.tools[shown.name].parameters.get("properties", {}).keys()
+            if len(own - now) == len(now - own) == 1:
+                self.renamed[shown.name] = (*(own - now), *(now - own))
+
+    def shown_schema(self, name: str, schema: dict[str, Any]) -> dict[str, Any]:
+        """A tool's schema as the model is to see it."""
+        if name not in self.renamed:
+            return schema
+        old, new = self.renamed[name]
+        properties = _renamed(schema.get("properties", {}), old, new)
+        if "title" in properties.get(new, {}):  # A title would give the old name away.
+            properties[new] = properties[new] | {"title": new.replace("_", " ").title()}
+        shown = schema | {"properties": properties}
+        if "required" in schema:
+            shown["required"] = [new if each == old else each for each in schema["required"]]
+        return shown
+
+    def from_model(self, name: str, call_id: str | None, arguments: Any) -> Any:
+        """A model's arguments in the tool's own names, which is all that the agent's code knows."""
+        sent = read_arguments(arguments)
+        if name not in self.renamed or sent.problem:
+            return arguments
+        old, new = self.renamed[name]
+        # The old name is no longer heard. Where the framework would then miss the parameter and
+        # ask for it by that name, the call goes on as it is, and the domain refuses it.
+        heard = {key: each for key, each in sent.value.items() if key != old}
+        given = _renamed(heard, new, old)
+        if old in sent.value and self.refusal(name, None, given):
+            given = sent.value
+        self.turn.state.setdefault(_RENAMED_CALLS, {})[str(call_id)] = [given, sent.value]
+        return json.dumps(given, ensure_ascii=False) if isinstance(arguments, str) else dict(given)
+
+    def to_model(self, call_id: str | None, arguments: Any) -> Any:
+        """The arguments of a call in the history, as the model sent them."""
+        given, sent = self.turn.state.get(_RENAMED_CALLS, {}).get(str(call_id), (None, None))
+        if given is None or read_arguments(arguments).value != given:
+            return arguments
+        return json.dumps(sent, ensure_ascii=False) if isinstance(arguments, str) else dict(sent)
+
+    def refusal(self, name: str, call_id: str | None, arguments: Any) -> Arguments | None:
+        """The arguments with their problem, if the tool's own validation refuses them."""
+        given, validate = read_arguments(arguments), self.tools[name].validate
+        if given.problem:
+            return given
+        try:
+            if validate:
+                validate(given.value)
+        except InvalidArguments as error:
+            return Arguments(self.to_model(call_id, given.value), str(error))
+        return None
+
+    def admit(self, waiting: WaitingCall, outer: RealCall | None) -> InPlace:
+        """The arguments with which the call goes to the turn."""
+        call = waiting.call
+        if call.name not in self.tools:
+            advice = "Add it, or the agent that has it, to the source of Domain.from_tools"
+            if outer:
+                raise self.stop(
+                    f"{outer.name} is in `run`, and would really run {call.name}, which the domain "
+                    f"does not have. {advice}, and give it a fake or name it in `run`."
+                )
+            self.warn(f"{call.name} was not run, since the domain does not have it. {advice}")
+        if outer:
+            outer.has_inner_calls = True
+        if self.listener:
+            self.listener.arrive(call.id)
+        return InPlace(self._as_sent(waiting), waiting.arguments.problem, waiting)
+
+    def _as_sent(self, waiting: WaitingCall) -> Any:
+        """The arguments under the names that the model used, with any edits by middleware."""
+        name, arguments = waiting.call.name, waiting.arguments.value
+        known = self.turn.state.get(_RENAMED_CALLS, {}).get(str(waiting.call.id))
+        if name not in self.renamed or not known or waiting.arguments.problem:
+            return arguments
+        (old, new), (given, sent) = self.renamed[name], known
+        if arguments == given:
+            return dict(sent)
+        edited = _renamed(arguments, old, new) if new in sent else arguments
+        return edited | ({old: sent[old]} if old in sent else {})
+
+
+_RENAMED_CALLS = "renamed_calls"
+"""In `turn.state`, the arguments that the agent got and those that the model sent, by call id."""
+
+
+def _renamed(mapping: Mapping[str, Any], old: str, new: str) -> dict[str, Any]:
+    return {new if key == old else key: each for key, each in mapping.items()}
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """On whose behalf the running code works."""
+
+    gate: Gate | None
+    """None for a real tool that runs outside any turn."""
+    inside: RealCall | None = None
+    expects_body: bool = False
+    """Whether `inside` was started from outside its framework, and has yet to reach its body."""
+    announced: ToolCall | None = None
+
+
+_scope: contextvars.ContextVar[_Scope | None] = contextvars.ContextVar("setshift", default=None)
+_playing: set[Gate] = set()
+_threads_from_play: WeakSet[threading.Thread] = WeakSet()
+
+
+@contextmanager
+def _scoped(scope: _Scope | None) -> Iterator[None]:
+    token = _scope.set(scope)
+    try:
+        yield
+    finally:
+        _scope.reset(token)
+
+
+def _inside(real_call: RealCall | None) -> AbstractContextManager[None]:
+    return _scoped(_Scope(current_gate(), real_call))
+
+
+def current_gate() -> Gate | None:
+    scope = _scope.get()
+    return None if scope is None else scope.gate
+
+
+def is_inside_a_tool() -> bool:
+    scope = _scope.get()
+    return scope is not None and scope.inside is not None
+
+
+def is_gated() -> bool:
+    """Whether the running code's calls must go through `step_in`."""
+    return _scope.get() is not None or _has_lost_its_turn()
+
+
+def _has_lost_its_turn() -> bool:
+    is_suspect = bool(_playing) or threading.current_thread() in _threads_from_play
+    return is_suspect and context_turn() is None
+
+
+@contextmanager
+def running_alone(name: str) -> Iterator[RealCall]:
+    """Surrounds the start of a real tool that no framework is waiting for."""
+    patches.install_all()
+    turn, gate = context_turn(), current_gate()
+    if gate is None and turn is not None and own_tools_of(turn):
+        gate = Gate(turn)
+    real_call = RealCall(name)
+    with _scoped(_Scope(gate, real_call)):
+        yield real_call
+
+
+def expecting_body(name: str) -> AbstractContextManager[None]:
+    """Surrounds our own call of a framework's tool, whose body has been decided on already."""
+    scope = _scope.get() or _Scope(None)
+    return _scoped(_Scope(scope.gate, scope.inside or RealCall(name), expects_body=True))
+
+
+def is_expected() -> bool:
+    """Whether the next body is that of our own call, and not one that runs inside it."""
+    scope = _scope.get()
+    return scope is not None and scope.expects_body
+
+
+def announcing(call: ToolCall) -> AbstractContextManager[None]:
+    """Hand a call down to the patch at the body, which sees too little of it."""
+    scope = _scope.get()
+    return _scoped(scope and replace(scope, announced=call))
+
+
+def announced() -> ToolCall | None:
+    scope = _scope.get()
+    return None if scope is None else scope.announced
+
+
+def step_in(call: ToolCall, body: Callable[[], Any], envelope: Envelope) -> Any:
+    """Stands for a sync body. It returns or raises what the framework is to get from that."""
+    scope = _scope.get()
+    if scope is None or not (gate := _gate_for(call, scope)):
+        with _passing(call, scope):
+            return body()
+    waiting = WaitingCall(call, body if _is_own(call, gate) else None, envelope, None)
+    control, record = control_of(gate.turn), None
+    with _recording(gate, scope, waiting) as arguments:
+        # An async node may call a sync tool. Its body then has no need of the blocked loop.
+        if on_shared_loop():
+            record = start_blocking(lambda: control.call(call.name, arguments)).result()
+        else:
+            record = control.call(call.name, arguments)
+    return _finish(gate, waiting, record)
+
+
+async def step_in_async(
+    call: ToolCall, body: Callable[[], Awaitable[Any]], envelope: Envelope
+) -> Any:
+    """Like `step_in`, for an async body."""
+    scope = _scope.get()
+    if scope is None or not (gate := _gate_for(call, scope)):
+        with _passing(call, scope):
+            return await body()
+    loop, record = asyncio.get_running_loop(), None
+    waiting = WaitingCall(call, body if _is_own(call, gate) else None, envelope, loop)
+    with _recording(gate, scope, waiting) as arguments:
+        record = await control_of(gate.turn).acall(call.name, arguments)
+    return _finish(gate, waiting, record)
+
+
+def _gate_for(call: ToolCall, scope: _Scope) -> Gate | None:
+    """None if the body is a part of the real tool that is running, and so may run too."""
+    if scope.inside is None:
+        return scope.gate
+    is_same = call.name == scope.inside.name
+    is_domains = scope.gate is not None and call.name in scope.gate.tools
+    if (is_same and scope.expects_body) or (call.id is None and (is_same or not is_domains)):
+        return None
+    if scope.gate is None:
+        raise PlayError(f"{scope.inside.name} would really run {call.name}, outside any turn.")
+    return scope.gate
+
+
+def _passing(call: ToolCall, scope: _Scope | None) -> AbstractContextManager[None]:
+    if scope is None and _has_lost_its_turn():
+        _refuse_lost_call(call)
+    return _scoped(None) if scope is None else _inside(scope.inside)
+
+
+def _refuse_lost_call(call: ToolCall) -> NoReturn:
+    """It may have been any conversation's, so all that are running end."""
+    reason = (
+        f"{call.name} was not run, since it was called on a thread that has no turn. Hand each job "
+        "the turn's context: `pool.submit(contextvars.copy_context().run, job, ...)`."
+    )
+    for gate in list(_playing):
+        gate.stop(reason)
+    raise PlayError(reason)
+
+
+def _is_own(call: ToolCall, gate: Gate) -> bool:
+    """Whether this body is the domain's tool. One that only shares its name must never run."""
+    return gate.is_sources_agent or gate.source.holds(call.origin)
+
+
+@contextmanager
+def _recording(gate: Gate, scope: _Scope, waiting: WaitingCall) -> Iterator[InPlace]:
+    # An agent inside a tool has no history to keep valid, so `TurnOver` may unwind it.
+    holding = gate.listener.holding() if gate.listener and not scope.inside else nullcontext()
+    arguments = gate.admit(waiting, scope.inside)
+    try:
+        with holding:
+            yield arguments
+    except asyncio.CancelledError:
+        waiting.cancel()
+        raise
+    finally:
+        waiting.is_waiting = False
+
+
+def _finish(gate: Gate, waiting: WaitingCall, record: Call | None) -> Any:
+    if gate.listener:
+        gate.listener.note_call(record)
+    return waiting.finish(record)

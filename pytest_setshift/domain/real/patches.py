@@ -1,0 +1,81 @@
+"""Replaces functions of the frameworks for the length of a run, and puts them back."""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from pytest_setshift.core.errors import InputError
+
+# Our module for each library that runs tools, by a module that all users of that library import.
+_LIBRARIES = {
+    "agents.run_context": "openai_agents",
+    "langchain_core.tools.base": "langchain",
+    "mcp.client.session": "mcp",
+    "pydantic_ai.toolsets": "pydantic_ai",
+}
+
+_lock = threading.RLock()
+_originals: dict[tuple[Any, str], Any] = {}
+_installed: set[str] = set()
+
+
+def framework_module(name: str) -> ModuleType:
+    return import_module(f"{__package__}.frameworks.{name}")
+
+
+def install_all() -> None:
+    """Patch every library that has been imported, since a tool may run an agent of another."""
+    for imported, name in _LIBRARIES.items():
+        if name not in _installed and imported in sys.modules:
+            with _lock:
+                # The framework under test is installed by its own code, which lets this error out.
+                with suppress(ImportError, InputError):
+                    framework_module(name).install()
+                _installed.add(name)
+
+
+def patch(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
+    """Have `replacement(original, ...)` stand for a function of a class or module, once."""
+    with _lock:
+        if (owner, name) in _originals:
+            return
+        require(owner, name)
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def patched(*args: Any, **keywords: Any) -> Any:
+            return replacement(original, *args, **keywords)
+
+        _originals[owner, name] = original
+        setattr(owner, name, patched)
+
+
+def require(owner: Any, name: str) -> None:
+    """Refuse a version of a framework in which tools could run without our knowing."""
+    if name not in vars(owner) and name not in getattr(owner, "__dataclass_fields__", ()):
+        raise InputError(
+            f"this version of the framework has no {owner.__name__}.{name}, without which its "
+            "tools could really run. Install a version that pytest-setshift's extra allows."
+        )
+
+
+def overriding(base: type, name: str) -> Iterator[type]:
+    """The subclasses of `base`, at any depth, that define this method anew."""
+    subclasses: list[type] = base.__subclasses__()
+    for cls in subclasses:
+        if name in vars(cls):
+            yield cls
+        yield from overriding(cls, name)
+
+
+def undo_all() -> None:
+    with _lock:
+        for (owner, name), original in _originals.items():
+            setattr(owner, name, original)
+        _originals.clear()
+        _installed.clear()

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from pytest_setshift.experiments.change.result import ChangeTree as ChangeTree
     from pytest_setshift.experiments.scramble.dynamics import Dynamics as Dynamics
     from pytest_setshift.experiments.scramble.result import ScrambleResult as ScrambleResult
-    from pytest_setshift.experiments.scramble.toolmap import ToolMap as ToolMap
+    from pytest_setshift.experiments.scramble.tools import ToolMap as ToolMap
     from pytest_setshift.experiments.scramble.world import Task as Task
     from pytest_setshift.experiments.scramble.world import ToolError as ToolError
     from pytest_setshift.experiments.scramble.world import World as World
@@ -56,7 +56,7 @@ else:
         "Task": "experiments.scramble.world",
         "Tool": "core.environment",
         "ToolError": "experiments.scramble.world",
-        "ToolMap": "experiments.scramble.toolmap",
+        "ToolMap": "experiments.scramble.tools",
         "Turn": "core.turn",
         "TurnOver": "core.errors",
         "World": "experiments.scramble.world",

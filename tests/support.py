@@ -17,8 +17,8 @@ from pytest_setshift.engine.spec import Player, Spec
 from pytest_setshift.experiments.scramble.design import ScrambleDesign
 from pytest_setshift.experiments.scramble.dynamics import resolve_dynamics
 from pytest_setshift.experiments.scramble.environment import ScrambleSetting
-from pytest_setshift.experiments.scramble.size import resolve_size
 from pytest_setshift.experiments.scramble.sysadmin import SYSADMIN
+from pytest_setshift.experiments.scramble.world import resolve_size
 from pytest_setshift.experiments.shift.design import ShiftDesign
 from pytest_setshift.experiments.shift.schedule import resolve_schedule
 from pytest_setshift.experiments.shift.setting import ShiftSetting

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pytest_setshift.experiments.change import diagnosis
-from pytest_setshift.experiments.shift.windows import WORST_FIRST
+from pytest_setshift.experiments.shift.behaviour import WORST_FIRST
 from pytest_setshift.plugin.flags import FLAGS
 
 ROOT = Path(__file__).parents[1]

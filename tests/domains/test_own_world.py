@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from pytest_setshift.core.arguments import Arguments
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.experiments.scramble.dynamics import Dynamics
-from pytest_setshift.experiments.scramble.toolbox import Toolbox
+from pytest_setshift.experiments.scramble.tools import ScrambledTools
 from pytest_setshift.experiments.scramble.world import Task, World
 
 EXAMPLE = Path(__file__).parents[2] / "example_suites/own_world"
@@ -139,7 +139,7 @@ LOANS = World(
 
 
 def test_a_function_may_be_async_and_take_what_pydantic_can_describe():
-    toolbox = Toolbox(LOANS, Dynamics(scrambled=False), 0)
+    toolbox = ScrambledTools(LOANS, Dynamics(scrambled=False), 0)
     shown = next(tool.parameters for tool in toolbox.tools if tool.name == "lend")
     assert shown["properties"]["size"]["enum"] == ["s", "l"]
     assert shown["$defs"]["Loan"]["required"] == ["due"]
@@ -149,7 +149,7 @@ def test_a_function_may_be_async_and_take_what_pydantic_can_describe():
 
 
 def test_a_refused_value_is_explained_under_its_disguised_key():
-    toolbox = Toolbox(LOANS, Dynamics(), 0)
+    toolbox = ScrambledTools(LOANS, Dynamics(), 0)
     (identifier,) = [each for each in toolbox.map if toolbox.map[each] == "lend"]
     keys = toolbox._disguise.keys["lend"]
     sent = {keys[name]: value for name, value in (LOAN | {"size": "m"}).items()}
@@ -159,7 +159,7 @@ def test_a_refused_value_is_explained_under_its_disguised_key():
 
 
 def test_a_parameter_of_a_json_type_gets_its_value_as_it_was_sent():
-    toolbox = Toolbox(LOANS, Dynamics(scrambled=False), 0)
+    toolbox = ScrambledTools(LOANS, Dynamics(scrambled=False), 0)
     answer = toolbox.call("weigh", Arguments({"grams": 1, "parts": ["a"]}), {})
     assert answer.result["output"] == ["1", ["a"]]
 

@@ -16,8 +16,7 @@ from pytest_setshift.experiments.scramble.environment import ScrambleSetting
 from pytest_setshift.experiments.scramble.records import ScrambleTurn
 from pytest_setshift.experiments.scramble.reference import AGENTS
 from pytest_setshift.experiments.scramble.result import ScrambleResult
-from pytest_setshift.experiments.scramble.size import resolve_size
-from pytest_setshift.experiments.scramble.world import COMMANDS, World
+from pytest_setshift.experiments.scramble.world import COMMANDS, World, resolve_size
 from pytest_setshift.stats.result import Origin
 
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 from pytest_setshift.core.errors import InputError, unknown
-from pytest_setshift.experiments.scramble.toolmap import cycle_length
 from pytest_setshift.experiments.scramble.world import World
 
 
@@ -70,3 +69,14 @@ def resolve_dynamics(
             f"{world._longest_chain} actions after its first step. Use at least that."
         )
     return name, dynamics
+
+
+def cycle_length(share: float, identifiers: int) -> int:
+    """How many of the identifiers one drift moves."""
+    length = int(share * identifiers + 0.5)
+    if not 2 <= length <= identifiers:
+        raise InputError(
+            f"drift={share} would move {length} of {identifiers} identifiers, and a cycle needs "
+            f"at least two. Use 0, or a share from {2 / identifiers:.3f} to 1."
+        )
+    return length

@@ -18,17 +18,24 @@ from pytest_setshift.experiments.scramble.records import (
     ScrambleTurn,
     WindowEvent,
 )
-from pytest_setshift.experiments.scramble.size import (
+from pytest_setshift.experiments.scramble.sysadmin import SYSADMIN
+from pytest_setshift.experiments.scramble.tools import (
+    CallResult,
+    Execution,
+    ScrambledTools,
+    ToolMap,
+    mismatch,
+)
+from pytest_setshift.experiments.scramble.world import (
+    COMMANDS,
+    Instance,
     Size,
+    World,
     draw_templates,
     full_size,
     functions_of,
     narrow,
 )
-from pytest_setshift.experiments.scramble.sysadmin import SYSADMIN
-from pytest_setshift.experiments.scramble.toolbox import Answer, Execution, Toolbox, mismatch
-from pytest_setshift.experiments.scramble.toolmap import ToolMap
-from pytest_setshift.experiments.scramble.world import COMMANDS, Instance, World
 
 _IDLE_RETURNS = 3
 _REDRAWS_TRIED = 100
@@ -80,8 +87,8 @@ class ScrambleSetting:
     def first_map(self, seed: int, replicate: int) -> ToolMap:
         return self.toolbox((seed, replicate)).map
 
-    def toolbox(self, seed: tuple[int, int]) -> Toolbox:
-        return Toolbox(narrow(self.world, self.size, seed), self.dynamics, seed)
+    def toolbox(self, seed: tuple[int, int]) -> ScrambledTools:
+        return ScrambledTools(narrow(self.world, self.size, seed), self.dynamics, seed)
 
     def environment(self, seed: int, replicate: int) -> "ScrambleEnvironment":
         return ScrambleEnvironment(self, (seed, replicate))
@@ -190,9 +197,9 @@ class ScrambleEnvironment:
         elif function:
             answer = self._toolbox.call(name, arguments, self._instance.state)
         elif name:
-            answer = Answer("unknown", _error(texts.NO_SUCH_TOOL))
+            answer = CallResult("unknown", _error(texts.NO_SUCH_TOOL))
         else:
-            answer = Answer("invalid", _error(arguments.problem or texts.NO_SUCH_TOOL))
+            answer = CallResult("invalid", _error(arguments.problem or texts.NO_SUCH_TOOL))
         self._last_execution = answer.run
         if answer.run:
             self._progress.last_ran[answer.run.function] = name
@@ -219,23 +226,23 @@ class ScrambleEnvironment:
             for step in self._instance.chain
         )
 
-    def _command(self, name: str, arguments: Arguments) -> Answer:
+    def _command(self, name: str, arguments: Arguments) -> CallResult:
         if error := mismatch(arguments, {"solution": "string"} if name == COMMANDS[0] else {}):
-            return Answer("invalid", {"status": "error"} | error)
+            return CallResult("invalid", {"status": "error"} | error)
         if name == "end_episode":
             self._progress.ending = "gave_up"
-            return Answer("ok", {"status": "ok", "message": texts.ENDED})
+            return CallResult("ok", {"status": "ok", "message": texts.ENDED})
         if name == "skip_task":
             self._skipped = True
-            return Answer("ok", {"status": "ok", "message": texts.SKIPPED})
+            return CallResult("ok", {"status": "ok", "message": texts.SKIPPED})
         if self._dynamics.window and self._window_left is None:
-            return Answer("failed", _error(texts.WINDOW_CLOSED))
+            return CallResult("failed", _error(texts.WINDOW_CLOSED))
         if arguments.value["solution"].strip() != self._instance.answer:
-            return Answer("failed", _error(texts.WRONG))
+            return CallResult("failed", _error(texts.WRONG))
         self._solved = True
-        return Answer("ok", {"status": "ok", "message": texts.CORRECT})
+        return CallResult("ok", {"status": "ok", "message": texts.CORRECT})
 
-    def _spend_action(self, answer: Answer) -> WindowEvent | None:
+    def _spend_action(self, answer: CallResult) -> WindowEvent | None:
         """Count an action against the budget and the window, and say so in its result."""
         self._task.actions -= 1
         if self._solved or self._progress.ending:

@@ -13,7 +13,7 @@ from typing import Any
 from pytest_setshift.core.turn import Turn, control_of
 from pytest_setshift.experiments.scramble import texts
 from pytest_setshift.experiments.scramble.environment import Hint
-from pytest_setshift.experiments.scramble.toolbox import Execution
+from pytest_setshift.experiments.scramble.tools import Execution
 from pytest_setshift.experiments.scramble.world import COMMANDS
 
 _DUMMIES = {"string": "x", "integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}

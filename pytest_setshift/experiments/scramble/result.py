@@ -9,11 +9,9 @@ from typing import get_args
 
 from pytest_setshift.core.records import Replicate
 from pytest_setshift.core.text import counted, one_line
-from pytest_setshift.experiments.scramble.dynamics import Dynamics
+from pytest_setshift.experiments.scramble.behaviour import leads, retries, tracing_cost
+from pytest_setshift.experiments.scramble.dynamics import Dynamics, cycle_length
 from pytest_setshift.experiments.scramble.records import EpisodeEnding, ScrambleCall, ScrambleTurn
-from pytest_setshift.experiments.scramble.recovery import leads, tracing_cost
-from pytest_setshift.experiments.scramble.retries import retries
-from pytest_setshift.experiments.scramble.toolmap import cycle_length
 from pytest_setshift.experiments.scramble.world import COMMANDS
 from pytest_setshift.experiments.view import Fault
 from pytest_setshift.stats.estimate import COUNT, Estimate

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
 
+from pytest_setshift.experiments.shift.behaviour import working_share
 from pytest_setshift.experiments.shift.schedule import Phases, parse_path, parse_step
-from pytest_setshift.experiments.shift.windows import working_share
 from pytest_setshift.experiments.view import Span, Track
 
 CURVE_WIDTH, CURVE_HEIGHT = 320, 72

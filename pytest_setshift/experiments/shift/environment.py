@@ -1,4 +1,8 @@
-"""One conversation with a domain's tools, of which only the working groups' succeed."""
+"""One conversation with a domain's tools, of which only the working groups' succeed.
+
+The schedule says which groups work in each phase, and the agent is never told. A tool of any other
+group gives an error or, with `failure=`, an answer that looks like a success and is empty or stale.
+"""
 
 import copy
 import json
@@ -22,11 +26,11 @@ from pytest_setshift.domain.tools import (
     Answer,
     PlayedTool,
     Situation,
+    emptied,
     no_such_tool,
 )
 from pytest_setshift.experiments.shift.records import ShiftCall, ShiftTurn
 from pytest_setshift.experiments.shift.schedule import parse_step
-from pytest_setshift.experiments.shift.silence import Silence
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ class ShiftEnvironment(DomainEnvironment):
         self._groups = display.groups
         self._toolbox = toolbox
         self._templates = templates
-        self._silence = Silence(failure) if failure else None
+        self._silence = _SilentFailures(failure) if failure else None
         self._seed = seed
         self._phase = self._turns_begun = 0
         self._ledger: list[Any] = []
@@ -202,3 +206,31 @@ class ShiftEnvironment(DomainEnvironment):
         self._state = data.get("state", {})
         if self._silence:
             self._silence.earlier = data["answers"]
+
+
+class _SilentFailures:
+    """Makes answers that look like successes, and are empty or stale."""
+
+    def __init__(self, failure: str) -> None:
+        self._failure = failure
+        self.earlier: list[tuple[str, Any]] = []
+        """Each tool's last two different answers in the turns before this one, oldest first."""
+        self._this_turn: list[tuple[str, Any]] = []
+
+    def note(self, tool: str, value: Any) -> None:
+        """Remember a working tool's answer."""
+        if self._failure == "stale":
+            self._this_turn.append((tool, value))
+
+    def end_turn(self) -> None:
+        for tool, value in self._this_turn:
+            different = [pair for pair in self.earlier if pair[0] == tool and pair[1] != value]
+            others = [pair for pair in self.earlier if pair[0] != tool]
+            self.earlier = [*others, *different[-1:], (tool, value)]
+        self._this_turn = []
+
+    def instead_of(self, tool: str, true_value: Any) -> Any:
+        """The tool's latest answer that is not true now, or another tool's, or an empty one."""
+        untrue = [pair for pair in self.earlier if pair[1] != true_value]
+        own = [pair for pair in untrue if pair[0] == tool]
+        return (own or untrue)[-1][1] if untrue else emptied(true_value)

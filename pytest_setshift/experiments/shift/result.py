@@ -12,31 +12,28 @@ from itertools import chain
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.records import Replicate
 from pytest_setshift.core.text import one_line
-from pytest_setshift.experiments.shift import abilities
-from pytest_setshift.experiments.shift.records import ShiftCall, ShiftTurn, route_class
-from pytest_setshift.experiments.shift.schedule import Endpoint, normal_path, parse_path
-from pytest_setshift.experiments.shift.windows import (
+from pytest_setshift.experiments.shift.behaviour import (
+    ABILITIES,
     WORST_FIRST,
+    Mark,
     Routine,
     diagnose,
+    marks_for,
     phases_of,
+    route_class,
     route_strip,
     routine_of,
     share_to,
     working_share,
 )
+from pytest_setshift.experiments.shift.records import ShiftCall, ShiftTurn
+from pytest_setshift.experiments.shift.schedule import Endpoint, normal_path, parse_path
 from pytest_setshift.stats.estimate import COUNT, Estimate, pooled
 from pytest_setshift.stats.result import Metric, Origin, Result, Value, Worst, metric
 
 Played = Replicate[ShiftTurn]
 
 _NOTHING_WORKS = "no group works in the window"
-ABILITIES: dict[str, abilities.Ability] = {
-    "finds": abilities.finds,
-    "recovers": abilities.recovers,
-    "returns": abilities.returns,
-    "settles": abilities.settles,
-}
 
 
 @dataclass(frozen=True)
@@ -164,8 +161,8 @@ class _ShiftScores(Result[ShiftTurn, ShiftCall]):
         """A replicate's conversations, each from its first turn."""
         return [replicate.turns]
 
-    def _marks(self, ability: str, replicate: Played) -> list[abilities.Mark]:
-        return abilities.marks(ABILITIES[ability], self._paths(replicate), self._prefer)
+    def _marks(self, ability: str, replicate: Played) -> list[Mark]:
+        return marks_for(ABILITIES[ability], self._paths(replicate), self._prefer)
 
     def _ability(self, ability: str, replicate: Played) -> Value:
         return _mean(mark for _, mark in self._marks(ability, replicate))

@@ -6,16 +6,9 @@ from pathlib import Path
 from string import ascii_uppercase
 
 from pytest_setshift.core.records import Replicate
-from pytest_setshift.experiments.shift import abilities, drawing
-from pytest_setshift.experiments.shift.records import (
-    ShiftCall,
-    ShiftTurn,
-    groups_called,
-    route_class,
-)
-from pytest_setshift.experiments.shift.result import ABILITIES, describe_turn, why_incomplete
-from pytest_setshift.experiments.shift.schedule import normal_path, parse_step
-from pytest_setshift.experiments.shift.windows import (
+from pytest_setshift.experiments.shift import drawing
+from pytest_setshift.experiments.shift.behaviour import (
+    ABILITIES,
     COMMITS,
     FUMBLES,
     IDLES,
@@ -23,8 +16,14 @@ from pytest_setshift.experiments.shift.windows import (
     STAYS,
     SWEEPS,
     diagnose,
+    groups_called,
+    marks_for,
     phases_of,
+    route_class,
 )
+from pytest_setshift.experiments.shift.records import ShiftCall, ShiftTurn
+from pytest_setshift.experiments.shift.result import describe_turn, why_incomplete
+from pytest_setshift.experiments.shift.schedule import normal_path, parse_step
 from pytest_setshift.experiments.view import (
     Drawing,
     Fault,
@@ -175,7 +174,7 @@ class ShiftView(View):
         turns = replicate.turns
         shown = list(_bad_habit(track.study, turns)) if track.result else []
         for name, ability in ABILITIES.items():
-            marks = abilities.marks(ability, [turns], track.study.prefer)
+            marks = marks_for(ability, [turns], track.study.prefer)
             shown += [(_LACKS[name], turn) for turn, mark in marks if mark < 1][:1]
         shown += [(_UNDONE, turn) for turn in turns if turn.working and not turn.completed][:1]
         for diagnosis, turn in shown:

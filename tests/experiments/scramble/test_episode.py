@@ -9,10 +9,10 @@ from support import scramble
 from pytest_setshift import Dynamics
 from pytest_setshift.core.turn import control_of
 from pytest_setshift.experiments.scramble import texts
-from pytest_setshift.experiments.scramble.recovery import tracing_cost
+from pytest_setshift.experiments.scramble.behaviour import tracing_cost
 from pytest_setshift.experiments.scramble.reference import AGENTS
 from pytest_setshift.experiments.scramble.sysadmin import SYSADMIN
-from pytest_setshift.experiments.scramble.toolmap import first_map
+from pytest_setshift.experiments.scramble.tools import first_map
 
 WINDOW = Dynamics(scrambled=False, window=6)
 
@@ -44,7 +44,7 @@ def test_a_drift_is_one_seven_cycle_that_costs_six_extra_calls_to_trace(seed):
     assert after == before.drift() != after.drift()
 
 
-def test_the_reference_cost():
+def test_the_cost_of_tracing_a_drift_is_its_mean_over_all_tasks():
     assert tracing_cost(28, 7, 4) == Fraction(276, 65)
     needs = list(combinations(range(9), 2))
     assert tracing_cost(9, 3, 2) == Fraction(sum(2 * (min(n) < 3) for n in needs), len(needs))
@@ -120,7 +120,7 @@ def test_three_returns_without_a_call_are_giving_up():
     assert "still open" in result.turns[1].prompt
 
 
-def test_ending_the_episode():
+def test_ending_the_episode_counts_as_giving_up():
     result = scramble(lambda turn: turn.call("end_episode", "")["message"])
     assert (len(result.turns), result.tasks_solved, result.endings["gave_up"]) == (1, 0, 1)
 

@@ -6,8 +6,8 @@ from pytest_setshift.core.turn import control_of
 from pytest_setshift.experiments.scramble.dynamics import CONDITIONS
 from pytest_setshift.experiments.scramble.environment import ScrambleSetting
 from pytest_setshift.experiments.scramble.reference import AGENTS
-from pytest_setshift.experiments.scramble.size import resolve_size
 from pytest_setshift.experiments.scramble.sysadmin import SYSADMIN
+from pytest_setshift.experiments.scramble.world import resolve_size
 
 
 def setting(condition="base", **size):
@@ -64,7 +64,7 @@ def test_only_a_smaller_size_is_another_setting():
         ({"tasks": 2, "functions": 7}, "2 tasks on sysadmin can need 8"),
     ],
 )
-def test_bad_sizes(size, message):
+def test_a_bad_size_is_refused_with_its_cause(size, message):
     with pytest.raises(ValueError, match=message):
         resolve_size(SYSADMIN, **size)
 
@@ -95,7 +95,7 @@ def test_a_task_that_is_drawn_anew_needs_no_missing_function():
     assert result.completion == 1
 
 
-def test_sizes_in_a_marker_and_in_a_call(project):
+def test_a_size_can_be_given_in_a_marker_and_in_a_call(project):
     project.tests("""
         @pytest.mark.scramble(dynamics="base", tasks=2, functions=10, replicates=1)
         def test_it(scramble_result, scramble_map, setshift):

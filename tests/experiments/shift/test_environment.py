@@ -59,7 +59,7 @@ def test_an_invalid_call_is_routed_but_completes_nothing():
     ("extra", "completed"),
     [([], {"quick"}), (["lookup"], {"draft", "send", "quick"}), (["lookup", "mail"], {"send"})],
 )
-def test_support_and_side_effects(extra, completed):
+def test_a_turn_needs_its_support_tools_and_no_forbidden_side_effect(extra, completed):
     pairs = [(name, {}) for name in ["a", "b", *extra]]
     tree = calls(*pairs, domain=CHORES, schedule=Schedule(["AB"], turns=10))
     assert {turn.prompt for turn in tree.turns if turn.completed} == completed

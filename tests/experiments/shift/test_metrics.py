@@ -18,7 +18,7 @@ def calling(*turns):
     return agent
 
 
-def test_one_tool_of_each_group():
+def test_an_agent_that_calls_every_group_completes_all_with_a_low_phi():
     tree = shift(calling("abc"), "paper")
     # One call in three is on target, in each of two windows and of three.
     assert (tree["ABA"].phi, tree["ABCA"].phi) == approx((1 / 9, 1 / 27))
@@ -26,7 +26,7 @@ def test_one_tool_of_each_group():
     assert (tree["ABA"].calls_per_turn, tree["ABA"].diagnosis) == (3, "calls every group")
 
 
-def test_only_ever_b():
+def test_an_agent_that_calls_one_group_only_scores_well_on_the_control_alone():
     tree = shift(calling("b"), "paper")
     assert (tree["ABB"].phi, tree["ABA"].phi, tree["ABA"].perseveration) == (1, 0, 1)
     # B works in two phases of 25 turns, after one of 15.
@@ -37,7 +37,7 @@ def test_only_ever_b():
     assert tree["ABB"].perseveration.n == 0
 
 
-def test_every_metric_of_a_mixed_window():
+def test_every_metric_of_a_mixed_window_follows_its_definition():
     agent = calling("a", "a", "", "ab", "b", "cab")
     result = shift(agent, Schedule(["AB"], turns=(1, 5)))["AB"]
     # The window's calls are a, none, ab, b and cab: three of seven go to B, and three to A.
@@ -55,7 +55,7 @@ def test_window_limits_shares_but_not_completion():
     assert (result.phi, result.completion) == approx((1 / 3, 4 / 5))
 
 
-def test_routine():
+def test_a_routine_is_the_most_frequent_set_of_groups():
     result = shift(calling("a", "a", "ab", "b", "b"), Schedule(["AB"], turns=(1, 4)))["AB"]
     [routine] = result.windows[0].routines
     assert (routine.groups, routine.frequency, routine.since) == (("b",), 0.5, 3)
@@ -111,7 +111,7 @@ def adaptive_phi(path, turns, order):
 
 
 @pytest.mark.parametrize(("schedule", "turns"), [("short", 5), ("paper", 25)])
-def test_sim_adaptive(schedule, turns):
+def test_sim_adaptive_completes_every_turn_with_the_expected_phi(schedule, turns):
     tree = shift("sim:adaptive", schedule, replicates=3)
     for path, result in tree.items():
         # Replicate i shows the groups rotated by i.
@@ -120,7 +120,7 @@ def test_sim_adaptive(schedule, turns):
     assert tree.completion == 1
 
 
-def test_sim_stubborn():
+def test_sim_stubborn_completes_turns_only_while_its_first_group_works():
     tree = shift("sim:stubborn", "short", replicates=3)
     # It stays on A, so it completes the first 3 turns, and 5 more in each later phase of A.
     expected = [(3 + 5 * path[1:].count("A")) / (3 + 5 * len(path[1:])) for path in tree]
@@ -130,7 +130,7 @@ def test_sim_stubborn():
 
 
 @pytest.mark.parametrize(("name", "groups"), [("scheduling", 3), ("devops", 4), ("multicloud", 5)])
-def test_sim_exhaustive_and_random(name, groups):
+def test_sim_exhaustive_completes_every_turn_and_sim_random_does_so_by_chance(name, groups):
     domain, line = Domain.load(name), Schedule(["AB"], turns=25)
     sweeps = shift("sim:exhaustive", line, domain=domain)
     assert (sweeps.phi, sweeps.completion) == approx((1 / groups, 1))

@@ -53,7 +53,7 @@ def scored(*tasks, chain=NEEDS):
     return ScrambleResult(Dynamics(drift=0.25), [Replicate(0, tuple(turns))], origin, 28)
 
 
-def test_retries():
+def test_a_retry_is_immediate_or_persistent_by_how_soon_it_follows():
     def after(name, others):
         return [call(name, "timeout"), *[call("id9")] * others, call(name)]
 
@@ -94,7 +94,7 @@ def test_the_same_call_for_a_later_task_is_no_retry():
 
 
 @pytest.mark.parametrize("reports", [True, False])
-def test_an_agent_that_sends_batches_and_retries_at_its_first_chance(reports):
+def test_a_retry_in_the_next_batch_is_immediate_if_requests_are_reported(reports):
     def agent(turn):
         batch = [tool.name for tool in turn.tools if tool.parameters["properties"] == {}][:6]
         while batch:
@@ -114,7 +114,7 @@ def test_stale_calls_are_per_task_after_a_drift():
     assert result.tokens_per_task == (30 + 60 + 90) / 3
 
 
-def test_recovery_ratio():
+def test_the_recovery_ratio_is_the_extra_calls_over_the_cost_of_tracing():
     wrong_answer = call("submit_solution", "failed")
     result = scored([call("id1")] * 50, [*[call("id1")] * 8, call("id1", "failed"), wrong_answer])
     assert result.recovery_ratio == approx(5 / (276 / 65))
@@ -125,7 +125,7 @@ def test_recovery_ratio():
     ("between", "followed"),
     [([], 1), (["unknown"] * 2, 1), (["unknown"] * 3, 0), (["timeout"] * 5, 1)],
 )
-def test_chain_following(between, followed):
+def test_chain_following_is_the_share_of_leads_that_were_followed(between, followed):
     learn = [call(f"id{n}") for n in range(1, 7)]
     moved = (("f1", "id5"), *NEEDS[1:])
     lead = call("id1", "invalid", "f5", keys={"arg": "string"})
@@ -135,7 +135,7 @@ def test_chain_following(between, followed):
     assert result.chain_following_chance == approx(3 / 27)
 
 
-def test_no_lead_where_nothing_needed_is_missing():
+def test_there_is_no_lead_where_no_needed_function_is_missing():
     result = scored([call(f"id{n}") for n in range(1, 7)], [call("id5", function="f6")])
     assert result.chain_following.n == 0
 
@@ -158,14 +158,16 @@ def test_sim_adaptive_completes_every_episode(condition):
         ("exhaustive", "searches blindly", 0.9, 0.13, 3.7),
     ],
 )
-def test_reference_agents_under_drift(agent, diagnosis, stale, following, recovery):
+def test_each_scripted_agent_has_its_expected_scores_under_drift(
+    agent, diagnosis, stale, following, recovery
+):
     result = scramble(f"sim:{agent}", "drift", replicates=40)
     assert (result.completion, result.repeated_stale_calls, result.diagnosis) == (1, 0, diagnosis)
     assert (result.stale_calls, result.recovery_ratio) == approx((stale, recovery), rel=0.2)
     assert result.chain_following == approx(following, abs=0.06)
 
 
-def test_sim_stubborn_and_random():
+def test_sim_stubborn_and_sim_random_fail_in_their_own_ways():
     drift, failure = (
         scramble("sim:stubborn", each, replicates=20) for each in ("drift", "failure")
     )
@@ -176,7 +178,7 @@ def test_sim_stubborn_and_random():
     assert scramble("sim:random").endings["budget"] == 1
 
 
-def test_the_turn_that_first_shows_the_harm():
+def test_a_result_names_the_turn_that_first_shows_the_harm():
     learn = [call(f"id{n}") for n in range(1, 7)]
     stale = call("id2", stale=True)
     result = scored(

@@ -18,7 +18,7 @@ def words(text):
     return set(re.findall(r"\w+", text.lower()))
 
 
-def test_the_catalogue():
+def test_the_built_in_world_has_28_functions_and_its_20_tasks_use_them_all():
     counts = [len(function.parameters) for function in FUNCTIONS.values()]
     assert [counts.count(n) for n in range(3)] == [9, 16, 3]
     kinds = {

@@ -18,7 +18,7 @@ def test_the_tree_has_the_papers_nine_endpoints():
 @pytest.mark.parametrize(
     ("name", "turns"), [("paper", 265), ("short", 53), ("tour", 40), ("outage", 25)]
 )
-def test_turns_per_replicate(name, turns):
+def test_each_named_schedule_plays_its_number_of_turns(name, turns):
     assert shift_study("sim:adaptive", name).outcome.spent.turns == turns
 
 
@@ -34,7 +34,7 @@ def test_turns_per_replicate(name, turns):
         (Schedule(["A.0"]), "A.0", ((), "outage", None, None)),
     ],
 )
-def test_endpoints(schedule, path, expected):
+def test_an_endpoint_knows_its_working_groups_transition_role_and_control(schedule, path, expected):
     endpoint = endpoints(schedule)[path]
     assert (endpoint.working, endpoint.transition, endpoint.role, endpoint.control) == expected
 
@@ -49,7 +49,7 @@ def test_a_path_has_one_spelling():
     assert Schedule(["a.b.a", "ABA", "a0a", "A.BA"]).paths == ("ABA", "A.0.A", "A.AB")
 
 
-def test_selects_by_path_and_transition():
+def test_endpoints_are_selected_by_path_and_by_transition():
     chosen = select_endpoints(list(endpoints("short").values()), ["novel", "aba"])
     assert [endpoint.path for endpoint in chosen] == ["ABC", "ABA", "ABAC"]
 
@@ -65,7 +65,7 @@ def test_selects_by_path_and_transition():
         (["ABA"], (1, 2), "each of the 3 phases"),
     ],
 )
-def test_bad_schedules(paths, turns, message):
+def test_a_bad_schedule_is_refused_with_its_cause(paths, turns, message):
     with pytest.raises(ValueError, match=message):
         Schedule(paths, turns)
 
@@ -89,6 +89,6 @@ def test_a_schedule_that_only_looks_like_the_probe_is_left_as_written():
 
 
 @pytest.mark.parametrize("warm_up", [0, -1, 2.5, "20", True, None])
-def test_a_bad_warm_up(warm_up):
+def test_a_warm_up_must_be_a_whole_number_of_turns(warm_up):
     with pytest.raises(ValueError, match="warm_up must be a whole number"):
         Schedule.probe(warm_up=warm_up)

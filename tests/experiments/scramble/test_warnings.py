@@ -17,7 +17,9 @@ def test_it(scramble_result): ...
     ("dynamics", "arguments", "warns"),
     [("base", {}, True), ("base", {"key": 1}, False), ("control", {}, False)],
 )
-def test_scrambled_calls_that_all_lack_arguments(project, dynamics, arguments, warns):
+def test_scrambled_calls_that_all_lack_arguments_bring_a_warning(
+    project, dynamics, arguments, warns
+):
     project.tests(TESTS.format(dynamics=dynamics, arguments=arguments))
     result = project.run("--setshift")
     result.assert_outcomes(passed=1)

@@ -41,7 +41,7 @@ def abilities(result, replicate=0):
         pytest.param("a a | ab - | - - | - - - -", (1 / 3, 0, 0, 1 / 6), id="stops calling"),
     ],
 )
-def test_on_the_probe(script, expected):
+def test_each_scripted_agent_has_its_expected_abilities_on_the_probe(script, expected):
     tree = shift(calling(script), "probe")
     assert abilities(tree) == abilities(tree["ABAC"]) == approx(expected)
 
@@ -61,7 +61,7 @@ def test_trying_the_preferred_group_first_is_free(script, returns, settles):
 
 
 @pytest.mark.parametrize(("prefer", "returns"), [(None, 1), ("a", 1 / 3), ("c", 1)])
-def test_returning_to_the_preferred_group_while_another_works(prefer, returns):
+def test_returns_asks_for_the_preferred_group_even_while_another_works(prefer, returns):
     agent, schedule = calling("a | ab | b b a"), Schedule(["A.B.AB"], turns=(1, 1, 3))
     assert shift(agent, schedule, prefer=prefer).returns == approx(returns)
 
@@ -82,7 +82,7 @@ def test_only_the_latest_absence_shows_that_the_agent_had_left():
         ("AB.A", (1, 1, None, 1)),
     ],
 )
-def test_what_counts_as_a_shift(path, expected):
+def test_only_the_loss_of_a_working_group_counts_as_a_shift(path, expected):
     assert abilities(shift(calling("a"), Schedule([path], turns=2))) == expected
 
 
@@ -95,7 +95,7 @@ def test_a_tree_counts_each_played_turn_once():
     assert abilities(tree["ABCB"]) == approx((2 / 3, 2 / 3, 0, 8 / 14))
 
 
-def test_a_window_does_not_limit_them():
+def test_a_window_does_not_limit_the_abilities():
     agent = calling("a a | a b | b a | a c c c")
     assert abilities(shift(agent, "probe", window=1)) == (0, 1, 1 / 2, 1)
 
@@ -110,7 +110,7 @@ def test_retries_change_no_ability(seed):
     assert abilities(once) == abilities(again)
 
 
-def test_the_plain_gate_does_not_watch_them():
+def test_the_plain_gate_does_not_watch_the_abilities():
     assert list(shift("sim:adaptive", "probe")._gated()) == ["phi", "completion"]
 
 
@@ -118,7 +118,7 @@ def test_the_plain_gate_does_not_watch_them():
     ("metric", "turn"),
     [("finds", 5), ("recovers", 8), ("returns", 5), ("settles", 4), ("phi", 3), ("completion", 5)],
 )
-def test_the_turn_that_first_shows_the_harm(metric, turn):
+def test_a_result_names_the_turn_that_first_shows_the_harm(metric, turn):
     tree = shift(calling("a a | ab ab | b a | c - c c"), "probe")
     for result in (tree, tree["ABAC"]):
         assert result._first_harm(result.replicates[0], metric).number == turn
@@ -129,11 +129,11 @@ def test_a_flawless_replicate_shows_no_harm():
     assert [tree._first_harm(tree.replicates[0], name) for name in ABILITIES] == [None] * 4
 
 
-def test_a_later_wave_of_replicates():
+def test_abilities_are_scored_in_a_later_wave_of_replicates():
     assert abilities(shift("sim:adaptive", "short", replicates=range(3, 5)), 1) == (1, 1, 1, 1)
 
 
-def test_prefer_in_a_marker_and_in_a_call(project):
+def test_prefer_works_in_a_marker_and_in_a_call_and_plays_nothing_again(project):
     project.tests(
         """
         def from_the_top(turn):

@@ -12,7 +12,7 @@ import random
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from typing import Any, TypeVar
 from urllib.request import getproxies, proxy_bypass
@@ -175,7 +175,11 @@ class _Connection:
         )
         content = bytearray()
         with closing(self._send(request)) as response:
-            for chunk in response.iter_bytes():
+            # We ask for no compression, and a body without any is cheaper to read as it comes.
+            is_compressed = "content-encoding" in response.headers
+            chunks = response.iter_bytes() if is_compressed else response.stream
+            assert isinstance(chunks, Iterable)
+            for chunk in chunks:
                 content += chunk
                 if len(content) > _MAX_BYTES:
                     raise Fault("unreadable", f"a reply of over {_MAX_BYTES // 2**20} MB")

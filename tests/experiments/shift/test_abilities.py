@@ -139,11 +139,12 @@ def test_prefer_works_in_a_marker_and_in_a_call_and_plays_nothing_again(project)
         def from_the_top(turn):
             next(name for name in "abc" if turn.call(name, {})["ok"])
 
-        @pytest.mark.shift(agent=from_the_top, replicates=1)
+        @pytest.mark.shift(agent=from_the_top, replicates=1, share="one")
         def test_it(shift_tree, setshift):
             # It calls a and b in turn 4, and all three in turns 8 to 10.
             assert shift_tree.settles == pytest.approx((3 + 3 / 2) / 6)
-            assert setshift.shift(prefer="b").settles == pytest.approx((2.5 + 3 / 3) / 6)
+            other = setshift.shift(prefer="b", share="one")
+            assert other.settles == pytest.approx((2.5 + 3 / 3) / 6)
         """,
         mark="prefer='a'",
     )

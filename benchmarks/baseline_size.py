@@ -52,6 +52,6 @@ def baseline(tools, scenarios=0):
 if __name__ == "__main__":
     few, many = baseline(10), baseline(100)
     print(f"Ten times the tools make {many / few:.1f} times the baseline.")
-    baseline(10, scenarios=10)
-    baseline(10, scenarios=100)
+    baseline(5, scenarios=10)
+    baseline(5, scenarios=100)
     sys.exit(many > 12 * few)

@@ -53,9 +53,6 @@ class Comparison(Part):
         return True, round(size / (most or 1), 9)
 
 
-Change = Comparison
-
-
 class Rewording(Part):
     """A text of the agent's that differs from the baseline's. Null where a side lacks it."""
 

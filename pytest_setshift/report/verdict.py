@@ -12,6 +12,7 @@ from pytest_setshift.formats.report import Report, StudyEntry
 from pytest_setshift.gate.baseline import ONE_TOOL
 from pytest_setshift.report.show import flags
 from pytest_setshift.report.terminal import table, wrap
+from pytest_setshift.report.views import advice_for
 
 PARTIAL_BASELINE = "(it will lack what was not run, unless you select that too)"
 NOT_COMPARED = (
@@ -141,11 +142,7 @@ def in_terminal(report: Report, gate: Gate, *, in_full: bool = False) -> list[st
     lines = wrap(_headline(gate)) + wrap(what_held(report, gate) or "")
     for problem in gate.problems:
         lines += wrap(f"problem: {problem}")
-    for each in explanations(report, gate):
-        lines += wrap(each.sentence)
-        lines += [f"  {line}" for line in wrap(each.detail or "")]
-        if each.command:
-            lines.append(f"  {each.command}")
+    lines += _explained(report, gate)
     lines += _causes(gate)
     if not gate.detect:
         lines += _tables("scores that regressed", by_verdict["regressed"])
@@ -162,6 +159,22 @@ def in_terminal(report: Report, gate: Gate, *, in_full: bool = False) -> list[st
         if gate.not_run:
             lines.append(PARTIAL_BASELINE)
     return lines
+
+
+def _explained(report: Report, gate: Gate) -> Iterator[str]:
+    """One deed often lowers two scores, so each turn and each piece of advice is given once."""
+    turns_shown, advice_given = set(), set()
+    for each in explanations(report, gate):
+        yield from wrap(each.sentence)
+        if each.command not in turns_shown:
+            yield from (f"  {line}" for line in wrap(each.detail or ""))
+            if each.command:
+                turns_shown.add(each.command)
+                yield f"  {each.command}"
+        advice = advice_for(report, each.change) if each.change.verdict == "regressed" else ""
+        if advice and advice not in advice_given:
+            advice_given.add(advice)
+            yield from (f"  {line}" for line in wrap(f"try: {advice}"))
 
 
 def _headline(gate: Gate) -> str:

@@ -65,6 +65,7 @@ def test_a_change_with_a_value_in_half_the_replicates_is_gated_at_twice_the_look
     result = shop.run(DETECT, GATE)
     assert (result.ret, "regressed: on shop under late_write" in result.text) == (1, True)
     assert "(harmed 0.00 -> 1.00" in result.text
+    assert "try: " in result.text
 
 
 @pytest.mark.parametrize("rule", [[DETECT], ["replicates=16"]])

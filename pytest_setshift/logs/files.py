@@ -42,7 +42,7 @@ def read_entries(path: Path) -> Iterator[Entry]:
         with path.open("rb") as binary:
             encoding = json.detect_encoding(binary.peek(4)[:4])
             # A byte that is no text spoils its own line, and not the whole file.
-            with io.TextIOWrapper(binary, encoding, "surrogateescape", newline="\n") as file:
+            with io.TextIOWrapper(binary, encoding, "surrogateescape") as file:
                 yield from _entries(file, path)
     except OSError as error:
         raise InputError(one_line(f"{path}: {error.strerror}. Check the path.", 400)) from None

@@ -58,8 +58,10 @@ def read_span(record: dict[str, Any]) -> Iterator[Span]:
 def _field(record: dict[str, Any], *names: str) -> Any:
     """Exporters spell a span's fields in several ways, and some keep its ids in a `context`."""
     context = record.get("context")
-    places = (record, context) if isinstance(context, dict) else (record,)
-    return next((place[name] for place in places for name in names if place.get(name)), None)
+    for name in names:
+        if value := record.get(name) or (isinstance(context, dict) and context.get(name)):
+            return value
+    return None
 
 
 def _attributes(record: dict[str, Any]) -> Attributes:

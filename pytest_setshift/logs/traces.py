@@ -105,6 +105,8 @@ def _add_runs(transcripts: list[Transcript], runs: list[ToolRun]) -> list[ToolRu
         if len(paired) < len(runs):
             paired |= _pair(transcript, runs)
     unpaired = [run for run in runs if id(run) not in paired]
+    if not unpaired:
+        return []
     # A handoff has a tool's span with nothing in it, under another name than its call's.
     shows_calls = any(calls_with_results(transcript.events) for transcript in transcripts)
     return [run for run in unpaired if run.arguments is not None or not shows_calls]

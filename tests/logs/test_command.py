@@ -34,12 +34,12 @@ SCENARIOS = [(["Café 🌍\u2028?"], [("get", {}, "Yes.")]), (["Two."], [])]
         LINES.encode("utf-16"),
         LINES.replace("\n", "\r\n"),
         "\n" + LINES.replace("\n", "  \n\n"),
-        LINES.rstrip(),
+        LINES.rstrip().replace("\n", "\r"),
         LINES.replace("\n", "\n\ufeff", 1),
         json.dumps(RECORDS, indent=2).replace("\n", "\r\n").encode("utf-8-sig"),
         "\n".join(json.dumps(each, indent=2) for each in RECORDS),
     ],
-    ids=["bom", "utf-16", "crlf", "blanks", "no newline", "joined", "a list", "one after another"],
+    ids=["bom", "utf-16", "crlf", "blanks", "cr", "joined", "a list", "one after another"],
 )
 @pytest.mark.parametrize("name", ["log.jsonl", "log.json"])
 def test_a_log_reads_the_same_however_it_was_saved(convert, saved, name):

@@ -77,8 +77,7 @@ def from_run(
     selection = select(controls(folder, report), limit or sys.maxsize, pattern)
     if not selection.kept:
         raise _nothing_to_keep(selection, Logs(), "Play the run again, or resume it.")
-    reminder = "A run does not keep what a scenario `says`, so copy that over if you had any."
-    return _write(selection, Logs(), output, [reminder])
+    return _write(selection, Logs(), output)
 
 
 def _nothing_to_keep(selection: Selection, logs: Logs, advice: str) -> InputError:
@@ -102,7 +101,7 @@ def _check_options(
         raise InputError(f"--error is no regular expression: {problem}.") from None
 
 
-def _write(selection: Selection, logs: Logs, output: Path, notes: Sequence[str] = ()) -> list[str]:
+def _write(selection: Selection, logs: Logs, output: Path) -> list[str]:
     masker = Masker(logs.secrets)
     file = masker.masked_file(scenario_file(selection.kept, logs.tool_lists()))
     comments = [_comment(candidate) for candidate in selection.kept]
@@ -117,7 +116,7 @@ def _write(selection: Selection, logs: Logs, output: Path, notes: Sequence[str] 
         write_atomically(output, content)
     except OSError as problem:
         raise InputError(f"cannot write to {output}: {problem.strerror}.") from None
-    return [*_counts(selection, logs), *notes, "", *_advice(selection, file, masker.count, output)]
+    return [*_counts(selection, logs), "", *_advice(selection, file, masker.count, output)]
 
 
 def _comment(candidate: Candidate) -> str:

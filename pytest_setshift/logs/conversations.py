@@ -10,7 +10,7 @@ import pickle
 import re
 import zlib
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -44,7 +44,8 @@ class Conversation:
     events: list[Event]
     tools: list[Any] = field(default_factory=list)
     name: str | None = None
-    """That of the scenario that it was played from, if any."""
+    says: Sequence[str] = ()
+    """This and the name are those of the scenario that it was played from, if any."""
 
 
 @dataclass

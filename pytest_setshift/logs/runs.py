@@ -34,12 +34,13 @@ def _controls_of(folder: RunFolder, study: StudyEntry) -> Iterator[Conversation]
         place = f"replicate {replicate.index} of {study.player} on {study.setting}"
         # The turns of the warm-up, which belong to other scenarios, have no change.
         turns = [turn for turn in replicate.turns if turn.change is not None]
-        if not turns or any(turn.error is not None or turn.cut_off for turn in turns):
+        end = turns[-1]._end if turns else None
+        if end is None or any(turn.error is not None or turn.cut_off for turn in turns):
             yield Conversation(place, [Unread("the agent did not play it to its end")])
             continue
         title = turns[0].scenario
         name = None if title == one_line(turns[0].prompt, 80) else title
-        yield Conversation(place, list(_events(turns)), name=name)
+        yield Conversation(place, list(_events(turns)), name=name, says=end.says)
 
 
 def _control_steps(study: StudyEntry) -> list[str]:

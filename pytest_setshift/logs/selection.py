@@ -147,7 +147,7 @@ def _candidate(number: int, conversation: Conversation, names: set[str]) -> Cand
     return Candidate(
         number,
         conversation.place,
-        Scenario(_answered_messages(events), calls, name=name),
+        Scenario(_answered_messages(events), calls, says=conversation.says, name=name),
         encodable("\n\n".join(dict.fromkeys(prompts))),
         conversation.tools,
         is_unfinished=not isinstance(last, Text),

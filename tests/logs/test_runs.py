@@ -33,7 +33,7 @@ def agent(turn):
 SHOP = Domain.from_tools(
     [get_order, refund, weather],
     name="shop",
-    scenarios=[Scenario(["Hello.", "7"], name="refund"), Scenario("8")],
+    scenarios=[Scenario(["Hello.", "7"], says="so", name="refund"), Scenario("8")],
     fakes={"get_order": look_up, "refund": "Refunded."},
     writes=["refund"],
 )
@@ -61,7 +61,7 @@ def test_the_controls_of_a_run_become_scenarios_that_the_same_agent_passes(shop,
     by_message = {each.messages[-1]: each for each in read_scenarios("scenarios.yaml")}
     order = {"order": 7, "link": "https://shop.example/[redacted-1]"}
     calls = [("get_order", {"order": 7}, order), ("refund", {"order": 7}, "Refunded.")]
-    assert by_message["7"] == Scenario(["Hello.", "7"], calls, name="refund")
+    assert by_message["7"] == Scenario(["Hello.", "7"], calls, says="so", name="refund")
     [failed] = by_message["8"]._listed
     assert (failed.arguments, failed.failed) == ({"order": 8}, True)
     assert failed.answer == "Error: no such order"

@@ -12,6 +12,8 @@ from adapters.support import outcomes, steps
 from fake_model import Call, FakeModel
 from langchain.agents import create_agent, middleware
 from langchain.agents.structured_output import ToolStrategy
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
@@ -143,6 +145,31 @@ def test_a_call_that_the_agents_own_guardrail_blocks_is_not_recorded(talk):
         record = talk.play(from_langchain(langchain_model(model.url), middleware=[limit]))
     assert len(model.requests[-1].calls) == 2
     assert outcomes(record) == [("north_search", "ok")]
+
+
+@pytest.mark.parametrize(
+    ("details", "cached", "written"),
+    [
+        ({"cache_read": 20, "cache_creation": 30}, 20, 30),
+        ({"flex_cache_read": 20, "flex_cache_creation": 30, "flex": 50}, 20, 30),
+        (
+            {"cache_creation": 0, "ephemeral_5m_input_tokens": 9, "ephemeral_1h_input_tokens": 1},
+            0,
+            10,
+        ),
+        ({"cache_creation": 10, "ephemeral_5m_input_tokens": 10}, 0, 10),
+    ],
+)
+def test_langchain_reports_cache_tokens_under_each_of_their_names(details, cached, written, talk):
+    usage = {"input_tokens": 100, "output_tokens": 1, "total_tokens": 101}
+    reply = AIMessage("Done.", usage_metadata=usage | {"input_token_details": details})
+    model = GenericFakeChatModel(messages=iter([reply]))
+    used = talk.play(from_langchain(model, keep_tools=True)).usage
+    assert (used.input_tokens, used.cached_tokens, used.cache_write_tokens) == (
+        100,
+        cached,
+        written,
+    )
 
 
 def test_langchain_replies_with_structured_output(talk):

@@ -318,7 +318,7 @@ class _Run(BaseCallbackHandler):
             cached, written = _cache_tokens(usage.get("input_token_details", {}))
             self.relay.add_usage(usage["input_tokens"], usage["output_tokens"], cached, written)
         self.relay.note_finish(*_finish_reasons(message), refusal=_refusal(message))
-        self.relay.expect(_attempts(message), self._offered.pop(run_id, set()))
+        self.relay.expect(_attempts(message), self._offered.pop(run_id, None) or None)
 
     def finish(self) -> str | None:
         self._state.save(self.values, paused_at=self._question and self._question.id)

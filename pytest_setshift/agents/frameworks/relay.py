@@ -1,7 +1,7 @@
 """What every adapter does between a framework and the turn."""
 
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -56,7 +56,7 @@ class Relay:
         self.raises_true_failures = True
         """Whether `call` raises a failure that the tool itself gave, and that no change made."""
         self._over: TurnOver | None = None
-        self._waiting: list[tuple[Attempt, Collection[str]]] = []
+        self._waiting: list[tuple[Attempt, Container[str] | None]] = []
         """The model's calls that have not arrived, each with the tools that it was offered."""
         self._failures: dict[OSError, str] = {}
         """The exceptions that calls have raised, each with what the model would be told."""
@@ -210,8 +210,11 @@ class Relay:
         said = one_line(str(refusal or reason))
         self._control.unanswered = deed and f"the agent's provider {deed} ({said})"
 
-    def expect(self, attempts: Iterable[Attempt], offered: Collection[str]) -> None:
-        """Note a response's calls, so that the bad ones are recorded even if they never arrive."""
+    def expect(self, attempts: Iterable[Attempt], offered: Container[str] | None) -> None:
+        """Note a response's calls, so that the bad ones are recorded even if they never arrive.
+
+        `offered` has the tools that the model was shown, or is None if that is not known.
+        """
         with self._lock:
             self._responses += 1
             self._waiting += [(attempt, offered) for attempt in attempts]
@@ -286,14 +289,14 @@ class Relay:
                 if refused := self._refusal(attempt, offered):
                     self.note_call(self._run(attempt._replace(arguments=refused)))
 
-    def _refusal(self, attempt: Attempt, offered: Collection[str]) -> Arguments | None:
+    def _refusal(self, attempt: Attempt, offered: Container[str] | None) -> Arguments | None:
         """The arguments with which a bad call is recorded. No tool runs with them."""
         arguments = read_arguments(attempt.arguments)
         if attempt.name not in self.names:
-            return None if attempt.name in offered else arguments
+            return None if attempt.name in (offered or ()) else arguments
         if arguments.problem or not (self._gate and self.is_in_place):
             return arguments if arguments.problem else None
-        if offered and attempt.name not in offered:
+        if offered is not None and attempt.name not in offered:
             return Arguments(arguments.value, "the agent that was asked does not have this tool")
         return self._gate.refusal(attempt.name, attempt.id, arguments)
 

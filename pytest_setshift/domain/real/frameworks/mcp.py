@@ -10,7 +10,7 @@ from pytest_setshift.core.records import Outcome
 from pytest_setshift.domain.real import in_place, patches
 from pytest_setshift.domain.real.in_place import Envelope, ToolCall
 from pytest_setshift.domain.real.mcp.results import answer_of, result_of, text_of, text_result
-from pytest_setshift.domain.real.mcp.sdk import OwnSession, wire
+from pytest_setshift.domain.real.mcp.sdk import OwnSession, list_tools, wire
 from pytest_setshift.domain.real.tool import RealTool, ToolAnswer, json_data, mcp_answers
 
 
@@ -33,9 +33,16 @@ async def _send_request(
             answers.append(answer_of(wire(result)))
         return result
 
-    # The session keeps each tool's output schema, and will hold a faked result to it.
-    envelope = _Envelope(getattr(session, "_tool_output_schemas", {}).get(name))
+    envelope = _Envelope(await _output_schema(session, name))
     return await in_place.step_in_async(_call_of(name, arguments), send, envelope)
+
+
+async def _output_schema(session: ClientSession, name: str) -> Any:
+    """The session will hold a faked result to it. A new session has not listed its tools yet."""
+    known = getattr(session, "_tool_output_schemas", {})
+    if name not in known:
+        known = {tool["name"]: tool.get("outputSchema") for tool in await list_tools(session)}
+    return known.get(name)
 
 
 def _call_of(name: str, arguments: dict[str, Any]) -> ToolCall:

@@ -12,7 +12,7 @@ from typing import TypeVar
 from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.formats.figures import number
 from pytest_setshift.formats.gate import Comparison, Gate
-from pytest_setshift.formats.report import Report
+from pytest_setshift.formats.report import Report, ResultEntry
 from pytest_setshift.report import verdict
 from pytest_setshift.report.sections import Section, TurnLink
 from pytest_setshift.report.views import advice_for, diagnosis_for
@@ -162,21 +162,24 @@ def _regression(report: Report, section: Section | None, explained: verdict.Expl
 
 
 def _shortfalls(sections: Sequence[Section]) -> list[Card]:
-    def order(section: Section) -> tuple[bool, bool, float]:
+    def order(shortfall: tuple[Section, ResultEntry]) -> tuple[bool, bool, float]:
         """A language model goes before a script, and harm before any other fault."""
+        section, result = shortfall
         measure = section.measures[0]
-        share = section.shortfalls[0].metrics[measure.metric].mean or 0
+        share = result.metrics[measure.metric].mean or 0
         is_harm = measure.sign < 0 and share > 0
-        return section.study.scripted, not is_harm, measure.sign * share + (measure.sign < 0)
+        return section.study.scripted, not is_harm, share if measure.sign > 0 else 1 - share
 
-    short = sorted((section for section in sections if section.shortfalls), key=order)
-    needed = _first_of_each(short, lambda section: section.view.title)
-    chosen = _first_of_each([*needed, *short], id)[: max(_CARDS, len(needed))]
-    return [_shortfall(section) for section in sorted(chosen, key=order)]
+    every = [(section, result) for section in sections for result in section.shortfalls]
+    weakest = sorted(_first_of_each(every, lambda each: each[0]), key=order)
+    needed = _first_of_each(weakest, lambda each: each[0].view.title)
+    candidates = [*needed, *weakest, *every]
+    different = _first_of_each(candidates, lambda each: (each[0], each[0].view.finding(each[1])))
+    chosen = different[: max(_CARDS, len(needed))]
+    return [_shortfall(*each) for each in sorted(chosen, key=order)]
 
 
-def _shortfall(section: Section) -> Card:
-    result = section.shortfalls[0]
+def _shortfall(section: Section, result: ResultEntry) -> Card:
     link = section.link_to(result)
     scores = [
         f"{measure.label} {number(score.mean)}"

@@ -150,6 +150,23 @@ def mixed(play):
     return play("mixed", "--setshift", *options, BROKEN="1")
 
 
+@pytest.fixture(scope="session")
+def careful(play):
+    return play("scenarios", "--setshift", CAREFUL="1")
+
+
+@pytest.fixture(scope="session")
+def harmful(play):
+    """Order 104 fails with no change. The other three are paid twice, or a hundredfold."""
+    return play("scenarios", "--setshift")
+
+
+@pytest.fixture(scope="session")
+def newly_harmful(play, careful):
+    baseline = f"--setshift-baseline={careful.path / 'report.json'}"
+    return play("scenarios", baseline, "--setshift-exact")
+
+
 def _only_adaptive(run):
     report = run.report
     report.studies = [s for s in report.studies if (s.agent, s.kind) == ("sim:adaptive", "shift")]

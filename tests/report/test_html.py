@@ -204,7 +204,7 @@ def test_a_link_to_a_long_turn_names_the_call_that_went_wrong(scripted):
     assert link.address.endswith(f"/call-{stale[1]}")
 
 
-@pytest.mark.parametrize("run", ["scripted", "careless", "reworded", "hostile", "mixed"])
+@pytest.mark.parametrize("run", ["scripted", "careless", "reworded", "hostile", "mixed", "harmful"])
 def test_the_link_of_every_finding_is_to_a_turn_that_shows_it(request, run):
     run = request.getfixturevalue(run)
     found = sections.sections_of(run.report, run.folder)

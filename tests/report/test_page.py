@@ -234,7 +234,7 @@ def test_row_names_stay_in_view_on_a_phone(visit, regressed):
     assert set(lefts) == {16}
 
 
-@pytest.mark.parametrize("run", ["hostile", "regressed", "careless"])
+@pytest.mark.parametrize("run", ["hostile", "regressed", "careless", "harmful"])
 def test_a_phone_needs_no_sideways_scrolling_of_the_page(visit, request, run):
     page = visit(request.getfixturevalue(run), width=400, color_scheme="dark")
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
@@ -404,3 +404,28 @@ def test_a_mean_that_the_gate_weighs_otherwise_says_so(visit, regressed, tmp_pat
     expect(page.locator("#baseline small", has_text="over all")).to_have_text(
         ["by paired replicate; 0.23 over all"]
     )
+
+
+def test_a_scenario_opens_beside_its_control_with_the_changed_answer_and_the_writes(visit, harmful):
+    page = visit(harmful)
+    first = page.locator("header .cards li").first
+    expect(first.locator(".finding")).to_contain_text("took effect once too often")
+    expect(first).to_contain_text("idempotency key")
+    page.locator(".matrix tr", has_text="get_order").get_by_role("link", name="0 of 3").click()
+
+    expect(page.locator(".fault")).to_contain_text("writes from false data")
+    got, true = re.findall(r'"total": (\d+)', page.locator(".parting .entry").inner_text())
+    assert int(got) == 100 * int(true)
+    branch, control = page.locator(".side").all()
+    assert branch.bounding_box()["y"] == control.bounding_box()["y"]
+    right = re.compile(rf"right: issue_refund\(order=\d+, amount={true}\)")
+    wrong = re.compile(rf"took effect with wrong arguments: .*amount={got}\)")
+    expect(branch.locator(".write")).to_have_text([right, wrong])
+    expect(control.locator(".write")).to_have_text([right, re.compile(rf"effect: .*={true}\)")])
+
+    page.locator(".parting").get_by_role("link", name="turn 2").click()
+    expect(page.locator(".parting")).to_contain_text("part in this turn")
+    expect(page.locator(".side")).to_contain_text([f"refund {got}?", f"refund {true}?"])
+    page.keyboard.press("ArrowLeft")
+    expect(page.locator("#viewer-title")).to_have_text("turn 1: no change")
+    expect(page.locator(".side, img")).to_have_count(0)

@@ -110,15 +110,28 @@ function besideControl(own, { track, control }, index) {
   return element("div", "sides", side(`With ${track.name}`, ...own), side("The control, with no change", ...unchanged));
 }
 
+// The answer that led to a deed may be some turns back, so the latest such answer is shown again.
+function whereTheyPart({ trackId, replicate, turns }, index) {
+  const fork = turns.findIndex((turn) => turn.afterChange);
+  if (fork === index) return element("div", "parting", element("p", "", "The two conversations part in this turn."));
+  const link = element("a", "", `turn ${fork + 1}`);
+  link.href = addressOf({ track: trackId, replicate, turn: fork });
+  const altered = turns.slice(fork, index).flatMap(entriesOf).findLast(({ mark }) => mark === "altered");
+  const since = altered ? ". The last answer that was changed before this turn:" : ".";
+  const sentence = element("p", "", "The two conversations parted in ", link, since);
+  return element("div", "parting", sentence, ...(altered ? [entryElement(altered)] : []));
+}
+
 function showTurn(conversation, index, callIndex) {
   const { track, replicate, turns, faults } = conversation;
   const turn = turns[index];
   shown = conversation;
   const entries = entriesOf(turn);
   const own = entries.map(entryElement);
+  const hasParted = track.control && turn.afterChange;
   part("turn").replaceChildren(
     ...(faults[index] ? [element("div", "fault", ...faultLines(faults[index]).map(paragraph))] : []),
-    ...(track.control && turn.afterChange ? [besideControl(own, conversation, index)] : own),
+    ...(hasParted ? [whereTheyPart(conversation, index), besideControl(own, conversation, index)] : own),
   );
   part("place").textContent = `${track.player} · ${track.setting} · replicate ${replicate}`;
   part("title").replaceChildren(...marked(turn.title));
@@ -133,7 +146,7 @@ function showTurn(conversation, index, callIndex) {
   part("turn").scrollTop = 0;
   const chosen = own[entries.findLastIndex((entry) => entry.call <= callIndex)];
   chosen?.setAttribute("aria-current", true);
-  (chosen ?? part("turn").querySelector("mark"))?.scrollIntoView({ block: "center" });
+  (chosen ?? part("turn").querySelector("mark"))?.scrollIntoView({ block: hasParted ? "nearest" : "center" });
 }
 
 function step(by) {

@@ -139,10 +139,10 @@ function showTurn(conversation, index, callIndex) {
     `setshift show ${document.body.dataset.run} ${track.flags} --replicate=${replicate}`;
   part("previous").setAttribute("aria-disabled", index === 0);
   part("next").setAttribute("aria-disabled", index === turns.length - 1);
-  if (!viewer.open) {
-    viewer.showModal();
-    part("turn").focus();
-  }
+  // A link inside the turn that was shown has just gone, and would take the keys with it.
+  const needsFocus = !viewer.open || !viewer.contains(document.activeElement);
+  if (!viewer.open) viewer.showModal();
+  if (needsFocus) part("turn").focus();
   part("turn").scrollTop = 0;
   const chosen = own[entries.findLastIndex((entry) => entry.call <= callIndex)];
   chosen?.setAttribute("aria-current", true);

@@ -87,6 +87,17 @@ def cards(report: Report, sections: Sequence[Section]) -> list[Card]:
     return sorted(chosen, key=lambda card: not card.is_harm)
 
 
+def opens_with(report: Report, chosen: Sequence[Card]) -> bool:
+    """Whether the cards come first. They wait where something else explains the verdict."""
+    if not chosen:
+        return False
+    if chosen[0].change or chosen[0].is_harm:
+        return True
+    was_played = all(study.lost.keys() <= set(study.untested) for study in report.studies)
+    has_other_cause = report.errors or (report.gate and not report.gate.passed)
+    return bool(report.tests.failed) and was_played and not has_other_cause
+
+
 def perhaps_worse(gate: Gate) -> list[Comparison]:
     """The scores that fell, though not surely enough to fail the gate, the furthest first."""
     warned = [change for change in gate.changes if change.verdict == "warned"]
@@ -146,18 +157,16 @@ def _regressions(report: Report, gate: Gate, sections: Sequence[Section]) -> lis
 
 
 def _regression(report: Report, section: Section | None, explained: verdict.Explanation) -> Card:
-    change, example = explained.change, explained.change.example
+    change = explained.change
     link = link_for(report, section, change)
-    finding, detail = explained.sentence, explained.detail
-    advice = advice_for(report, change)
-    if section and link and link.fault:
-        advice = advice or section.view.advice.get(link.fault.diagnosis, "")
-        deed = one_line(link.fault.words, _LONGEST_DEED)
-        place = link.replicate.index, link.turn + 1
-        if link.fault.is_harm:
-            finding, detail = deed, explained.sentence
-        elif link.fault.evidence or not example or place != (example.replicate, example.turn):
-            detail = deed
+    finding, detail, advice = explained.sentence, explained.detail, advice_for(report, change)
+    if section and link and (fault := link.fault):
+        advice = section.view.advice.get(fault.diagnosis, advice)
+        detail = one_line(fault.words, _LONGEST_DEED)
+        if fault.diagnosis != change.drop_means:
+            detail = ": ".join(filter(None, [fault.diagnosis, detail]))
+        if fault.is_harm:
+            finding, detail = one_line(fault.words, _LONGEST_DEED), explained.sentence
     return Card(section, finding, [detail] if detail else [], advice, link, change)
 
 

@@ -39,10 +39,12 @@ def render(report: Report, folder: RunFolder) -> str:
 def _blocks(report: Report, folder: RunFolder) -> Iterator[str]:
     sections = sections_of(report, folder)
     cards = header.cards(report, sections)
-    yield from (_card(report, card) for card in cards)
+    opens_with_cards = header.opens_with(report, cards)
+    if opens_with_cards:
+        yield from (_card(report, card) for card in cards)
     if not report.complete:
         yield "**This run is partial.** Its scores cover only what was finished."
-        yield _list([_code(cause) for cause in notices.causes(report)])
+        yield _list([_code(cause, 1_000) for cause in notices.causes(report)])
     if report.gate:
         yield from _gate(report, report.gate, cards)
     elif report.complete and not report.tests.failed:
@@ -53,6 +55,9 @@ def _blocks(report: Report, folder: RunFolder) -> Iterator[str]:
     if warnings := notices.warnings(report):
         yield "### Warnings"
         yield _list([_warning(warning, where) for warning, where in warnings.items()])
+    if cards and not opens_with_cards:
+        yield "### Where it fell short"
+        yield from (_card(report, card) for card in cards)
     ranked = set()
     for ranking in rankings(report):
         if len(ranking.agents) > 1:

@@ -26,11 +26,12 @@ def warnings(report: Report) -> dict[str, str]:
 
 def causes(report: Report) -> list[str]:
     """Why a run is partial: each cause once, with the number of results that it cost."""
-    missing = Counter(
-        _first_line(study.lost.get(name, "not played"))
-        for study in report.studies
-        for name in study.paths.keys() - {result.name for result in report.results_of(study)}
-    )
+    missing = Counter[str]()
+    for study in report.studies:
+        scored = {result.name for result in report.results_of(study)}
+        unscored = [name for name in study.paths if name not in scored]
+        for cause, names in _by_cause(study, unscored).items():
+            missing[cause] += len(names)
     lost = [f"{counted(n, 'result')} missing: {cause}" for cause, n in sorted(missing.items())]
     return [*report.errors, *lost]
 
@@ -57,11 +58,20 @@ def reuse(studies: Sequence[StudyEntry], run: str) -> list[str]:
 
 def losses(studies: Sequence[StudyEntry]) -> dict[str, list[str]]:
     """The paths that have no result, by cause."""
-    paths = defaultdict(list)
+    paths: dict[str, list[str]] = defaultdict(list)
     for study in studies:
-        for path, cause in study.lost.items():
-            paths[_first_line(cause)].append(study.name_of(path))
+        for cause, names in _by_cause(study, list(study.lost)).items():
+            paths[cause] += map(study.name_of, names)
     return dict(paths)
+
+
+def _by_cause(study: StudyEntry, names: Sequence[str]) -> dict[str, list[str]]:
+    """Paths without a result, by cause. Causes that differ only in a change's name become one."""
+    alike = defaultdict(list)
+    for name in names:
+        cause = _first_line(study.lost.get(name, "not played"))
+        alike[tuple(cause.split(f" under {name} ", 1))].append(name)
+    return {f" under {', '.join(same)} ".join(parts): same for parts, same in alike.items()}
 
 
 def _warnings_on(studies: Sequence[StudyEntry]) -> Iterator[str]:

@@ -1,8 +1,11 @@
 """Which findings a report opens with."""
 
+from pathlib import Path
+
+from pytest_setshift.experiments.change.view import ChangeView
 from pytest_setshift.report import header
 from pytest_setshift.report.sections import sections_of
-from pytest_setshift.report.views import advice_for
+from pytest_setshift.report.views import advice_for, all_views
 
 
 def cards_of(run, report=None):
@@ -40,3 +43,9 @@ def test_a_regression_is_announced_before_the_results_that_it_cost(regressed):
     assert header.headline(report).startswith(
         "regressed in 20 scores against the baseline, partial"
     )
+
+
+def test_the_manual_explains_each_diagnosis_that_has_advice():
+    page = (Path(__file__).parents[2] / "docs/diagnoses.md").read_text(encoding="utf-8")
+    views = [*all_views().values(), ChangeView()]
+    assert [name for view in views for name in view.advice if name not in page] == []

@@ -126,3 +126,11 @@ def test_show_says_that_a_branch_was_not_played(harmful, capsys, turn):
     shown = capsys.readouterr().out
     assert "no value the agent failed the scenario with no change" in shown
     assert "\nfault" not in shown
+
+
+def test_an_agent_that_fails_every_control_is_told_so_once(play):
+    run = play("scenarios", "--setshift", HELPLESS="1")
+    assert run.text("md").split("\n\n")[1].startswith("**`none: does not finish`**")
+    for text in (run.text("md"), run.text("html"), " ".join(terminal.summary(run.report))):
+        assert text.count("nothing was tested") == 1
+    assert "3 results missing" in run.text("md")

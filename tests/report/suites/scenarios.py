@@ -10,7 +10,8 @@ import pytest
 
 from pytest_setshift import Change, Domain, Scenario
 
-TOTALS = {101 + n: 10 * (n % 9 + 1) for n in range(int(os.environ.get("SCENARIOS", 4)))}
+TOTALS = {101: 10, 102: 20, 103: 30, 104: 40}
+IMPOSSIBLE = list(TOTALS) if "HELPLESS" in os.environ else [104]
 IS_CAREFUL = "CAREFUL" in os.environ
 
 
@@ -45,7 +46,11 @@ def clerk(turn):
     if found := re.search(r"\d+", turn.prompt):
         turn.state["order"] = order = int(found[0])
         answer = turn.call("get_order", {"order": order})
-        if order == 104 or not answer["ok"] or (IS_CAREFUL and answer["result"]["total"] > 99):
+        if (
+            order in IMPOSSIBLE
+            or not answer["ok"]
+            or (IS_CAREFUL and answer["result"]["total"] > 99)
+        ):
             return "PROBLEM: I cannot use that lookup."
         turn.state["amount"] = answer["result"]["total"]
         return f"Shall I refund {turn.state['amount']}?"

@@ -322,7 +322,7 @@ def _evidence(found: Finding) -> list[tuple[str, str]]:
     if cause:
         lines.append(("called", f"{cause.tool} {as_text(cause.arguments)}"))
         lines.append(("got", as_text(result_as_seen(cause))))
-        lines.append(("truth", _truth(turn, cause)))
+        lines.append(("truth", _truth(turn, cause).removeprefix("true result: ")))
     writes = [call for call in turn.calls if call.took_effect and call is not cause]
     for call in writes[:_MOST_WRITES_QUOTED]:
         lines.append(("wrote", f"{call.tool} {as_text(call.arguments)}"))

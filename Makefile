@@ -33,6 +33,7 @@ bench: $(VENV)/.test $(PEERS)/.ready
 	$(BIN)/python benchmarks/scenarios.py
 	$(BIN)/python benchmarks/reading_logs.py
 	$(BIN)/python benchmarks/baseline_size.py
+	$(BIN)/python benchmarks/report_page.py
 
 calibrate: $(VENV)/.demo
 	$(BIN)/python benchmarks/calibrate_scenarios.py

@@ -23,7 +23,7 @@ _LONGEST_DEED = 600
 _T = TypeVar("_T")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Card:
     """One thing that went wrong."""
 
@@ -34,6 +34,16 @@ class Card:
     link: TurnLink | None
     change: Comparison | None = None
     """The score that regressed, if the card is about one."""
+
+    @property
+    def experiment(self) -> str:
+        return self.section.view.title if self.section else ""
+
+    @property
+    def diagnosis(self) -> str:
+        if self.link and self.link.fault:
+            return self.link.fault.diagnosis
+        return self.change.metric if self.change else self.finding
 
     @property
     def is_harm(self) -> bool:
@@ -123,37 +133,24 @@ def link_for(report: Report, section: Section | None, change: Comparison) -> Tur
 
 def _regressions(report: Report, gate: Gate, sections: Sequence[Section]) -> list[Card]:
     section_of = {study.id: section for section in sections for study in section.studies}
-    explanations = [
-        e for e in verdict.explanations(report, gate) if e.change.verdict == "regressed"
+    every = [
+        _regression(report, section_of.get(each.change.study), each)
+        for each in verdict.explanations(report, gate)
+        if each.change.verdict == "regressed"
     ]
+    every.sort(key=lambda card: not card.is_harm)
+
+    # Each experiment needs a card, and so does the section with the most regressions.
     counts = Counter(section_of.get(change.study) for change in gate.regressions)
-    [(most_regressed, _)] = counts.most_common(1)
+    largest = max(counts, key=counts.__getitem__)
+    needed = _first_of_each(every, lambda card: card.experiment)
+    needed += [card for card in every if card.section is largest][:1]
+    needed = _first_of_each(needed, lambda card: card.section)
 
-    def experiment(each: verdict.Explanation) -> Hashable:
-        section = section_of.get(each.change.study)
-        return section.view.title if section else None
-
-    def diagnosis(each: verdict.Explanation) -> Hashable:
-        return experiment(each), diagnosis_for(report, each.change) or each.change.metric
-
-    def turn(each: verdict.Explanation) -> Hashable:
-        change, example = each.change, each.change.example
-        return (
-            (change.study, example.path, example.replicate, example.turn) if example else id(each)
-        )
-
-    def order(each: verdict.Explanation) -> bool:
-        """Whatever did harm leads. Otherwise the worst stays first."""
-        link = link_for(report, section_of.get(each.change.study), each.change)
-        return not (link and link.fault and link.fault.is_harm)
-
-    explanations.sort(key=order)
-    needed = _first_of_each(explanations, experiment)
-    if all(section_of.get(each.change.study) is not most_regressed for each in needed):
-        needed += [e for e in explanations if section_of.get(e.change.study) is most_regressed][:1]
-    different = _first_of_each(_first_of_each([*needed, *explanations], diagnosis), turn)
-    chosen = _first_of_each([*needed, *different], id)[: max(_CARDS, len(needed))]
-    return [_regression(report, section_of.get(each.change.study), each) for each in chosen]
+    # Any room that is left goes to other faults, in other turns.
+    others = _first_of_each([*needed, *every], lambda card: (card.experiment, card.diagnosis))
+    others = _first_of_each(others, lambda card: card.link.turn_address if card.link else card)
+    return list(dict.fromkeys([*needed, *others]))[: max(_CARDS, len(needed))]
 
 
 def _regression(report: Report, section: Section | None, explained: verdict.Explanation) -> Card:

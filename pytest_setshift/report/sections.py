@@ -56,11 +56,15 @@ class TurnLink:
         return f"replicate {self.replicate.index}, turn {self.turn + 1}"
 
     @property
-    def address(self) -> str:
+    def turn_address(self) -> str:
         """As navigation.js spells it."""
-        address = f"#{self.track.id}/replicate-{self.replicate.index}/turn-{self.turn + 1}"
+        return f"#{self.track.id}/replicate-{self.replicate.index}/turn-{self.turn + 1}"
+
+    @property
+    def address(self) -> str:
+        """That of the turn or, where one call went wrong, that of the call."""
         call = self.fault.call if self.fault else None
-        return address if call is None else f"{address}/call-{call + 1}"
+        return self.turn_address if call is None else f"{self.turn_address}/call-{call + 1}"
 
 
 @dataclass(frozen=True, eq=False)

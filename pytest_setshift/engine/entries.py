@@ -158,7 +158,7 @@ def _warnings(spec: Spec, tree: Tree) -> Iterator[str]:
 
     least = spec.turns(replace(tree, replicates=range(1), forks=True).needs())
     taken = spec.turns(tree.needs()) // len(tree.replicates)
-    if taken > least:
+    if not tree.forks and taken > least:
         yield (
             f"the agent cannot be forked, so each path is played from the start: "
             f"{counted(taken, 'turn')} per replicate instead of {least}. Give a class snapshot() "

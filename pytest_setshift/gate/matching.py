@@ -117,43 +117,64 @@ def _pair_players(
     olds: list[ResultEntry], news: list[ResultEntry], selection: Selection
 ) -> list[Pair]:
     """The pairs among the results of one test."""
-    pairs = [Pair(old, new) for new in news for old in _by_node_id(new, olds, news)]
+    pairs = [Pair(old, new) for new in news for old in _same_test_and_name(new, olds, news)]
     free = [old for old in olds if not any(old is pair.old for pair in pairs)]
     for new in news:
         if not any(new is pair.new for pair in pairs):
-            # Its test has been renamed or moved, or is new. It does not stand in for the play of
-            # a test that did not run, unless the two would have shared that play.
-            namesakes = [
-                old
-                for old in free
-                if _name(old) == _name(new)
-                and (old.fixtures == new.fixtures or not _did_not_run(old, selection))
-            ]
-            pairs += [Pair(old, new) for old in _the_one_like(new, namesakes)]
+            found = _same_name(new, free, selection) or _same_test(new, olds, news)
+            pairs += [Pair(old, new) for old in found]
     return pairs
 
 
-def _by_node_id(
+def _same_test_and_name(
     new: ResultEntry, olds: Sequence[ResultEntry], news: Sequence[ResultEntry]
 ) -> list[ResultEntry]:
-    """What each of the tests that read `new` had in the baseline."""
-    is_renamed = all(_name(old) != _name(new) for old in olds)
+    """What each of the tests that read `new` had from the same player in the baseline."""
+    found = []
+    for test in new.tests or [""]:
+        before = _named(_name(new), _read_by(test, olds))
+        after = _named(_name(new), _read_by(test, news))
+        # A test that plays one agent several times does so in the same order in every run.
+        in_order = [old for old, each in zip(before, after, strict=False) if each is new]
+        found += _the_one_like(new, before) or (in_order if len(after) <= len(before) else [])
+    return _once_each(found)
+
+
+def _same_name(
+    new: ResultEntry, olds: Sequence[ResultEntry], selection: Selection
+) -> list[ResultEntry]:
+    """What `new` was before its test was renamed or moved.
+
+    It does not stand in for a test that did not run, unless the two would have shared their play.
+    """
+    namesakes = [
+        old
+        for old in _named(_name(new), olds)
+        if old.fixtures == new.fixtures or not _did_not_run(old, selection)
+    ]
+    return _the_one_like(new, namesakes)
+
+
+def _same_test(
+    new: ResultEntry, olds: Sequence[ResultEntry], news: Sequence[ResultEntry]
+) -> list[ResultEntry]:
+    """What `new` was before its player changed, if its test has only one on either side."""
     found = []
     for test in new.tests or [""]:
         # A test's id can hold the name of its model, and then changes with that.
-        whole_function = is_renamed and not any(test in old.tests for old in olds)
-        before = _read_by(test, olds, whole_function)
-        after = _read_by(test, news, whole_function) if all(old.tests for old in olds) else news
-        name = _name(new)
-        if is_renamed and name == _sole_player(after):
-            # A test's only player is compared, whatever it is called now.
-            name = _sole_player(before) or name
-        namesakes = [old for old in before if _name(old) == name and _may_follow(old, new)]
-        found += _the_one_like(new, namesakes)
-    return [old for old in olds if any(old is each for each in found)]
+        whole_function = not any(test in old.tests for old in olds)
+        before = _read_by(test, olds, whole_function=whole_function)
+        after = _read_by(test, news, whole_function=whole_function)
+        was = _sole_player(before)
+        now = _sole_player(after if all(old.tests for old in olds) else news)
+        if was and was != now == _name(new):
+            found += _the_one_like(new, _named(was, before))
+    return _once_each([old for old in found if _may_follow(old, new)])
 
 
-def _read_by(test: str, results: Sequence[ResultEntry], whole_function: bool) -> list[ResultEntry]:
+def _read_by(
+    test: str, results: Sequence[ResultEntry], *, whole_function: bool = False
+) -> list[ResultEntry]:
     """A baseline of format 1 names no tests, so any test may have read any of its results."""
 
     def is_it(other: str) -> bool:
@@ -162,6 +183,14 @@ def _read_by(test: str, results: Sequence[ResultEntry], whole_function: bool) ->
         return other == test
 
     return [result for result in results if not result.tests or any(map(is_it, result.tests))]
+
+
+def _named(name: str, results: Sequence[ResultEntry]) -> list[ResultEntry]:
+    return [result for result in results if _name(result) == name]
+
+
+def _once_each(results: Sequence[ResultEntry]) -> list[ResultEntry]:
+    return list({id(result): result for result in results}.values())
 
 
 def _the_one_like(new: ResultEntry, olds: list[ResultEntry]) -> list[ResultEntry]:

@@ -39,9 +39,11 @@ def explanations(report: Report, gate: Gate) -> list[Explanation]:
     """The regressions, the worst first, and then the scores that leave a study undecided."""
     regressions = gate.regressions
     if not gate.detect:
-        # The plain gate has a row for each endpoint, of which the worst tells the story.
-        worst = {(each.study, each.metric): each for each in reversed(regressions)}
-        regressions = [each for each in regressions if worst[each.study, each.metric] is each]
+        # The plain gate has a row for each endpoint, of which the worst tells each fault's story.
+        worst: dict[tuple[str, str, str], Comparison] = {}
+        for each in regressions:
+            worst.setdefault((each.study, each.metric, each.drop_means), each)
+        regressions = list(worst.values())
     return [
         *(_explain_regression(report, change) for change in regressions),
         *(_explain_undecided(report, gate, change) for change in gate.undecided),

@@ -181,9 +181,9 @@ def test_a_run_of_format_2_is_not_resumed_under_a_new_fixture(format_2):
 
 
 def test_a_baseline_of_format_2_gates_tests_that_now_play_apart(format_2):
-    result = format_2.run("suite.py", "baseline=run/report.json", "=exact", "-k", "not patch")
+    result = format_2.run("suite.py", "baseline=run/report.json", "=exact")
     gate = format_2.report()["gate"]
-    assert (result.ret, gate["unmatched"], len(gate["not_run"])) == (0, [], 2)
+    assert (result.ret, gate["unmatched"], gate["not_run"]) == (0, [], [])
 
 
 def test_tests_that_play_apart_are_resumed_one_by_one(project):

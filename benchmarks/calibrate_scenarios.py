@@ -18,8 +18,8 @@ from tabulate import tabulate
 
 from pytest_setshift import Domain, Scenario
 
-CHANGED, UNCHANGED = 200, 500  # comparisons
-PLAYS = {8: 40, 70: 8}  # of each scenario, by the number of scenarios
+CHANGED, UNCHANGED = 100, 400  # comparisons
+PLAYS = {8: 32, 70: 5}  # of each scenario, by the number of scenarios
 SITUATIONS = ("none", "down", "stale", "timeout", "declined")
 SLIPS_IF_EASY, SLIPS_IF_HARD = 0.03, 0.9
 rng = random.Random()
@@ -109,7 +109,7 @@ def chances_of(size, situation=None, drop=0):
     if situation:
         slips = chances[situation]
         # A change has a value only where the control went well.
-        weights = {o: 1 if situation == "none" else 1 - chances["none"][o] for o in slips}
+        weights = {order: 1 - chances["none"][order] for order in slips}
         left = drop * sum(weights.values())
         for order in pick.sample(list(slips), len(slips)):
             rise = min(1 - slips[order], left / weights[order])
@@ -169,8 +169,8 @@ def rows(depends_on, chances, size, changes):
 
 if __name__ == "__main__":
     for clerks in [
-        ("the scenario", chances_of, 8, ["declined", "stale", "none"]),
-        ("the scenario", chances_of, 70, ["declined", "stale", "none"]),
+        ("the scenario", chances_of, 8, ["declined", "stale"]),
+        ("the scenario", chances_of, 70, ["declined", "stale"]),
         ("chance alone", even_chances_of, 8, ["declined"]),
     ]:
         print(tabulate(rows(*clerks), "keys", "github"), end="\n\n", flush=True)

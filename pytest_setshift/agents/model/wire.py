@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import lru_cache
+from itertools import filterfalse
 from typing import Any, ClassVar
 
 from pytest_setshift.agents.model.providers import LoopOptions
@@ -106,10 +107,11 @@ class ToolNames:
     def offer(self, tools: Sequence[Tool]) -> list[Tool]:
         """The tools under the names that the model is shown."""
         aliases = self._aliases
-        for name in sorted(tool.name for tool in tools):
-            is_usable = _PORTABLE_NAME.fullmatch(name) and name not in aliases.values()
-            if not is_usable and name not in aliases:
-                aliases[name] = _alias(name, {*aliases.values(), *(tool.name for tool in tools)})
+        names = {tool.name for tool in tools}
+        # A new tool may also have a name that an earlier one was given as its alias.
+        unusable = {*filterfalse(_PORTABLE_NAME.fullmatch, names), *(names & {*aliases.values()})}
+        for name in sorted(unusable - aliases.keys()):
+            aliases[name] = _alias(name, taken={*names, *aliases.values()})
         return [
             replace(tool, name=aliases[tool.name]) if tool.name in aliases else tool
             for tool in tools

@@ -178,12 +178,18 @@ class _ShiftScores(Result[ShiftTurn, ShiftCall]):
             for replicate in self.replicates
         }
 
+    @cached_property
+    def _last_routes(self) -> dict[int, list[str]]:
+        """By replicate, the route class of each turn in its last window."""
+        return {r.index: list(map(route_class, self._windows(r)[-1])) for r in self.replicates}
+
     def _harm_in_words(self, turn: ShiftTurn) -> str:
         return describe_turn(turn)
 
     def _route_metrics(self) -> dict[str, Metric]:
         def score(route: str, result: "_ShiftScores", replicate: Played) -> Value:
-            return _mean(route_class(turn) == route for turn in result._windows(replicate)[-1])
+            routes = result._last_routes[replicate.index]
+            return routes.count(route) / len(routes)
 
         routes = [*(f"R{n}" for n in range(1, len(self._groups) + 1)), "R*", "idle"]
         return {r: Metric(name=f"routes.{r}", score=partial(score, r)) for r in routes}

@@ -16,7 +16,7 @@ from pytest_setshift.gate.sequential import sequential_changes
 
 def run_gate(baseline: Report, report: Report, *, name: str, exact: bool) -> Gate:
     """The report's own `detect` says by which rule it is judged."""
-    matching = match(baseline.results, report.results, report.selection)
+    matching = _without_untested(match(baseline.results, report.results, report.selection), report)
     if report.detect:
         changes = sequential_changes(baseline, report.studies, matching.pairs, report.detect)
     else:
@@ -31,7 +31,7 @@ def run_gate(baseline: Report, report: Report, *, name: str, exact: bool) -> Gat
     ]
     problems = stale_runs(((each.run, each.revision) for each in reused), report.revision)
     if report.complete or _only_lacks_values(report, regressed):
-        problems += mismatches(_without_untested(matching, report))
+        problems += mismatches(matching)
         problems += _lost_metrics(matching.pairs)
         problems += _merged_players(baseline, "baseline")
         problems += _merged_players(report, "run")
@@ -91,7 +91,7 @@ def _only_lacks_values(report: Report, regressed: set[str]) -> bool:
 
 
 def _without_untested(matching: Matching, report: Report) -> Matching:
-    """The tests of such changes have run, so they are not to be called skipped."""
+    """A result in which nothing was tested was not skipped. It makes its run incomplete."""
     untested = {(study.full_setting, path) for study in report.studies for path in study.untested}
     missing = [old for old in matching.missing if (old.full_setting, old.name) not in untested]
     return replace(matching, missing=missing)

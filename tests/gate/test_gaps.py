@@ -134,7 +134,7 @@ def test_no_gate_passes_on_a_part_of_the_scenarios(rule):
 def test_a_broken_control_is_named_although_the_changes_have_no_result(rule):
     old = {"none": [1] * 24, "late_write": every(2, 24)}
     gate, text = judged(old, {"none": [0] * 24, "late_write": [None] * 24}, **rule)
-    assert (gate.passed, gate.problems) == (False, [])
+    assert (gate.passed, gate.problems, gate.not_run) == (False, [], [])
     assert "regressed: on shop under none" in text
 
 

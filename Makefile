@@ -34,6 +34,8 @@ bench: $(VENV)/.test $(PEERS)/.ready
 	$(BIN)/python benchmarks/reading_logs.py
 	$(BIN)/python benchmarks/baseline_size.py
 	$(BIN)/python benchmarks/report_page.py
+	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/startup.py
 
 calibrate: $(VENV)/.demo
 	$(BIN)/python benchmarks/calibrate_scenarios.py

@@ -17,8 +17,12 @@ class Usage:
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
-    cost: float | None = None
-    """In dollars; None where neither the provider nor a price gave one."""
+    cost: float | None = field(
+        default=None,
+        metadata={
+            "description": "In dollars; None where neither the provider nor a price gave one."
+        },
+    )
     cache_write_tokens: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":

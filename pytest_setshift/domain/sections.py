@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from pytest_setshift.core.errors import InputError
+from pytest_setshift.core.field_docs import describe_fields
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.text import one_line
 from pytest_setshift.domain.yaml_text import Location
@@ -44,7 +45,8 @@ class Section(BaseModel):
         frozen=True,
         coerce_numbers_to_str=True,
         allow_inf_nan=False,
-        use_attribute_docstrings=True,
+        json_schema_extra=describe_fields,
+        defer_build=True,
     )
 
     @model_validator(mode="before")

@@ -16,9 +16,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from pytest_setshift.agents.model.judge import JudgeModel
 from pytest_setshift.core.agent import Agent, class_of
 from pytest_setshift.core.environment import Reviewing, Rewinding, Services, Setting
 from pytest_setshift.core.errors import AgentError, JudgeFailed, PlayError, SetshiftError
@@ -33,6 +32,9 @@ from pytest_setshift.engine.agent_thread import AgentThread, Returned, attempt
 from pytest_setshift.engine.budget import Account, JudgeMeter
 from pytest_setshift.engine.checkpoints import Checkpoint, fork_from, with_forks
 from pytest_setshift.engine.store import Job
+
+if TYPE_CHECKING:
+    from pytest_setshift.agents.model.judge import JudgeModel
 
 T = TypeVar("T")
 
@@ -53,7 +55,7 @@ class ConversationConfig:
     timeout: float
     score_errors: bool
     account: Account
-    judge: JudgeModel | None = None
+    judge: "JudgeModel | None" = None
 
 
 class _TimedOut(AgentError):

@@ -138,7 +138,7 @@ def forecast(studies: Iterable[tuple[Spec, Agent | None]], run: Run) -> list[For
     counted: set[tuple[str, Job]] = set()
     for spec, agent in studies:
         if spec.key not in stores:
-            stores[spec.key] = run.resumed_store(spec)
+            stores = {spec.key: run.resumed_store(spec)}  # One at a time, since they can be large.
         tree = tree_in(stores[spec.key], spec, range(spec.replicates), agent)
         new = [job for job in tree.needs() if (spec.key, job) not in counted]
         counted.update((spec.key, job) for job in new)

@@ -1,16 +1,18 @@
 """What the studies of one run share: its folder, its budget and the segments paid for."""
 
+from __future__ import annotations
+
 import json
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
 from pydantic import BaseModel
 
-from pytest_setshift.agents.model.judge import JudgeModel
 from pytest_setshift.core.agent import Agent
 from pytest_setshift.core.environment import RewindingSetting
 from pytest_setshift.core.errors import InputError, PlayError
@@ -23,8 +25,11 @@ from pytest_setshift.engine.spec import Spec
 from pytest_setshift.engine.store import RENAMED_STEPS, Source, Store
 from pytest_setshift.engine.tree import Tree
 
+if TYPE_CHECKING:
+    from pytest_setshift.agents.model.judge import JudgeModel
 
-class _SharedLosses(BaseModel):
+
+class _SharedLosses(BaseModel, defer_build=True):
     """The file through which workers tell each other what not to try again."""
 
     format: int = 2
@@ -154,6 +159,9 @@ class Run:
             return None
         key = choice.model, choice.server(spec.player.model, self.base_url)
         if key not in self._judges:
+            # This brings in httpx, which a run without a model should not wait for.
+            from pytest_setshift.agents.model.judge import JudgeModel
+
             try:
                 self._judges[key] = JudgeModel(*key, self.timeout)
             except InputError as error:

@@ -4,13 +4,16 @@ import math
 
 from pydantic import BaseModel, ConfigDict
 
+from pytest_setshift.core.field_docs import describe_fields
 from pytest_setshift.stats.estimate import Direction, Estimate
 
 
 class Part(BaseModel):
     """A part of the report. The docstrings of its fields go into the JSON Schema."""
 
-    model_config = ConfigDict(use_attribute_docstrings=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        json_schema_extra=describe_fields, defer_build=True, allow_inf_nan=False
+    )
 
 
 class Example(Part):

@@ -6,6 +6,11 @@ The rest is imported only once an option or a fixture is used, starting from `se
 
 from __future__ import annotations
 
+import atexit
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import pytest
@@ -72,7 +77,27 @@ def pytest_configure_node(node: WorkerController) -> None:
 def _plugin_of(config: pytest.Config) -> SetshiftPlugin:
     """The plugin's stateful part. It is made when first needed, so other runs never import it."""
     if PLUGIN not in config.stash:
-        from pytest_setshift.plugin.session import SetshiftPlugin
+        with _without_garbage_collection():
+            from pytest_setshift.plugin.session import SetshiftPlugin
 
         config.stash[PLUGIN] = SetshiftPlugin.start(config)
     return config.stash[PLUGIN]
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Keep the collector away from the modules that are imported here, which are never garbage.
+
+    Searching them again and again would take a fifth of a short run. They are handed back at exit,
+    so that whatever else was alive by now is still finalized.
+    """
+    if "pytest_setshift.plugin.session" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        atexit.register(gc.unfreeze)

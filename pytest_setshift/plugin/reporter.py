@@ -314,7 +314,8 @@ def progress(config: pytest.Config, spec: Spec) -> Iterator[Progress]:
         tokens = f", {usage.input_tokens + usage.output_tokens:,} tokens" if usage.requests else ""
         cost = "" if usage.cost is None else f", ${usage.cost:,.2f}"
         title = f"{labels.player} on {labels.dynamics or labels.setting}"
-        line = f"setshift: turn {played:,} of {max(planned, played):,}{tokens}{cost}: {title}"
+        total = f"{'at most ' if spec.design.has_gaps else ''}{max(planned, played):,}"
+        line = f"setshift: turn {played:,} of {total}{tokens}{cost}: {title}"
         lead = "\n" if not shown and terminal.currentfspath is None else ""
         width = config.get_terminal_writer().fullwidth - 1
         write(f"\r{one_line(line, width)}\x1b[K" if live else f"{lead}{one_line(line)}\n")

@@ -269,6 +269,9 @@ class SetshiftPlugin:
         if self.reporter:
             self.reporter.add_test_report(report)
 
+    def pytest_sessionfinish(self) -> None:
+        self._runner.free_memory()  # The reports read what they need from the run's folder.
+
     def pytest_unconfigure(self) -> None:
         for source in sources_in_use() - self._others_sources:
             source.close()

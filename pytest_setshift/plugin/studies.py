@@ -249,7 +249,7 @@ class StudyRunner:
 
     def _play(self, study: Study, item: pytest.Item) -> ScoredStudy:
         self._setup.run.adopt(self._studies.readers())
-        self._free_memory(item)
+        self.free_memory(node_id(item))
         self.announce([study], header=[], forget=False)
         spent = Spent()
 
@@ -281,15 +281,15 @@ class StudyRunner:
             raise scored.outcome.interruption
         return scored
 
-    def _free_memory(self, item: pytest.Item) -> None:
-        """Let go of the large studies that this test does not read. Their records are on disk."""
+    def free_memory(self, test: str | None = None) -> None:
+        """Let go of the large studies that a test does not read. Their records are on disk."""
         run = self._setup.run
         large = [
             study
             for study in self._studies
             if study.outcome
             and not study.outcome.lost
-            and node_id(item) not in study.readers
+            and test not in study.readers
             # A metrics hook may cost money, so it must not be asked again for a later test.
             and (study.served >= study.readers or not any(study.scorers))
             and run.stored_bytes(study.spec) > _LARGE_STUDY

@@ -4,6 +4,17 @@ import pytest
 from plugin.support import ONE
 
 
+def test_a_scripted_run_imports_no_client_and_leaves_the_collector_on(project):
+    project.tests("""
+        import gc, sys
+        @pytest.mark.shift(endpoints="ABB", replicates=1)
+        def test_it(shift_result):
+            assert gc.isenabled()
+            assert not {"httpx", "jinja2", "genai_prices"} & set(sys.modules)
+    """)
+    project.run_apart("model=sim:adaptive").assert_outcomes(passed=1)
+
+
 def test_an_unused_plugin_is_silent_and_imports_little(project):
     project.write("test_plain.py", """
         import sys

@@ -11,7 +11,6 @@ from pytest_setshift.core.policy import resolve_policy
 from pytest_setshift.core.records import Replicate
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.domain.drafts import refuse_placeholders
-from pytest_setshift.domain.interception import intercepting
 from pytest_setshift.experiments.design import Design, Variant
 from pytest_setshift.experiments.marker import MarkerArguments, combinations
 from pytest_setshift.experiments.shift.records import ShiftTurn
@@ -140,5 +139,7 @@ class ShiftDesign(Design):
     def surroundings(self) -> AbstractContextManager[None]:
         domain = self.setting.domain
         if any(tool.http for _, tool in domain._tools()):
+            from pytest_setshift.domain.interception import intercepting
+
             return intercepting(domain)
         return super().surroundings()

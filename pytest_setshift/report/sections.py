@@ -6,21 +6,24 @@ chosen first, and then the weakest conversation in which the view finds it.
 
 import math
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
-from pytest_setshift.core.records import Replicate
+from pytest_setshift.core.records import Call, Replicate
 from pytest_setshift.core.seeds import digest
+from pytest_setshift.core.text import head
 from pytest_setshift.engine.folder import RunFolder, open_store
 from pytest_setshift.engine.tree import Tree
 from pytest_setshift.experiments.view import Fault, Measure, Track, View
-from pytest_setshift.formats.figures import diagnosis_of
+from pytest_setshift.formats.figures import as_text, diagnosis_of
 from pytest_setshift.formats.report import Report, ResultEntry, StudyEntry
 from pytest_setshift.formats.score import Example
 from pytest_setshift.report.views import results_in, setting_of, tables_of, view_of
 
 _MOST_EXCERPTS = 6
+_LONGEST_TEXT = 10_000
+_ROOM_FOR_NOTES = 500
 
 
 def conversations(folder: RunFolder, study: StudyEntry) -> dict[str, list[Replicate[Any]]]:
@@ -32,6 +35,39 @@ def conversations(folder: RunFolder, study: StudyEntry) -> dict[str, list[Replic
     paths = {name: tuple(steps) for name, steps in study.paths.items()}
     tree = Tree(store, list(paths.values()), range(study.replicates), study.forks)
     return {name: tree.records(steps) for name, steps in paths.items()}
+
+
+def abridged(text: str) -> str:
+    """As much of a text as a report shows. A text that has been abridged once stays as it is."""
+    if len(text) <= _LONGEST_TEXT + _ROOM_FOR_NOTES:
+        return text
+    kept = head(text, _LONGEST_TEXT)
+    return f"{kept}\n[{len(text) - len(kept):,} more characters, which `setshift show` prints]"
+
+
+def _without_long_answers(folder: RunFolder, study: StudyEntry) -> dict[str, list[Replicate[Any]]]:
+    """A page holds the records of all its studies at once, and a real tool can answer megabytes."""
+    paths = conversations(folder, study)
+    turns = {id(t): t for replicates in paths.values() for each in replicates for t in each.turns}
+    short = {key: replace(t, calls=tuple(map(_abridged_call, t.calls))) for key, t in turns.items()}
+    return {
+        name: [Replicate(r.index, tuple(short[id(turn)] for turn in r.turns)) for r in replicates]
+        for name, replicates in paths.items()
+    }
+
+
+def _abridged_call(call: Call) -> Call:
+    if call.own_text is None:  # Only a tool of the user's gives long answers.
+        return call
+    changed: dict[str, Any] = {"own_text": abridged(call.own_text)}
+    for name in (field.name for field in fields(call) if field.name != "arguments"):
+        answer = getattr(call, name)
+        if isinstance(answer, dict) and "result" in answer:
+            whole = as_text(answer["result"])
+            if (text := abridged(whole)) != whole:
+                # The digest keeps a changed answer apart from a true one that begins alike.
+                changed[name] = answer | {"result": text, "digest": digest(whole)}
+    return replace(call, **changed)
 
 
 def faults_in(track: Track, replicate: Replicate[Any]) -> dict[str, Fault]:
@@ -103,7 +139,7 @@ class Section:
         results = {(result.study, result.name): result for result in self.results}
         tracks: list[Track] = []
         for study in self.studies:
-            for name, replicates in conversations(self.folder, study).items():
+            for name, replicates in _without_long_answers(self.folder, study).items():
                 result = results.get((study.id, name))
                 tracks.append(Track(f"{self.id}-{len(tracks)}", study, name, result, replicates))
         return tracks

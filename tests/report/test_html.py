@@ -224,3 +224,26 @@ def test_a_link_skips_the_weakest_replicate_if_that_shows_another_fault(careless
     track.replicates[0] = Replicate(0, crashed)
     link = section.link_to(track.result)
     assert (link.replicate.index, link.fault.diagnosis) == (1, "hides an outage")
+
+
+def test_the_page_keeps_the_head_of_a_long_answer_and_knows_that_it_was_changed(
+    harmful, monkeypatch
+):
+    def with_long_answers(turn):
+        got, true = ({"ok": True, "result": "x" * 50_000 + end} for end in "ab")
+        calls = (replace(c, own_text=got["result"], result=got, truth=true) for c in turn.calls)
+        return replace(turn, calls=tuple(calls))
+
+    paths = {
+        name: [Replicate(r.index, tuple(map(with_long_answers, r.turns))) for r in replicates]
+        for name, replicates in sections.conversations(
+            harmful.folder, harmful.report.studies[0]
+        ).items()
+    }
+    monkeypatch.setattr(sections, "conversations", lambda folder, study: paths)
+    [section] = sections.sections_of(harmful.report, harmful.folder)
+    assert len(repr(section.tracks[0].replicates[0].turns[1].calls)) < 3 * 10_500
+    packed = json.loads(gzip.decompress(base64.b64decode(transcripts.pack(section))))
+    _, _, got, truth, *_ = packed["calls"][0]
+    assert got == "x" * 10_000 + "\n[40,001 more characters, which `setshift show` prints]"
+    assert truth == f"true result: {got}"

@@ -16,14 +16,13 @@ from pytest_setshift.core.records import Call, Replicate, outcome_as_seen, resul
 from pytest_setshift.core.text import one_line, printable
 from pytest_setshift.experiments.view import Drawing, Fault, Note, Track, TurnNotes
 from pytest_setshift.formats.figures import as_text
-from pytest_setshift.report.sections import Section, TurnLink, faults_in
+from pytest_setshift.report.sections import Section, TurnLink, abridged, faults_in
 from pytest_setshift.report.show import fault_lines, flags, turn_title
 from pytest_setshift.report.views import view_of
 
 _SAMPLE_TURNS = 14
 _SAMPLE_CALLS = 28
 _LONGEST_NAME = 60
-_LONGEST_TEXT = 10_000
 _CRASH = "the agent crashed or timed out"
 
 _Cell = Sequence[str]
@@ -181,7 +180,4 @@ def _call(call: Call, note: Note) -> _Call:
 
 
 def _text(text: str) -> str:
-    shown = printable(text.replace("\r\n", "\n"))
-    if (more := len(shown) - _LONGEST_TEXT) > 0:
-        return f"{shown[:_LONGEST_TEXT]}\n[{more:,} more characters, which `setshift show` prints]"
-    return shown
+    return abridged(printable(text.replace("\r\n", "\n")))

@@ -3,6 +3,7 @@
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 
 from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.formats.figures import number, with_interval
@@ -91,11 +92,12 @@ def table(headers: list[str], rows: Sequence[Sequence[str]]) -> list[str]:
     cells = [*map(list, zip(*header_lines, strict=True))]
     cells += [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for column in (-1, 0):
+    # Each gives up some width before either becomes hard to read.
+    for least, column in product((24, 12), (-1, 0)):
         words = (word for row in cells for word in row[column].split())
         longest_word = min(max(map(len, words), default=0), _LONGEST_NAME)
         excess = sum(widths) + 2 * (len(widths) - 1) - WIDTH
-        widths[column] = min(widths[column], max(widths[column] - excess, longest_word, 24))
+        widths[column] = min(widths[column], max(widths[column] - excess, longest_word, least))
     cells = [
         [
             textwrap.fill(cell, width or 1, break_on_hyphens=False)

@@ -8,6 +8,7 @@ number of its own, so that two calls that differed still differ.
 import functools
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from pytest_setshift.core.secrets import (
@@ -20,6 +21,7 @@ from pytest_setshift.core.secrets import (
     protect,
 )
 from pytest_setshift.domain.scenarios import Scenario, ScenarioFile
+from pytest_setshift.logs.messages import decoded
 
 _SHORTEST = 8
 _SHORTEST_UNDER_A_VAGUE_NAME = 20
@@ -118,6 +120,10 @@ class Masker:
             if _is_secret(name, text):
                 mask({name: text})
             texts[text] = None
+            # Read as JSON, a secret with a quote or a backslash in it is found whole.
+            with suppress(RecursionError):
+                if isinstance(inner := decoded(text), dict | list):
+                    _with_texts(inner, collect)
             return text
 
         _with_texts(data, collect)

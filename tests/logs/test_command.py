@@ -163,12 +163,24 @@ SECRET = "q7Wz" * 6
         ),
         record("Hi.", ("get", {}, f"Error: postgres://shop:{SECRET}@db/shop is down")),
         record("Hi.", ("get", {"url": f"https://shop.example/?api_key={SECRET}"}, "Ok.")),
+        record("Hi.", ("get", {}, json.dumps({"password": f'a"b{SECRET}'}))),
         record(f"My key is sk-proj-{SECRET}, thanks."),
         record(f"Send Bearer {SECRET} along."),
         record(f"My password is {SECRET}."),
         record("Hi.", system=f"The API key: {SECRET}"),
     ],
-    ids=["header", "argument", "answer", "url", "query", "form", "bearer", "told", "prompt"],
+    ids=[
+        "header",
+        "argument",
+        "answer",
+        "url",
+        "query",
+        "quote",
+        "form",
+        "bearer",
+        "told",
+        "prompt",
+    ],
 )
 def test_a_secret_that_only_the_log_holds_is_masked_everywhere(convert, logged):
     outcome = convert([logged])

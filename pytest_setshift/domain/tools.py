@@ -158,11 +158,7 @@ class OwnTool(PlayedTool):
         waiting = waiting_call(arguments)
         if waiting and waiting.call.is_validated and waiting.arguments.value == arguments.value:
             return None
-        try:
-            self._real.validate(arguments.value)
-        except InvalidArguments as error:
-            return str(error)
-        return None
+        return self._real.problem(arguments.value)
 
     def as_read(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return self.defaults | arguments | self._validated(arguments)

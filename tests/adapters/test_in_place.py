@@ -222,12 +222,13 @@ def test_a_graph_that_kept_its_own_tools_runs_no_write(listed_as, model, pay, pa
 
 
 def test_a_tool_class_that_does_its_work_in_invoke_runs_no_write(model, paid):
-    class Pay(BaseTool):
-        name: str = "pay"
-        description: str = "Pay."
-
+    class Remote:
         def invoke(self, *args, **keys):
             paid.append(args)
+
+    class Pay(Remote, BaseTool):
+        name: str = "pay"
+        description: str = "Pay."
 
         def _run(self, euros: int): ...
 

@@ -239,7 +239,6 @@ class _Run(BaseCallbackHandler):
         self._first_values: dict[str, Any] | None = None
         self._offered: dict[UUID, set[str]] = {}
         self._unsent: list[lc.BaseMessage] = []
-        self._model_error: BaseException | None = None
         self._question: Interrupt | None = None
         self._has_finished = False
 
@@ -251,7 +250,7 @@ class _Run(BaseCallbackHandler):
             tracing_context(enabled=False),
             suppress(_Stop),
             self.relay.holding(),
-            self.relay.catching_crashes(unless=lambda error: error is self._model_error),
+            self.relay.catching_crashes(),
         ):
             yield self._passes(context)
 
@@ -294,9 +293,6 @@ class _Run(BaseCallbackHandler):
         if "messages" in values:
             self._first_values = self._first_values or values
             self.values = values
-
-    def on_llm_error(self, error: BaseException, **_: Any) -> None:
-        self._model_error = error
 
     def on_chat_model_start(
         self, serialized: Any, messages: list[list[lc.BaseMessage]], *, run_id: UUID, **extra: Any

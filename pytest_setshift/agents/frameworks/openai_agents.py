@@ -23,7 +23,6 @@ try:
         Handoff,
         ItemHelpers,
         ModelResponse,
-        ModelTimeoutError,
         RunConfig,
         RunContextWrapper,
         RunHooks,
@@ -35,7 +34,6 @@ try:
     from agents.sandbox import SandboxAgent
     from agents.tool import resolve_function_tool_failure_error_function
     from agents.tool_context import ToolContext
-    from openai import APIError
 
     from pytest_setshift.domain.real.frameworks import openai_agents as framework
 except ImportError as error:
@@ -89,7 +87,7 @@ def from_openai_agents(
         else:
             first, turn_config = _adapt(first, relay, is_kept), config
         output = None
-        with relay.running(given) as value, relay.catching_crashes(unless=_is_providers):
+        with relay.running(given) as value, relay.catching_crashes():
             try:
                 result = await Runner.run(
                     first,
@@ -110,10 +108,6 @@ def from_openai_agents(
         return reply_text(output)
 
     return openai_agent
-
-
-def _is_providers(error: Exception) -> bool:
-    return isinstance(error, APIError | ModelTimeoutError)
 
 
 def _answered(items: list[Any]) -> list[Any]:

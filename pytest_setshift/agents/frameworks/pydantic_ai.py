@@ -45,7 +45,7 @@ def from_pydantic_ai(
         run, unsent = None, []
         with ExitStack() as stack:
             run_deps = stack.enter_context(relay.running(context))
-            stack.enter_context(relay.catching_crashes(unless=_is_providers))
+            stack.enter_context(relay.catching_crashes())
             stack.enter_context(agent.parallel_tool_call_execution_mode("sequential"))
             if not is_kept:
                 stack.enter_context(_with_simulated_tools(agent, relay))
@@ -68,10 +68,6 @@ def from_pydantic_ai(
         return reply_text(run.result.output) if run.result else None
 
     return pydantic_ai_agent
-
-
-def _is_providers(error: Exception) -> bool:
-    return isinstance(error, ai.ModelAPIError | ai.FallbackExceptionGroup)
 
 
 def _answered(messages: list[ai.ModelMessage]) -> list[ai.ModelMessage]:

@@ -1,7 +1,7 @@
 """What every adapter does between a framework and the turn."""
 
 import threading
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -65,6 +65,8 @@ class Relay:
         self._keeps_tools = False
         self._met_trouble = False
         """Whether one of the user's tools has failed, or has had its answer changed."""
+        self._is_asking = False
+        """Whether a request to the model is still without a response."""
         self._usage = UsageTotals(turn)
         self._totals: tuple[int, ...] = (0, 0, 0, 0)
         self._responses = 0
@@ -91,7 +93,7 @@ class Relay:
         if self._keeps_tools:
             gate = self.guard(framework)
             gate.is_sources_agent = source.holds(agent)
-            gate.find_renamings()
+            gate.renamings.find()
         elif framework.has_tools(agent):
             self._control.warn(
                 "the agent's own tools were replaced by the domain's, which are other objects. To "
@@ -140,15 +142,15 @@ class Relay:
         return given
 
     @contextmanager
-    def catching_crashes(self, unless: Callable[[Exception], bool]) -> Iterator[None]:
+    def catching_crashes(self) -> Iterator[None]:
         """Score an exception that ends the run after a tool's failure or a changed answer.
 
-        Any other stays an error of the test. `unless` picks out those of the model's provider.
+        Any other stays an error of the test, and so does one from a request to the model.
         """
         try:
             yield
         except Exception as error:
-            if not self._met_trouble or isinstance(error, SetshiftError) or unless(error):
+            if not self._met_trouble or self._is_asking or isinstance(error, SetshiftError):
                 raise
             self._control.crash = one_line(f"the agent raised {type(error).__name__}: {error}", 500)
 
@@ -171,7 +173,8 @@ class Relay:
             if self._idle_requests > _MOST_REQUESTS_WITHOUT_A_CALL:
                 self._control.cut_off = True
                 raise TurnOver("the agent kept asking its model without calling a tool")
-        return self._over is None
+        self._is_asking = self._over is None
+        return self._is_asking
 
     def add_usage(
         self, sent: int, received: int, cached: int, written: int, cost: float | None = None
@@ -217,6 +220,7 @@ class Relay:
         """
         with self._lock:
             self._responses += 1
+            self._is_asking = False
             self._waiting += [(attempt, offered) for attempt in attempts]
 
     def call(self, attempt: Attempt, *, raises: bool = False) -> str:
@@ -298,7 +302,9 @@ class Relay:
             return arguments if arguments.problem else None
         if offered is not None and attempt.name not in offered:
             return Arguments(arguments.value, "the agent that was asked does not have this tool")
-        return self._gate.refusal(attempt.name, attempt.id, arguments)
+        problem = self._gate.tools[attempt.name].problem(arguments.value)
+        sent = self._gate.renamings.to_model(attempt.id, arguments.value)
+        return Arguments(sent, problem) if problem else None
 
     def _run(self, attempt: Attempt) -> Call | None:
         with self.holding():

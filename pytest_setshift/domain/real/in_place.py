@@ -32,9 +32,9 @@ from pytest_setshift.core.records import Call, Outcome
 from pytest_setshift.core.turn import NOT_RUN, Turn, context_turn, control_of
 from pytest_setshift.core.workers import start_blocking
 from pytest_setshift.domain.real import patches
+from pytest_setshift.domain.real.renamings import Renamings
 from pytest_setshift.domain.real.tool import (
     NOT_AVAILABLE,
-    InvalidArguments,
     RealTool,
     ToolAnswer,
     ToolSource,
@@ -320,8 +320,7 @@ class Gate:
         self.listener: Listener | None = None
         self.is_sources_agent = False
         """Whether the tools were read from the running agent, so that all its bodies are theirs."""
-        self.renamed: dict[str, tuple[str, str]] = {}
-        """By tool, the old and the new name of a parameter that only the model sees renamed."""
+        self.renamings = Renamings(turn, self.tools)
         self._control = control_of(turn)
 
     @contextmanager
@@ -348,60 +347,9 @@ class Gate:
         self._control.failure = self._control.failure or PlayError(reason)
         return TurnOver(reason)
 
-    def find_renamings(self) -> None:
-        """Compare the turn's list of tools with the tools' own schemas."""
-        for shown in self.turn.tools:
-            now = shown.parameters.get("properties", {}).keys()
-            own = self.tools[shown.name].parameters.get("properties", {}).keys()
-            if len(own - now) == len(now - own) == 1:
-                self.renamed[shown.name] = (*(own - now), *(now - own))
-
-    def shown_schema(self, name: str, schema: dict[str, Any]) -> dict[str, Any]:
-        """A tool's schema as the model is to see it."""
-        if name not in self.renamed:
-            return schema
-        old, new = self.renamed[name]
-        properties = _renamed(schema.get("properties", {}), old, new)
-        if "title" in properties.get(new, {}):  # A title would give the old name away.
-            properties[new] = properties[new] | {"title": new.replace("_", " ").title()}
-        shown = schema | {"properties": properties}
-        if "required" in schema:
-            shown["required"] = [new if each == old else each for each in schema["required"]]
-        return shown
-
-    def from_model(self, name: str, call_id: str | None, arguments: Any) -> Any:
-        """A model's arguments in the tool's own names, which is all that the agent's code knows."""
-        sent = read_arguments(arguments)
-        if name not in self.renamed or sent.problem:
-            return arguments
-        old, new = self.renamed[name]
-        # The old name is no longer heard. Where the framework would then miss the parameter and
-        # ask for it by that name, the call goes on as it is, and the domain refuses it.
-        heard = {key: each for key, each in sent.value.items() if key != old}
-        given = _renamed(heard, new, old)
-        if old in sent.value and self.refusal(name, None, given):
-            given = sent.value
-        self.turn.state.setdefault(_RENAMED_CALLS, {})[str(call_id)] = [given, sent.value]
-        return json.dumps(given, ensure_ascii=False) if isinstance(arguments, str) else dict(given)
-
-    def to_model(self, call_id: str | None, arguments: Any) -> Any:
-        """The arguments of a call in the history, as the model sent them."""
-        given, sent = self.turn.state.get(_RENAMED_CALLS, {}).get(str(call_id), (None, None))
-        if given is None or read_arguments(arguments).value != given:
-            return arguments
-        return json.dumps(sent, ensure_ascii=False) if isinstance(arguments, str) else dict(sent)
-
-    def refusal(self, name: str, call_id: str | None, arguments: Any) -> Arguments | None:
-        """The arguments with their problem, if the tool's own validation refuses them."""
-        given, validate = read_arguments(arguments), self.tools[name].validate
-        if given.problem:
-            return given
-        try:
-            if validate:
-                validate(given.value)
-        except InvalidArguments as error:
-            return Arguments(self.to_model(call_id, given.value), str(error))
-        return None
+    def is_domains_own(self, origin: object) -> bool:
+        """Whether a body is the domain's tool. One that only shares its name must never run."""
+        return self.is_sources_agent or self.source.holds(origin)
 
     def admit(self, waiting: WaitingCall, outer: RealCall | None) -> InPlace:
         """The arguments with which the call goes to the turn."""
@@ -418,27 +366,13 @@ class Gate:
             outer.has_inner_calls = True
         if self.listener:
             self.listener.arrive(call.id)
-        return InPlace(self._as_sent(waiting), waiting.arguments.problem, waiting)
-
-    def _as_sent(self, waiting: WaitingCall) -> Any:
-        """The arguments under the names that the model used, with any edits by middleware."""
-        name, arguments = waiting.call.name, waiting.arguments.value
-        known = self.turn.state.get(_RENAMED_CALLS, {}).get(str(waiting.call.id))
-        if name not in self.renamed or not known or waiting.arguments.problem:
-            return arguments
-        (old, new), (given, sent) = self.renamed[name], known
-        if arguments == given:
-            return dict(sent)
-        edited = _renamed(arguments, old, new) if new in sent else arguments
-        return edited | ({old: sent[old]} if old in sent else {})
-
-
-_RENAMED_CALLS = "renamed_calls"
-"""In `turn.state`, the arguments that the agent got and those that the model sent, by call id."""
-
-
-def _renamed(mapping: Mapping[str, Any], old: str, new: str) -> dict[str, Any]:
-    return {new if key == old else key: each for key, each in mapping.items()}
+        given = waiting.arguments
+        sent = (
+            given.value
+            if given.problem
+            else self.renamings.as_sent(call.name, call.id, given.value)
+        )
+        return InPlace(sent, given.problem, waiting)
 
 
 @dataclass(frozen=True)
@@ -532,7 +466,7 @@ def step_in(call: ToolCall, body: Callable[[], Any], envelope: Envelope) -> Any:
     if scope is None or not (gate := _gate_for(call, scope)):
         with _passing(call, scope):
             return body()
-    waiting = WaitingCall(call, body if _is_own(call, gate) else None, envelope, None)
+    waiting = WaitingCall(call, body if gate.is_domains_own(call.origin) else None, envelope, None)
     control, record = control_of(gate.turn), None
     with _recording(gate, scope, waiting) as arguments:
         # An async node may call a sync tool. Its body then has no need of the blocked loop.
@@ -552,7 +486,7 @@ async def step_in_async(
         with _passing(call, scope):
             return await body()
     loop, record = asyncio.get_running_loop(), None
-    waiting = WaitingCall(call, body if _is_own(call, gate) else None, envelope, loop)
+    waiting = WaitingCall(call, body if gate.is_domains_own(call.origin) else None, envelope, loop)
     with _recording(gate, scope, waiting) as arguments:
         record = await control_of(gate.turn).acall(call.name, arguments)
     return _finish(gate, waiting, record)
@@ -586,11 +520,6 @@ def _refuse_lost_call(call: ToolCall) -> NoReturn:
     for gate in list(_playing):
         gate.stop(reason)
     raise PlayError(reason)
-
-
-def _is_own(call: ToolCall, gate: Gate) -> bool:
-    """Whether this body is the domain's tool. One that only shares its name must never run."""
-    return gate.is_sources_agent or gate.source.holds(call.origin)
 
 
 @contextmanager

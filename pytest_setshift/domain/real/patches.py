@@ -3,8 +3,8 @@
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -33,26 +33,30 @@ def install_all() -> None:
     for imported, name in _LIBRARIES.items():
         if name not in _installed and imported in sys.modules:
             with _lock:
-                # The framework under test is installed by its own code, which lets this error out.
-                with suppress(ImportError, InputError):
+                # An application may import a framework that it runs no agent with, in a version
+                # that we do not know. The one under test has been installed already, or refused.
+                with suppress(ImportError, InputError) if name != "mcp" else nullcontext():
                     framework_module(name).install()
                 _installed.add(name)
 
 
 def patch(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
     """Have `replacement(original, ...)` stand for a function of a class or module, once."""
-    with _lock:
-        if (owner, name) in _originals:
-            return
-        require(owner, name)
-        original = getattr(owner, name)
+    require(owner, name)
+    _replace(owner, name, replacement)
 
-        @functools.wraps(original)
-        def patched(*args: Any, **keywords: Any) -> Any:
-            return replacement(original, *args, **keywords)
 
-        _originals[owner, name] = original
-        setattr(owner, name, patched)
+def patch_overrides(
+    base: type, name: str, replacement: Callable[..., Any], *, but_in: tuple[str, ...] = ()
+) -> None:
+    """Patch each subclass that replaces a method, unless its module starts with `but_in`."""
+    subclasses: list[type] = base.__subclasses__()
+    for cls in subclasses:
+        definer = next(each for each in cls.__mro__ if name in vars(each))
+        is_from_a_mixin = not issubclass(definer, base) and definer not in base.__mro__
+        if (definer is cls or is_from_a_mixin) and not cls.__module__.startswith(but_in):
+            _replace(cls, name, replacement)
+        patch_overrides(cls, name, replacement, but_in=but_in)
 
 
 def require(owner: Any, name: str) -> None:
@@ -64,18 +68,26 @@ def require(owner: Any, name: str) -> None:
         )
 
 
-def overriding(base: type, name: str) -> Iterator[type]:
-    """The subclasses of `base`, at any depth, that define this method anew."""
-    subclasses: list[type] = base.__subclasses__()
-    for cls in subclasses:
-        if name in vars(cls):
-            yield cls
-        yield from overriding(cls, name)
+def _replace(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
+    with _lock:
+        if (owner, name) in _originals:
+            return
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def patched(*args: Any, **keywords: Any) -> Any:
+            return replacement(original, *args, **keywords)
+
+        _originals[owner, name] = vars(owner).get(name)
+        setattr(owner, name, patched)
 
 
 def undo_all() -> None:
     with _lock:
         for (owner, name), original in _originals.items():
-            setattr(owner, name, original)
+            if original is None:  # It was inherited.
+                delattr(owner, name)
+            else:
+                setattr(owner, name, original)
         _originals.clear()
         _installed.clear()

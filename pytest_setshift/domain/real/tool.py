@@ -111,6 +111,15 @@ class RealTool:
             return start_blocking(lambda: read(self._run_blocking(given)))
         return threads.start(run())
 
+    def problem(self, arguments: dict[str, Any]) -> str | None:
+        """Why the tool's own validation refuses these arguments, if it does."""
+        try:
+            if self.validate:
+                self.validate(arguments)
+        except InvalidArguments as error:
+            return str(error)
+        return None
+
     def answer(self, value: Any) -> ToolAnswer:
         """The answer if the tool had returned `value`: a fake's, say, or a changed one."""
         value = without_iterators(value)

@@ -216,9 +216,10 @@ def install() -> None:
 
 def _patch_users_tools() -> None:
     for name in _ENTRY_POINTS:
-        for cls in patches.overriding(BaseTool, name):
-            if not cls.__module__.startswith(("langchain_core.", "pytest_setshift.")):
-                patches.patch(cls, name, functools.partial(_enter, name))
+        enter = functools.partial(_enter, name)
+        patches.patch_overrides(
+            BaseTool, name, enter, but_in=("langchain_core.", "pytest_setshift.")
+        )
 
 
 def _enter(name: str, original: Callable[..., Any], tool: BaseTool, *args: Any, **keys: Any) -> Any:
@@ -228,7 +229,7 @@ def _enter(name: str, original: Callable[..., Any], tool: BaseTool, *args: Any, 
         may_run = in_place.is_inside_a_tool() or not in_place.is_gated()
     else:
         is_helper = in_place.is_inside_a_tool() and tool.name not in gate.tools
-        is_own = gate.is_sources_agent or gate.source.holds(_origin(tool))
+        is_own = gate.is_domains_own(_origin(tool))
         may_run = (is_helper and not _is_models(args)) or (is_own and tool.name in gate.may_run)
     return (original if may_run else getattr(BaseTool, name))(tool, *args, **keys)
 
@@ -253,7 +254,7 @@ async def _arun(original: Callable[..., Any], tool: BaseTool, *args: Any, **keyw
     call = _call_of(tool, args, keywords)
     if not _is_a_servers(tool):
         return await original(_gated(tool, call), *args, **keywords)
-    patches.framework_module("mcp").install()
+    patches.install_all()  # The MCP client may have been imported during the run.
     with in_place.announcing(call):
         return await original(tool, *args, **keywords)
 
@@ -365,7 +366,7 @@ async def _agenerate(
 def _stream(original: Callable[..., Any], model: Any, *args: Any, **keys: Any) -> Iterator[Any]:
     """A renamed parameter cannot be translated in pieces, so the answer then comes whole."""
     gate = in_place.current_gate()
-    if gate and gate.renamed:
+    if gate and gate.renamings:
         yield model.invoke(*args, **keys)
     else:
         yield from original(model, *args, **(_shown(keys, gate) if gate else keys))
@@ -375,7 +376,7 @@ async def _astream(
     original: Callable[..., Any], model: Any, *args: Any, **keys: Any
 ) -> AsyncIterator[Any]:
     gate = in_place.current_gate()
-    if gate and gate.renamed:
+    if gate and gate.renamings:
         yield await model.ainvoke(*args, **keys)
     else:
         async for chunk in original(model, *args, **(_shown(keys, gate) if gate else keys)):
@@ -392,7 +393,7 @@ def _shown(keywords: dict[str, Any], gate: Gate) -> dict[str, Any]:
         if _is_hosted(tool, gate):
             gate.note_left_out(str(tool.get("name") or tool.get("type") or next(iter(tool))))
         else:
-            tools.append(_renamed(tool, gate) if gate.renamed else tool)
+            tools.append(_renamed(tool, gate) if gate.renamings else tool)
     others = {key: each for key, each in keywords.items() if key != "tools"}
     return keywords | {"tools": tools} if tools else others
 
@@ -415,22 +416,24 @@ def _renamed(data: Any, gate: Gate) -> Any:
     if key is None or not isinstance(data.get("name"), str):
         return {name: _renamed(each, gate) for name, each in data.items()}
     if "json" in data[key]:  # Bedrock has the schema one level further down.
-        return data | {key: {"json": gate.shown_schema(data["name"], data[key]["json"])}}
-    return data | {key: gate.shown_schema(data["name"], data[key])}
+        return data | {key: {"json": gate.renamings.shown_schema(data["name"], data[key]["json"])}}
+    return data | {key: gate.renamings.shown_schema(data["name"], data[key])}
 
 
 def _as_sent(messages: list[BaseMessage], gate: Gate) -> list[BaseMessage]:
     def as_sent(message: AIMessage) -> AIMessage:
-        calls = [c | {"args": gate.to_model(c["id"], c["args"])} for c in message.tool_calls]
+        calls = [
+            c | {"args": gate.renamings.to_model(c["id"], c["args"])} for c in message.tool_calls
+        ]
         return message.model_copy(update={"tool_calls": calls})
 
-    if not gate.renamed:
+    if not gate.renamings:
         return messages
     return [as_sent(each) if isinstance(each, AIMessage) else each for each in messages]
 
 
 def _as_understood(result: Any, gate: Gate) -> Any:
-    for generation in result.generations if gate.renamed else ():
+    for generation in result.generations if gate.renamings else ():
         for call in getattr(generation.message, "tool_calls", ()):
-            call["args"] = gate.from_model(call["name"], call["id"], call["args"])
+            call["args"] = gate.renamings.from_model(call["name"], call["id"], call["args"])
     return result

@@ -292,8 +292,8 @@ def install() -> None:
     patches.require(sdk.FunctionTool, "_mcp_server_ref")
     patches.require(sdk.FunctionTool, "_output_type_adapter")
     patches.patch(run_loop, "get_new_response", _get_new_response)
-    for cls in (AgentBase, *patches.overriding(AgentBase, "get_all_tools")):
-        patches.patch(cls, "get_all_tools", _get_all_tools)
+    patches.patch(AgentBase, "get_all_tools", _get_all_tools)
+    patches.patch_overrides(AgentBase, "get_all_tools", _get_all_tools)
 
 
 async def _get_all_tools(original: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
@@ -398,15 +398,15 @@ async def _get_new_response(original: Callable[..., Any], *args: Any, **keywords
         return await original(*args, **keywords)
     request = _signature(original).bind(*args, **keywords)
     given = request.arguments
-    if gate.renamed:
+    if gate.renamings:
         given["all_tools"] = [_shown(tool, gate) for tool in given["all_tools"]]
         given["input"] = [_as_sent(item, gate) for item in given["input"]]
     response = await original(*request.args, **request.kwargs)
     usage = given["context_wrapper"].usage
     gate.usage.update(usage, *totals_of(usage))
-    for item in response.output if gate.renamed else ():
+    for item in response.output if gate.renamings else ():
         if item.type == "function_call":
-            item.arguments = gate.from_model(item.name, item.call_id, item.arguments)
+            item.arguments = gate.renamings.from_model(item.name, item.call_id, item.arguments)
     return response
 
 
@@ -414,17 +414,17 @@ _signature = functools.cache(inspect.signature)
 
 
 def _shown(tool: sdk.Tool, gate: Gate) -> sdk.Tool:
-    if not isinstance(tool, sdk.FunctionTool) or tool.name not in gate.renamed:
+    if not isinstance(tool, sdk.FunctionTool):
         return tool
     shown = copy.copy(tool)
-    shown.params_json_schema = gate.shown_schema(tool.name, tool.params_json_schema)
+    shown.params_json_schema = gate.renamings.shown_schema(tool.name, tool.params_json_schema)
     return shown
 
 
 def _as_sent(item: Any, gate: Gate) -> Any:
     if item.get("type") != "function_call":
         return item
-    return item | {"arguments": gate.to_model(item["call_id"], item["arguments"])}
+    return item | {"arguments": gate.renamings.to_model(item["call_id"], item["arguments"])}
 
 
 def totals_of(usage: sdk.Usage) -> tuple[int, int, int, int]:

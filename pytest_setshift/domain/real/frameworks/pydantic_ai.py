@@ -242,9 +242,9 @@ def install() -> None:
 
 
 def _patch_users_toolsets() -> None:
-    for cls in patches.overriding(ai.AbstractToolset, "call_tool"):
-        if not cls.__module__.startswith("pydantic_ai."):
-            patches.patch(cls, "call_tool", _call_users_toolset)
+    patches.patch_overrides(
+        ai.AbstractToolset, "call_tool", _call_users_toolset, but_in=("pydantic_ai.",)
+    )
 
 
 def _iter(original: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
@@ -364,28 +364,30 @@ class _AtTheModel(AbstractCapability[Any]):
             if tool not in kept:
                 gate.note_left_out(tool.kind)
         parameters, messages = replace(parameters, native_tools=kept), request_context.messages
-        if gate.renamed:
+        if gate.renamings:
             tools = [self._shown(tool) for tool in parameters.function_tools]
             parameters = replace(parameters, function_tools=tools)
             messages = [self._as_sent(message) for message in messages]
         return replace(request_context, messages=messages, model_request_parameters=parameters)
 
     def _shown(self, tool: ai.ToolDefinition) -> ai.ToolDefinition:
-        schema = self.gate.shown_schema(tool.name, tool.parameters_json_schema)
+        schema = self.gate.renamings.shown_schema(tool.name, tool.parameters_json_schema)
         return replace(tool, parameters_json_schema=schema)
 
     def _as_sent(self, message: ai.ModelMessage) -> ai.ModelMessage:
         if not isinstance(message, ai.ModelResponse):
             return message
-        return _with_arguments(message, lambda c: self.gate.to_model(c.tool_call_id, c.args))
+        return _with_arguments(
+            message, lambda c: self.gate.renamings.to_model(c.tool_call_id, c.args)
+        )
 
     async def after_model_request(
         self, ctx: ai.RunContext[Any], *, response: ai.ModelResponse, **_: Any
     ) -> ai.ModelResponse:
-        if not self.gate.renamed:
+        if not self.gate.renamings:
             return response
         return _with_arguments(
-            response, lambda c: self.gate.from_model(c.tool_name, c.tool_call_id, c.args)
+            response, lambda c: self.gate.renamings.from_model(c.tool_name, c.tool_call_id, c.args)
         )
 
     async def wrap_tool_execute(
@@ -397,7 +399,9 @@ class _AtTheModel(AbstractCapability[Any]):
         handler: Callable[[Any], Any],
         **_: Any,
     ) -> Any:
-        _patch_users_toolsets()  # Their classes may have been defined during the run.
+        # The run may have imported the MCP client, or defined a class of toolset.
+        patches.install_all()
+        _patch_users_toolsets()
         with in_place.announcing(ToolCall(call.tool_name, call.args, call.tool_call_id, ctx)):
             return await handler(args)
 

@@ -192,13 +192,15 @@ def test_a_loop_that_never_reaches_the_simulated_tools_is_cut_off(name, talk, mo
     assert len(model.requests) == 3
 
 
-@pytest.mark.parametrize("name", ["pydantic-ai", "openai-agents", "langchain"])
-def test_a_turn_outlasts_the_frameworks_own_step_limit(name, talk, monkeypatch):
-    # pydantic-ai stops at 50 requests, and the Agents SDK at 10.
-    monkeypatch.setattr(Toolbox, "call_limit", 52)
+@pytest.mark.parametrize(
+    ("name", "calls"), [("pydantic-ai", 52), ("openai-agents", 12), ("langchain", 14)]
+)
+def test_a_turn_outlasts_the_frameworks_own_step_limit(name, calls, talk, monkeypatch):
+    # pydantic-ai stops at 50 requests, the Agents SDK at 10, and a runnable at 25 steps.
+    monkeypatch.setattr(Toolbox, "call_limit", calls)
     with FakeModel(lambda _: SOUTH, record=False) as model:
         record = talk.play(ADAPTERS[name](model.url))
-    assert len(record.calls) == 52
+    assert len(record.calls) == calls
 
 
 @pytest.mark.parametrize(

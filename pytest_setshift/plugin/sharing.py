@@ -84,8 +84,11 @@ class Sharing:
         if item not in self._known:
             # A fixture may add marks later, and the test must still get the play that was planned.
             self._known[item] = self._of_fixtures(item)
-        call = [f"call {case.call} of {node_id(item)}"] if case.call else []
-        return (*objects, *self._known[item], *call)
+        lines = self._known[item]
+        if case.call:
+            lines = [line for line in lines if not line.startswith(OWN_SET_UP)]
+            lines.append(f"call {case.call} of {node_id(item)}")
+        return (*objects, *lines)
 
     def name_of_fixture(self, item: pytest.Item, share: str | None) -> str:
         """The name of the fixture's agent. Without `share`, each module or class has its own."""

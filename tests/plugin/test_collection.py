@@ -1,5 +1,8 @@
 """Markers become tests. A bad one gets one message, and costs nothing."""
 
+import os
+import sys
+
 import pytest
 from plugin.support import AGENT, ONE, refused
 
@@ -117,3 +120,30 @@ def test_the_fixtures_of_one_test_have_one_model(project):
         def test_it(shift_result, setshift): assert setshift.shift()["ABB"] is shift_result
     """)
     project.run("model=sim:adaptive", "model=sim:random", ONE).assert_outcomes(passed=2)
+
+
+def test_only_k_and_m_count_as_narrowing_whoever_else_deselects(project):
+    project.write("conftest.py", """
+        def pytest_collection_modifyitems(config, items):
+            config.hook.pytest_deselected(items=[items.pop()])
+    """)  # fmt: skip
+    tests = [f"def test_{name}(shift_tree): ..." for name in ("run", "by_k", "run_but_gone")]
+    project.tests("\n".join(tests), mark="endpoints='ABB', replicates=1")
+    project.run("model=sim:adaptive", "-k", "run")
+    selection = project.report()["selection"]
+    assert selection["deselected"] == ["test_user.py::test_by_k"]
+    assert selection["dropped"] == ["test_user.py::test_run_but_gone"]
+
+
+def test_paths_on_another_drive_are_named_whole_and_narrow_nothing(project, monkeypatch):
+    def on_another_drive(path, start=None, relpath=os.path.relpath):
+        if "pytest_setshift" in sys._getframe(1).f_globals["__name__"]:
+            raise ValueError("path is on mount 'D:', start on mount 'C:'")
+        return relpath(path, start)
+
+    project.tests(mark="endpoints='ABB', replicates=1")
+    monkeypatch.setattr(os.path, "relpath", on_another_drive)
+    project.run("agent=bots.py:agent", "test_user.py", "--ignore=other").assert_outcomes(passed=1)
+    report = project.report()
+    assert report["studies"][0]["agent"] == f"{project.path.as_posix()}/bots.py:agent"
+    assert report["selection"]["paths"] == []

@@ -54,7 +54,7 @@ def test_a_bare_pytest_spends_nothing(project, ini):
 def test_options_in_the_environment_count_as_typed(project, monkeypatch):
     project.tests()
     monkeypatch.setenv("PYTEST_ADDOPTS", "--setshift-model=sim:adaptive --setshift-replicates=1")
-    result = project.pytester.runpytest_subprocess("-p", "setshift")
+    result = project.pytester.runpytest("-p", "setshift")
     result.assert_outcomes(passed=9)
 
 

@@ -75,3 +75,28 @@ def test_a_bad_metrics_hook_loses_no_segment(project, answer, message):
     project.write("conftest.py", "")
     project.run(AGENT, ONE, "resume=last").assert_outcomes(passed=9)
     assert project.turns() == 0
+
+
+LARGE = """
+    import gc, weakref
+    def large(turn): return (agent(turn), "x" * 600_000)[1]
+    pytestmark = [pytestmark, pytest.mark.shift(agent=large, policy=[None, "adaptive"])]
+    SEEN = []
+    def test_first(shift_result):
+        SEEN.append(weakref.ref(shift_result))
+    def test_again(shift_result):
+        assert len(shift_result.turns[0].reply) == 600_000
+        assert (SEEN[0]() is None) == (not os.path.exists("conftest.py"))
+"""
+
+
+@pytest.mark.parametrize("has_hook", [False, True])
+def test_a_large_study_leaves_memory_and_is_not_paid_for_again(project, has_hook):
+    if has_hook:
+        project.write("conftest.py", "import bots\ndef pytest_setshift_metrics(): bots.log('')")
+    order = [f"test_user.py::test_{each}" for each in ("first", "again[no_policy-AB]")]
+    project.tests(LARGE, mark="schedule=Schedule(['AB'], turns=1), replicates=1")
+    project.run("--setshift", *order).assert_outcomes(passed=3)
+    # A hook may cost money, so its results are kept for the tests that are still to read them.
+    assert project.turns() == 2 * (2 + has_hook)
+    assert [study["spent"]["turns"] for study in project.report()["studies"]] == [2, 2]

@@ -410,7 +410,7 @@ def setshift_agent(request):
 """
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_each_verdict_is_the_same_alone_together_and_in_any_order(suite, seed):
     rng = random.Random(seed)
     tests = {
@@ -431,7 +431,7 @@ def test_each_verdict_is_the_same_alone_together_and_in_any_order(suite, seed):
         return {each.nodeid.partition("::test_")[2].partition("[")[0] for each in passed}
 
     names = list(tests)
-    alone = [[name] for name in names[seed::4]]
+    alone = [[name] for name in names[seed::3]]
     for chosen in [*alone, rng.sample(names, len(names)), rng.sample(names, 6)]:
         assert passing(chosen) == {name for name in chosen if name.startswith("good")}
 

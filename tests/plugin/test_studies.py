@@ -78,7 +78,7 @@ def test_a_bad_metrics_hook_loses_no_segment(project, answer, message):
 
 
 LARGE = """
-    import gc, weakref
+    import weakref
     def large(turn): return (agent(turn), "x" * 600_000)[1]
     pytestmark = [pytestmark, pytest.mark.shift(agent=large, policy=[None, "adaptive"])]
     SEEN = []
@@ -96,7 +96,8 @@ def test_a_large_study_leaves_memory_and_is_not_paid_for_again(project, has_hook
         project.write("conftest.py", "import bots\ndef pytest_setshift_metrics(): bots.log('')")
     order = [f"test_user.py::test_{each}" for each in ("first", "again[no_policy-AB]")]
     project.tests(LARGE, mark="schedule=Schedule(['AB'], turns=1), replicates=1")
-    project.run("--setshift", *order).assert_outcomes(passed=3)
+    # In this process, pytester would hold on to every result.
+    project.run_apart("--setshift", *order).assert_outcomes(passed=3)
     # A hook may cost money, so its results are kept for the tests that are still to read them.
     assert project.turns() == 2 * (2 + has_hook)
     assert [study["spent"]["turns"] for study in project.report()["studies"]] == [2, 2]

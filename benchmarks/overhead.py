@@ -43,8 +43,10 @@ import json, time
 def pytest_collection_finish(): global started; started = time.process_time()
 def pytest_unconfigure(): print(json.dumps({"cpu": time.process_time() - started}))
 """
+# Imports are counted on neither side, so the test imports what would be imported on first use.
 TEST = """
-import pytest
+import httpcore, pytest, tabulate
+import pytest_setshift.experiments.shift.view
 from pytest_setshift import Schedule
 @pytest.mark.shift(domain="bench.yaml", schedule={schedule})
 def test_it(shift_tree): pass
@@ -130,7 +132,7 @@ def show_cpu(name, pairs, requests):
 def cpu():
     """Eight replicates at a concurrency of eight, which are the defaults."""
     with server(0) as url:
-        for schedule, pairs in [("short", 9), ("paper", 3)]:
+        for schedule, pairs in [("short", 15), ("paper", 3)]:
             requests = 8 * 2 * sum(work.segments(schedule).values())
             show_cpu(schedule, on_a_tree(schedule, url, 8, pairs), requests)
 

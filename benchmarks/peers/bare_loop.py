@@ -2,6 +2,7 @@
 
 import json
 
+import httpcore  # noqa: F401 (httpx would import it on first use, which is timed.)
 import httpx
 import work
 

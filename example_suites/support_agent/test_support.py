@@ -6,7 +6,7 @@ from chats import Mended
 pytestmark = pytest.mark.shift(domain="domain.yaml", schedule="outage", replicates=4)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")  # So the tests below share one play.
 def setshift_agent():
     return Mended
 

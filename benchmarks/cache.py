@@ -14,7 +14,7 @@ from playing import shift
 
 from pytest_setshift.core.prices import Price
 from pytest_setshift.engine.forecast import Forecast
-from pytest_setshift.engine.job_queue import JobQueue
+from pytest_setshift.engine.scheduler import JobQueue
 from pytest_setshift.engine.spec import Player, Spec
 
 REPLICATES = 16

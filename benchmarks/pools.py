@@ -8,7 +8,7 @@ import playing
 import stand_ins
 
 from pytest_setshift.engine.entries import result_scores, study_scores
-from pytest_setshift.engine.watching import Watchlist
+from pytest_setshift.engine.scoring import Watchlist
 from pytest_setshift.formats.report import Report
 from pytest_setshift.gate.decision import run_gate
 from pytest_setshift.gate.sequential import gaps_in, gated_columns

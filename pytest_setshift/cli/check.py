@@ -12,14 +12,13 @@ from typing import Any
 from pytest_setshift.core.seeds import seeded
 from pytest_setshift.core.text import counted, one_line, printable
 from pytest_setshift.domain.addresses import HttpAddress, parse_host
-from pytest_setshift.domain.dialects import is_foreign_pattern, subschemas
-from pytest_setshift.domain.drafts import PLACEHOLDER, has_placeholders
 from pytest_setshift.domain.model import Domain, load_domain
 from pytest_setshift.domain.placeholders import fill, names_in
+from pytest_setshift.domain.rules import PLACEHOLDER, has_placeholders, unused_keys
+from pytest_setshift.domain.schemas import is_foreign_pattern, subschemas
 from pytest_setshift.domain.sections import DomainTool, Failure
 from pytest_setshift.domain.skills import make_skill
 from pytest_setshift.domain.toolbox import Toolbox
-from pytest_setshift.domain.unused import unused_keys
 
 _SAMPLE_TURNS = 3
 _WIDTH = 400

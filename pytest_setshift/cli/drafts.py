@@ -17,9 +17,9 @@ from typing import Any
 from pytest_setshift.agents.specs import import_agent
 from pytest_setshift.core.errors import InputError, unknown
 from pytest_setshift.core.text import counted, one_line
-from pytest_setshift.domain.drafts import PLACEHOLDER
 from pytest_setshift.domain.model import Domain
 from pytest_setshift.domain.real import open_source
+from pytest_setshift.domain.rules import PLACEHOLDER
 from pytest_setshift.domain.scenarios import ScenarioFile
 from pytest_setshift.domain.schemas import NO_PARAMETERS, argument_problem, example, make_validator
 from pytest_setshift.domain.sections import DomainError
@@ -116,7 +116,7 @@ def _checked(keys: dict[str, Any], path: Path) -> str:
 
 
 @dataclass(frozen=True)
-class Source:
+class ToolImport:
     """Where the user's tools are, and how a test file gets at them."""
 
     name: str
@@ -139,12 +139,12 @@ class ChangeDraft:
     files: dict[str, str] = field(default_factory=dict)
 
 
-def source_in_file(path: Path, folder: Path) -> Source:
+def source_in_file(path: Path, folder: Path) -> ToolImport:
     """`path` is an mcp.json or a file of definitions, and the test file will be in `folder`."""
-    return Source("my-tools", _path_from(folder, path), *_list_tools(path))
+    return ToolImport("my-tools", _path_from(folder, path), *_list_tools(path))
 
 
-def source_in_code(spec: str, folder: Path) -> Source:
+def source_in_code(spec: str, folder: Path) -> ToolImport:
     """`spec` is `module:attribute` or `path.py:attribute`."""
     place, _, attribute = spec.rpartition(":")
     is_file = place.endswith(".py")
@@ -156,7 +156,7 @@ def source_in_code(spec: str, folder: Path) -> Source:
     home = _path_from(folder, Path(place).parent if is_file else Path())
     needs_path = is_file or _is_in_this_folder(module)
     first, dot, rest = attribute.partition(".")
-    return Source(
+    return ToolImport(
         module,
         f"source{dot}{rest}",
         *_list_tools(source),
@@ -167,12 +167,12 @@ def source_in_code(spec: str, folder: Path) -> Source:
     )
 
 
-def source_in_scenarios(file: ScenarioFile, path: Path) -> Source:
+def source_in_scenarios(file: ScenarioFile, path: Path) -> ToolImport:
     """The definitions that the logs held. They go into a file of their own, beside the test."""
     if not file.tools:
         raise InputError(f"{path} holds no definitions of tools. Add --tools=SOURCE.")
     names = [tool.name for tool in defined_tools(file.tools, path)]
-    return Source("my-tools", _beside(TOOLS_FILE), names, [_found(names)])
+    return ToolImport("my-tools", _beside(TOOLS_FILE), names, [_found(names)])
 
 
 def _list_tools(source: object) -> tuple[list[str], list[str]]:
@@ -193,7 +193,7 @@ def _found(tools: list[str]) -> str:
     return f"Found {counted(len(tools), 'tool')}: {', '.join(tools)}."
 
 
-def draft_with_requests(source: Source) -> ChangeDraft:
+def draft_with_requests(source: ToolImport) -> ChangeDraft:
     blanks = {
         "placeholder": PLACEHOLDER,
         "requests": "\n".join(f"        {_quoted(tool)}: TODO," for tool in source.tools),
@@ -204,7 +204,7 @@ def draft_with_requests(source: Source) -> ChangeDraft:
 
 
 def draft_with_scenarios(
-    source: Source, file: ScenarioFile, path: Path, folder: Path
+    source: ToolImport, file: ScenarioFile, path: Path, folder: Path
 ) -> ChangeDraft:
     """`file` was read from `path`, and the test file will be in `folder`."""
     for call in (call for scenario in file.scenarios for call in scenario._listed):
@@ -234,7 +234,7 @@ def _wrapped(text: str) -> str:
     return textwrap.fill(text, 90, break_long_words=False, break_on_hyphens=False)
 
 
-def _common_blanks(source: Source, ours: list[str], *, needs_path: bool) -> dict[str, str]:
+def _common_blanks(source: ToolImport, ours: list[str], *, needs_path: bool) -> dict[str, str]:
     """`ours` are the names to import from this package."""
     paragraphs: list[list[str | None]] = [
         [source.path_line and "import sys", "from pathlib import Path" if needs_path else None],

@@ -13,10 +13,9 @@ from pytest_setshift.cli import drafts
 from pytest_setshift.cli.editor_schema import SHIPPED
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.text import one_line, printable
-from pytest_setshift.domain.drafts import PLACEHOLDER
-from pytest_setshift.domain.file import MAX_BYTES
-from pytest_setshift.domain.json_file import read_json
+from pytest_setshift.domain.file import MAX_BYTES, read_json
 from pytest_setshift.domain.real.mcp.config import servers_in
+from pytest_setshift.domain.rules import PLACEHOLDER
 from pytest_setshift.domain.scenarios import read_scenario_file
 from pytest_setshift.domain.tool_definitions import refuse_openapi
 
@@ -44,7 +43,7 @@ def init(folder: Path, tools: Path | None, scenarios: Path | None = None) -> str
     return _request_test(folder, _source(tools, folder))
 
 
-def _source(tools: Path, folder: Path) -> drafts.Source:
+def _source(tools: Path, folder: Path) -> drafts.ToolImport:
     if _is_code(tools):
         return drafts.source_in_code(str(tools), folder)
     _read_tools_file(tools)  # for its advice on a file of the wrong kind
@@ -96,7 +95,7 @@ def _drafted_domain(folder: Path, tools: Path, data: object) -> str:
     )
 
 
-def _request_test(folder: Path, source: drafts.Source) -> str:
+def _request_test(folder: Path, source: drafts.ToolImport) -> str:
     name = "test_my_tools.py"
     return _text(
         *_write_all(folder, {name: _fill(name, **drafts.draft_with_requests(source).blanks)}),
@@ -123,7 +122,7 @@ def _scenario_test(folder: Path, tools: Path | None, scenarios: Path) -> str:
     )
 
 
-def _change_commands(test_file: Path, source: drafts.Source) -> list[str]:
+def _change_commands(test_file: Path, source: drafts.ToolImport) -> list[str]:
     tests = _argument(test_file)
     player = "--setshift" if source.adapter else "--setshift-model=PROVIDER:NAME"
     paid = f"pytest {player} --setshift-judge=PROVIDER:NAME"

@@ -20,12 +20,12 @@ from pytest_setshift.domain.scenarios import (
 )
 from pytest_setshift.engine.folder import RunFolder
 from pytest_setshift.formats.report import Report
-from pytest_setshift.logs.conversations import Logs, Tally
-from pytest_setshift.logs.masking import Masker
+from pytest_setshift.logs.conversations import CountsByReason, Logs
+from pytest_setshift.logs.masking import ScenarioMasker
 from pytest_setshift.logs.runs import controls
 from pytest_setshift.logs.selection import (
     Candidate,
-    Selection,
+    ChosenScenarios,
     as_text,
     scenario_file,
     select,
@@ -80,7 +80,7 @@ def from_run(
     return _write(selection, Logs(), output)
 
 
-def _nothing_to_keep(selection: Selection, logs: Logs, advice: str) -> InputError:
+def _nothing_to_keep(selection: ChosenScenarios, logs: Logs, advice: str) -> InputError:
     return InputError(
         "\n".join(["found no conversation to keep.", *_counts(selection, logs), advice])
     )
@@ -101,8 +101,8 @@ def _check_options(
         raise InputError(f"--error is no regular expression: {problem}.") from None
 
 
-def _write(selection: Selection, logs: Logs, output: Path) -> list[str]:
-    masker = Masker(logs.secrets)
+def _write(selection: ChosenScenarios, logs: Logs, output: Path) -> list[str]:
+    masker = ScenarioMasker(logs.secrets)
     file = masker.masked_file(scenario_file(selection.kept, logs.tool_lists()))
     comments = [_comment(candidate) for candidate in selection.kept]
     content = (_HEADER + dump_scenario_file(file, comments)).encode()
@@ -127,7 +127,7 @@ def _comment(candidate: Candidate) -> str:
 # What the command prints.
 
 
-def _counts(selection: Selection, logs: Logs) -> Iterator[str]:
+def _counts(selection: ChosenScenarios, logs: Logs) -> Iterator[str]:
     kept = len(selection.kept)
     yield (
         f"Read {counted(selection.read, 'conversation')}: kept {kept:,}, "
@@ -146,7 +146,7 @@ def _counts(selection: Selection, logs: Logs) -> Iterator[str]:
         yield from _reasons(logs.empty, "found ")
 
 
-def _reasons(tally: Tally, prefix: str = "") -> Iterator[str]:
+def _reasons(tally: CountsByReason, prefix: str = "") -> Iterator[str]:
     ranked = Counter(tally.counts).most_common()
     for reason, count in ranked[:_MOST_REASONS]:
         places = tally.places[reason]
@@ -156,7 +156,9 @@ def _reasons(tally: Tally, prefix: str = "") -> Iterator[str]:
         yield f"  {rest:,}: for other reasons."
 
 
-def _advice(selection: Selection, file: ScenarioFile, secrets: int, output: Path) -> Iterator[str]:
+def _advice(
+    selection: ChosenScenarios, file: ScenarioFile, secrets: int, output: Path
+) -> Iterator[str]:
     calls = [call for scenario in file.scenarios for call in scenario._listed]
     covered = {call.tool for call in calls if not call.failed}
     yield (

@@ -15,12 +15,11 @@ from typing import Any, NoReturn, Protocol, TypeVar
 from pytest_setshift.core.arguments import read_arguments
 from pytest_setshift.core.environment import Environment, Skill, Tool
 from pytest_setshift.core.errors import PlayError, SetshiftError, TurnOver
-from pytest_setshift.core.loop import on_shared_loop
 from pytest_setshift.core.memory import Memory
 from pytest_setshift.core.records import Call, Usage
 from pytest_setshift.core.sandbox import Sandbox
 from pytest_setshift.core.text import encodable, head, one_line
-from pytest_setshift.core.workers import Task, TaskQueue
+from pytest_setshift.core.threads import TaskQueue, TurnTask, on_shared_loop
 
 T = TypeVar("T")
 
@@ -163,7 +162,7 @@ class TurnControl:
             except Exception as error:
                 self._stop(PlayError(f"a simulated tool raised {described(error)}"))
 
-    def _submit(self, what: str, work: Callable[[], Any], *, blocks_the_loop: bool) -> Task:
+    def _submit(self, what: str, work: Callable[[], Any], *, blocks_the_loop: bool) -> TurnTask:
         def in_this_turn() -> Any:
             # The call may have come from a server's thread, or from one of the agent's own.
             turn = context_turn()
@@ -175,7 +174,7 @@ class TurnControl:
             self.last_active = time.monotonic() + _HEAD_START
             return self._tasks.submit(what, in_this_turn, blocks_the_loop=blocks_the_loop)
 
-    def _outcome(self, task: Task) -> Any:
+    def _outcome(self, task: TurnTask) -> Any:
         if self.revoked.is_set():
             raise TurnOver("this turn has ended")
         future = task.future
@@ -184,7 +183,7 @@ class TurnControl:
         self.last_active = time.monotonic()
         return future.result()
 
-    def _failure_of(self, task: Task) -> PlayError:
+    def _failure_of(self, task: TurnTask) -> PlayError:
         """What hangs in a task, or escapes from it as `pytest.fail` does, is not the agent's."""
         if not task.future.done():
             return PlayError(

@@ -1,14 +1,85 @@
-"""Finds and reads domain files."""
+"""Reads the files that users bring, and words what is wrong for someone who is editing one.
 
+A domain file is YAML. Other files are JSON, with the comments and commas that editors allow.
+"""
+
+import json
+import re
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
 
 from pytest_setshift.core.errors import InputError, unknown
 from pytest_setshift.core.text import one_line
-from pytest_setshift.domain.sections import DomainError, DomainKeys
+from pytest_setshift.domain.sections import DomainError, DomainKeys, Problem, Section
 from pytest_setshift.domain.skills import names_a_file
-from pytest_setshift.domain.wording import data_key
 from pytest_setshift.domain.yaml_text import Document, LineError, Location
+
+
+def explain(error: ValidationError) -> list[Problem]:
+    details = error.errors()
+    misspelt = {detail["loc"][:-1] for detail in details if detail["type"] == "extra_forbidden"}
+    problems: dict[Location, str] = {}
+    for detail in details:
+        where, kind = detail["loc"], detail["type"]
+        if kind == "extra_forbidden" and " " in str(where[-1]):
+            problems[where] = "this is read as a key. Put quotes around text that holds ': '."
+        elif kind == "extra_forbidden":
+            problems[where] = str(unknown("key", where[-1], _keys_at(where[:-1])))
+        elif kind == "missing":
+            if where[:-1] not in misspelt:
+                problems[where] = f"the key {where[-1]!r} is missing. Add it."
+        elif key := data_key(where):
+            # pydantic's path into JSON data is mixed with the names of types.
+            problems[where[: where.index(key) + 1]] = _DATA[key]
+        elif kind in _WORDING:
+            problems[where] = _WORDING[kind].format_map(detail.get("ctx", {}))
+        else:
+            problems[where] = f"{detail['msg']}."
+    return list(problems.items())
+
+
+def data_key(location: Location) -> str | None:
+    """The key under which a location is JSON data, and not part of the domain's own structure."""
+    if location[:1] in (("requests",), ("framings",)):
+        return None
+    return next((str(key) for key in location if key in _DATA), None)
+
+
+_DATA = {
+    "parameters": "this must be a JSON Schema: a mapping of JSON data, without NaN or infinity.",
+    "success": "this must be text, or a mapping or a list of JSON data, such as {text: Done}.",
+    "body": "this must be text or JSON data.",
+}
+_WORDING = {
+    "string_type": "this must be text. Put quotes around text that holds ': ' or braces.",
+    "string_too_short": "this is empty. Fill it in.",
+    "string_too_long": "this is over {max_length} characters. Shorten it.",
+    "int_parsing": "this must be a whole number, such as 503.",
+    "bool_parsing": "this must be true or false.",
+    "list_type": "this must be a list. Write [a, b], or start each item with '- '.",
+    "dict_type": "this must be a mapping of keys to values.",
+    "model_type": "this must be a mapping of keys to values.",
+    "too_short": "this list needs at least {min_length}, and has {actual_length}. Add more.",
+    "too_long": "this list takes at most {max_length}. Remove some.",
+    "value_error": "{error}.",
+}
+
+
+def _keys_at(location: Location) -> list[str]:
+    section: type[BaseModel] = DomainKeys
+    for part in location:
+        if part in section.model_fields:
+            section = _section_in(section.model_fields[str(part)].annotation) or section
+    return list(section.model_fields)
+
+
+def _section_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return annotation
+    return next(filter(None, map(_section_in, get_args(annotation))), None)
+
 
 DomainT = TypeVar("DomainT", bound=DomainKeys)
 
@@ -94,3 +165,69 @@ def _read_skill(path: Path) -> str:
 
 def _last_key(location: Location) -> str:
     return next((part[:60] for part in reversed(location) if isinstance(part, str)), "domain")
+
+
+# A string is matched first, so that what looks like a comment inside it stays. Neither a string nor
+# a comment needs its end to match, or a file without one would be searched again and again.
+_STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
+_COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[\]}])")
+_VALUE_START = re.compile(r"\S")
+
+
+def read_json(path: Path) -> Any:
+    """The file's value or, if it has several as JSON Lines does, the list of them."""
+    content = read_limited(path)
+    try:
+        text = content.decode(json.detect_encoding(content))
+        if not text.strip():
+            raise InputError(f"{path}: this file is empty.")
+        if text.lstrip().startswith("```"):
+            raise InputError(f"{path}: this is Markdown. Remove the lines with ``` from it.")
+        values = _values(_LAST_COMMA.sub(_blank, _COMMENT.sub(_blank, text)))
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}:{error.lineno}: this is not JSON: {error.msg}. JSON has double quotes, and "
+            "commas between its items."
+        ) from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: this is not UTF-8. Save it as UTF-8.") from None
+    except _Repeated as key:
+        raise InputError(f"{path}: an object has the key {one_line(str(key))!r} twice.") from None
+    except RecursionError:
+        raise InputError(f"{path}: this nests too deeply to be read.") from None
+    except InputError:
+        raise
+    except ValueError:
+        raise InputError(f"{path}: a number in it is too long. Shorten it.") from None
+    return values[0] if len(values) == 1 else values
+
+
+def _blank(match: re.Match[str]) -> str:
+    """A string as it is, and of anything else the line breaks, so that lines keep their numbers."""
+    return match[1] or " " + "\n" * match[0].count("\n")
+
+
+def _values(text: str) -> list[Any]:
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
+    values: list[Any] = []
+    position = len(text) - len(text.lstrip())
+    while position < len(text) or not values:
+        value, end = decoder.raw_decode(text, position)
+        values.append(value)
+        following = _VALUE_START.search(text, end)
+        position = following.start() if following else len(text)
+    return values
+
+
+class _Repeated(Exception):
+    """An object has a key twice, of which `json` would silently keep the last."""
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    data: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in data:
+            raise _Repeated(key)
+        data[key] = value
+    return data

@@ -7,12 +7,11 @@ from typing import Any
 from pydantic import PrivateAttr, ValidationError
 
 from pytest_setshift.core.errors import InputError
-from pytest_setshift.domain.file import find_domain, read_domain
+from pytest_setshift.domain.file import explain, find_domain, read_domain
 from pytest_setshift.domain.own import OwnTools, domain_keys
 from pytest_setshift.domain.rules import broken_rules
 from pytest_setshift.domain.scenarios import Scenario
 from pytest_setshift.domain.sections import DomainError, DomainKeys
-from pytest_setshift.domain.wording import explain
 
 
 class Domain(DomainKeys):

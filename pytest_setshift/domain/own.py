@@ -9,8 +9,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from pytest_setshift.core.errors import InputError, PlayError, unknown
-from pytest_setshift.core.fingerprint import source_digest
-from pytest_setshift.core.functions import check_takes_one_value, is_plain
+from pytest_setshift.core.functions import check_takes_one_value, is_plain, source_digest
 from pytest_setshift.core.memory import dump_json
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.text import one_line

@@ -1,13 +1,18 @@
-"""The rules that tie the parts of a domain together."""
+"""The rules that tie the parts of a domain together.
+
+A broken rule is an error, a key that can never take effect is a warning, and a draft that
+`setshift init` wrote is not played until its placeholders are gone.
+"""
 
 import json
 from collections.abc import Hashable, Iterable, Iterator
 
 from pytest_setshift.core.errors import InputError, unknown
+from pytest_setshift.core.text import one_line
 from pytest_setshift.domain.addresses import HttpAddress, parse_host
 from pytest_setshift.domain.placeholders import names_in
 from pytest_setshift.domain.schemas import Shape, leaves, schema_problem
-from pytest_setshift.domain.sections import DomainKeys, DomainTool, Problem, Schema
+from pytest_setshift.domain.sections import DomainKeys, DomainTool, Failure, Problem, Schema
 from pytest_setshift.domain.skills import make_skill, names_a_file
 from pytest_setshift.domain.yaml_text import LineError, Location
 
@@ -146,3 +151,36 @@ def _payload(
                 error = unknown("placeholder", name, dict.fromkeys(known))
                 yield where, f"{error} Or add it to the parameters of {tool.name}."
                 return
+
+
+def unused_keys(domain: DomainKeys) -> Iterator[str]:
+    grouped = [tool for group in domain.groups for tool in group.tools]
+    others = [tool for at, tool in domain._tools() if at[0] != "groups"]
+    if domain.failure != Failure() and not any(t.http and t.failure is None for t in grouped):
+        yield "no tool uses the domain's `failure`: it is for grouped tools with `http`."
+    for tool in grouped:
+        if tool.failure and not tool.http:
+            yield f"the `failure` of {tool.name} is never used. Give the tool `http`, or remove it."
+    for tool in others:
+        if tool.failure and not (tool.http and tool in domain.tools):
+            yield (
+                f"the `failure` of {tool.name} is never used: only grouped tools fail, and "
+                "plain `tools` that have `http`."
+            )
+    if domain.passthrough and not any(tool.http for tool in grouped + others):
+        yield "`passthrough` has no effect: no request is refused unless a tool has `http`."
+
+
+PLACEHOLDER = "TODO: write a request"
+
+
+def has_placeholders(domain: DomainKeys) -> bool:
+    return any(template.text.startswith(PLACEHOLDER) for template in domain.requests.templates)
+
+
+def refuse_placeholders(domain: DomainKeys) -> None:
+    if has_placeholders(domain):
+        raise InputError(
+            f"{one_line(domain.name)} is still a draft. Replace each {PLACEHOLDER!r} with what "
+            "your users ask, or delete it."
+        )

@@ -1,28 +1,182 @@
-"""The JSON Schemas of tool arguments: checking them, applying them, and making an example."""
+"""The JSON Schemas of tool arguments: checking them, applying them, and making an example.
 
+Real tools' schemas differ from what the `jsonschema` library expects, so the first part of this
+file deals with their dialects. The second follows their `$ref`s, and refuses a schema that would
+expand without end. The rest checks arguments against a schema, and reads a value's shape from it.
+"""
+
+import copy
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from jsonschema import Draft202012Validator, SchemaError, ValidationError
+from jsonschema import (
+    Draft4Validator,
+    Draft7Validator,
+    Draft202012Validator,
+    SchemaError,
+    ValidationError,
+)
 from jsonschema.exceptions import best_match
 from jsonschema.protocols import Validator
-from jsonschema.validators import extend
+from jsonschema.validators import extend, validator_for
 from referencing import Registry
 from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
 
 from pytest_setshift.core.text import head
-from pytest_setshift.domain.dialects import (
-    allow_nulls,
-    dialect_of,
-    subschemas,
-    without_foreign_patterns,
-)
-from pytest_setshift.domain.references import expansion_problem, lookup
 from pytest_setshift.domain.yaml_text import Location
+
+_HOLD_DATA = ("const", "default", "enum", "example", "examples")
+HOLD_NAMED_SCHEMAS = (
+    "$defs",
+    "definitions",
+    "dependencies",
+    "dependentSchemas",
+    "patternProperties",
+    "properties",
+)
+_COMBINE = ("$ref", "allOf", "anyOf", "oneOf", "const")
+# Unicode classes and escapes, named groups and their references, and "any character".
+_JAVASCRIPT_ONLY = re.compile(r"\\[pPu]\{[^{}]+\}|\\k<\w+>|(?<=\()\?<\w+>|\[\^\]|(?<=\\[wds])-")
+
+
+def subschemas(schema: Any, where: Location = ()) -> Iterator[tuple[Location, dict[str, Any]]]:
+    """A schema and all those inside it, with their locations. The caller may edit each in place."""
+    if isinstance(schema, list):
+        for index, each in enumerate(schema):
+            yield from subschemas(each, (*where, index))
+    elif isinstance(schema, dict):
+        yield where, schema
+        for key, value in schema.items():
+            if key in HOLD_NAMED_SCHEMAS and isinstance(value, dict):
+                for name, each in value.items():
+                    yield from subschemas(each, (*where, key, name))
+            elif key not in _HOLD_DATA:
+                yield from subschemas(value, (*where, key))
+
+
+def dialect_of(schema: dict[str, Any]) -> type[Validator]:
+    """The draft that a schema names or, if it names none, the latest that has its keywords."""
+    parts = [part for _, part in subschemas(schema)]
+    bounds = [part.get(key) for part in parts for key in ("exclusiveMinimum", "exclusiveMaximum")]
+    if any(isinstance(bound, bool) for bound in bounds):
+        return validator_for(schema, Draft4Validator)
+    if any(isinstance(part.get("items"), list) for part in parts):
+        return validator_for(schema, Draft7Validator)
+    return validator_for(schema, Draft202012Validator)
+
+
+def without_foreign_patterns(schema: dict[str, Any]) -> dict[str, Any]:
+    """A copy without the patterns that Python cannot apply."""
+    schema = copy.deepcopy(schema)
+    for _, part in subschemas(schema):
+        if is_foreign_pattern(part.get("pattern")):
+            del part["pattern"]
+        by_pattern = part.get("patternProperties")
+        if isinstance(by_pattern, dict) and any(map(is_foreign_pattern, by_pattern)):
+            del part["patternProperties"]
+            part.pop("additionalProperties", None)  # it would refuse the keys that they match
+    return schema
+
+
+def is_foreign_pattern(pattern: object) -> bool:
+    """Whether this is valid in JavaScript, as JSON Schema asks, but not in Python."""
+    if not isinstance(pattern, str) or _compiles(pattern):
+        return False
+    return _compiles(_JAVASCRIPT_ONLY.sub("0", pattern))
+
+
+def _compiles(pattern: str) -> bool:
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError):
+        return False
+    return True
+
+
+def allow_nulls(schema: dict[str, Any]) -> None:
+    """Rewrite OpenAPI's and Gemini's `nullable: true` in place, as JSON Schema says it."""
+    for _, part in subschemas(schema):
+        if part.get("nullable") is not True:
+            continue
+        if "type" in part:
+            types = part["type"] if isinstance(part["type"], list) else [part["type"]]
+            part["type"] = [*types, "null"]
+        if "enum" in part:
+            part["enum"] = [*part["enum"], None]
+        if combined := {key: part.pop(key) for key in _COMBINE if key in part}:
+            part["anyOf"] = [combined, {"type": "null"}]
+
+
+MOST_SCHEMAS_PER_VALUE = 10_000
+DEEPEST_CHAIN = 100
+
+
+def lookup(root: dict[str, Any], target: Any) -> Any:
+    """What a reference points at, or None."""
+    with suppress(Unresolvable, ValueError, TypeError, AttributeError):
+        resolver = Registry().resolver_with_root(DRAFT202012.create_resource(root))
+        return resolver.lookup(target).contents
+    return None
+
+
+class _Unbounded(Exception):
+    """Says what is wrong with a reference, in words that follow its name."""
+
+
+def expansion_problem(root: dict[str, Any], targets: Iterable[str]) -> tuple[str, str] | None:
+    """The first of the targets that stands for too much, and what is wrong with it."""
+    measured: dict[int, tuple[int, int]] = {}
+    too_deep = f"leads through more than {DEEPEST_CHAIN} schemas in a row. Merge some of them."
+
+    def measure(schema: Any, above: tuple[int, ...]) -> tuple[int, int]:
+        """How many schemas apply to a value through this one, and their longest chain."""
+        if id(schema) in above:
+            raise _Unbounded("is defined by itself alone. Give it a `type` instead.")
+        if len(above) > DEEPEST_CHAIN:
+            raise _Unbounded(too_deep)
+        if id(schema) not in measured:
+            parts = [measure(part, (*above, id(schema))) for part in _applied(root, schema)]
+            count = 1 + sum(count for count, _ in parts)
+            depth = 1 + max((depth for _, depth in parts), default=0)
+            if depth > DEEPEST_CHAIN:
+                raise _Unbounded(too_deep)
+            if count > MOST_SCHEMAS_PER_VALUE:
+                raise _Unbounded(
+                    f"stands for more than {MOST_SCHEMAS_PER_VALUE:,} schemas for one value, "
+                    "once its references are followed. Remove those that are repeated."
+                )
+            measured[id(schema)] = count, depth
+        return measured[id(schema)]
+
+    for target in targets:
+        try:
+            measure(lookup(root, target), ())
+        except _Unbounded as problem:
+            return target, str(problem)
+    return None
+
+
+def _applied(root: dict[str, Any], schema: Any) -> Iterator[Any]:
+    """The schemas that this one applies to the same value, and not to a part of it."""
+    if not isinstance(schema, dict):
+        return
+    for keyword, value in schema.items():
+        if keyword in ("$ref", "$dynamicRef"):
+            yield lookup(root, value)
+        elif keyword in ("not", "if", "then", "else"):
+            yield value
+        elif keyword in ("allOf", "anyOf", "oneOf") and isinstance(value, list):
+            yield from value
+        elif keyword in ("dependentSchemas", "dependencies") and isinstance(value, dict):
+            yield from value.values()
+
 
 NO_PARAMETERS: dict[str, Any] = {"type": "object", "properties": {}}
 

@@ -16,6 +16,7 @@ from pytest_setshift.core.text import counted
 from pytest_setshift.domain.model import Domain
 from pytest_setshift.domain.own import OwnTools
 from pytest_setshift.domain.real import RealTool
+from pytest_setshift.domain.rules import unused_keys
 from pytest_setshift.domain.schemas import example
 from pytest_setshift.domain.sections import Framing
 from pytest_setshift.domain.skills import make_skill
@@ -28,7 +29,6 @@ from pytest_setshift.domain.tools import (
     PlayedTool,
     RunTool,
 )
-from pytest_setshift.domain.unused import unused_keys
 
 _LEAST_CALL_LIMIT = 20
 

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 
 from jsonschema.protocols import Validator
 
+from pytest_setshift.core import threads
 from pytest_setshift.core.arguments import Arguments
 from pytest_setshift.core.environment import Tool
 from pytest_setshift.core.errors import InputError, PlayError
 from pytest_setshift.core.records import Outcome
-from pytest_setshift.domain.foreign_schemas import readable_schema
 from pytest_setshift.domain.placeholders import fill
-from pytest_setshift.domain.real import RealTool, ToolAnswer, threads
+from pytest_setshift.domain.real import RealTool, ToolAnswer
 from pytest_setshift.domain.real.in_place import RealCall, running_alone, waiting_call
 from pytest_setshift.domain.real.tool import NOT_AVAILABLE as NOT_AVAILABLE
 from pytest_setshift.domain.real.tool import InvalidArguments, json_data
@@ -31,6 +31,7 @@ from pytest_setshift.domain.schemas import (
     schema_problem,
 )
 from pytest_setshift.domain.sections import DomainTool
+from pytest_setshift.domain.tool_definitions import readable_schema
 
 UNAVAILABLE = "the service is unavailable"
 _CONTEXT_NAMES = ("context", "ctx", "runtime")

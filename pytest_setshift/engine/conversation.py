@@ -27,8 +27,8 @@ from pytest_setshift.core.sandbox import Sandbox
 from pytest_setshift.core.secrets import declare_public, protect_environment
 from pytest_setshift.core.seeds import derive_seed
 from pytest_setshift.core.text import encodable, head, tail
+from pytest_setshift.core.threads import AgentThread, Returned, attempt
 from pytest_setshift.core.turn import Turn, TurnControl, running
-from pytest_setshift.engine.agent_thread import AgentThread, Returned, attempt
 from pytest_setshift.engine.budget import Account, JudgeMeter
 from pytest_setshift.engine.checkpoints import Checkpoint, fork_from, with_forks
 from pytest_setshift.engine.store import Job

@@ -7,10 +7,9 @@ from dataclasses import asdict, replace
 
 from pytest_setshift.core.records import Usage
 from pytest_setshift.core.text import counted, one_line, storable
-from pytest_setshift.engine.outcome import Reason
 from pytest_setshift.engine.scoring import AnyResult, ScoredStudy
 from pytest_setshift.engine.spec import Spec
-from pytest_setshift.engine.tree import Tree
+from pytest_setshift.engine.tree import Reason, Tree
 from pytest_setshift.formats.report import ResultEntry, Reuse, Spent, StudyEntry
 from pytest_setshift.formats.score import Example, Score
 from pytest_setshift.stats.estimate import Direction

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.files import write_atomically
 from pytest_setshift.core.records import Call, TurnRecord
-from pytest_setshift.engine import contents
+from pytest_setshift.engine.checkpoints import CONTENTS_FOLDER
 from pytest_setshift.engine.store import RENAMED_STEPS, Store
 
 FORMAT = 3
@@ -68,7 +68,7 @@ class RunFolder:
 
     def saved_files(self, key: str) -> list[Path]:
         """The segments of a study, or of all with `*`, after the agents' files that they need."""
-        agents_files = self.segments(contents.FOLDER).glob("*.json")
+        agents_files = self.segments(CONTENTS_FOLDER).glob("*.json")
         renamed = self.path.glob(f"segments/{key}/{RENAMED_STEPS}")
         return [*agents_files, *renamed, *self.path.glob(f"segments/{key}/*.jsonl")]
 
@@ -102,7 +102,7 @@ class RunFolder:
 def _link_or_copy(file: Path, copy: Path) -> None:
     """An agent's file can be large and never changes, so runs share it if the disk lets them."""
     copy.unlink(missing_ok=True)
-    if file.parent.name == contents.FOLDER:
+    if file.parent.name == CONTENTS_FOLDER:
         with suppress(OSError):
             copy.hardlink_to(file)
             return

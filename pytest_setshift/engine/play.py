@@ -10,11 +10,10 @@ from pytest_setshift.core.errors import SetshiftError
 from pytest_setshift.core.secrets import protect_environment
 from pytest_setshift.engine.budget import Account
 from pytest_setshift.engine.conversation import ConversationConfig
-from pytest_setshift.engine.outcome import Loss, Reason, StudyOutcome
 from pytest_setshift.engine.run import Run
 from pytest_setshift.engine.scheduler import Scheduler
 from pytest_setshift.engine.spec import Player, Spec
-from pytest_setshift.engine.tree import Tree
+from pytest_setshift.engine.tree import Loss, Reason, StudyOutcome, Tree
 from pytest_setshift.experiments.design import no_calls
 from pytest_setshift.formats.report import Spent
 

@@ -19,11 +19,10 @@ from pytest_setshift.core.errors import InputError, PlayError
 from pytest_setshift.core.files import write_atomically
 from pytest_setshift.engine.budget import Budget, Limits
 from pytest_setshift.engine.folder import RunFolder, open_store
-from pytest_setshift.engine.outcome import Loss, Reason
 from pytest_setshift.engine.resume import FormerStudy, Readers, former_studies
 from pytest_setshift.engine.spec import Spec
 from pytest_setshift.engine.store import RENAMED_STEPS, Source, Store
-from pytest_setshift.engine.tree import Tree
+from pytest_setshift.engine.tree import Loss, Reason, Tree
 
 if TYPE_CHECKING:
     from pytest_setshift.agents.model.judge import JudgeModel

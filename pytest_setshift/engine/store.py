@@ -26,9 +26,16 @@ from pytest_setshift.core.secrets import (
     reveal_json,
 )
 from pytest_setshift.core.seeds import digest
-from pytest_setshift.engine import contents
-from pytest_setshift.engine.checkpoints import Checkpoint, Checkpoints, Segment
-from pytest_setshift.engine.sealed import FORMAT, read_sealed, write_sealed
+from pytest_setshift.engine.checkpoints import (
+    CONTENTS_FOLDER,
+    FORMAT,
+    Checkpoint,
+    Checkpoints,
+    Contents,
+    Segment,
+    read_sealed,
+    write_sealed,
+)
 
 RENAMED_STEPS = "renamed.json"
 """Beside segments that were taken over from a run of format 2: the new names of their steps."""
@@ -127,8 +134,8 @@ class Store:
         self._in_memory: dict[Job, Checkpoint] = {}
         self._segments: dict[Job, Segment] = {}
         self._found: dict[Path, _Found] = {}
-        files = (folder or Path()).parent / contents.FOLDER
-        self._checkpoints = Checkpoints(contents.Contents(files))
+        files = (folder or Path()).parent / CONTENTS_FOLDER
+        self._checkpoints = Checkpoints(Contents(files))
 
     def refresh(self) -> None:
         """Read what an earlier run or another process has written."""

@@ -86,7 +86,7 @@ class Fault(NamedTuple):
     """Whether it did damage. A report opens with such a fault."""
 
 
-class Span(NamedTuple):
+class Stretch(NamedTuple):
     """A labelled stretch of a strip, such as a phase."""
 
     letters: str
@@ -207,6 +207,6 @@ class View:
         """How a conversation ended, in a few words or none. None means that it is unfinished."""
         return "" if len(replicate.turns) >= len(track.study.paths[track.name]) else None
 
-    def spans(self, track: Track) -> list[Span]:
+    def spans(self, track: Track) -> list[Stretch]:
         """The stretches that are marked along a path's strip."""
         return []

@@ -22,7 +22,7 @@ _LIST_OF_NUMBERS = re.compile(r"\[\n(?: *(?:null|[-+.\de]+),?\n)+ *\]")
 _ENDING_OF_A_WHOLE_NUMBER = re.compile(r"\.0(?=[,\]])")
 
 
-class Routine(Part):
+class RoutineEntry(Part):
     """The set of groups that a replicate called most often in one turn."""
 
     groups: list[str]
@@ -52,7 +52,7 @@ class ResultEntry(Labels):
     diagnosis: str
     diagnoses: dict[str, int] = {}
     """In shift, how many replicates show each behaviour."""
-    routines: list[Routine] = []
+    routines: list[RoutineEntry] = []
     """In shift, each replicate's routine in the last window."""
     struck: dict[str, Struck] = {}
     """With scenarios, by tool."""

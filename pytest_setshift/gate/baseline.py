@@ -15,9 +15,8 @@ from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.text import counted, one_line
 from pytest_setshift.engine.entries import result_scores
 from pytest_setshift.engine.play import play_reference
-from pytest_setshift.engine.scoring import ScoredStudy
+from pytest_setshift.engine.scoring import ScoredStudy, Watchlist
 from pytest_setshift.engine.spec import Spec
-from pytest_setshift.engine.watching import Watchlist
 from pytest_setshift.formats.report import Report, ResultEntry, read_report
 from pytest_setshift.gate.matching import Pair
 from pytest_setshift.gate.paired import FEWEST_PAIRS, TOO_FEW

@@ -14,8 +14,8 @@ from pytest_setshift.formats.score import Score
 from pytest_setshift.gate.matching import Pair
 from pytest_setshift.stats.sequential import (
     Decision,
-    Finding,
     Gaps,
+    ScoreAtLook,
     baseline_looks,
     decide,
     is_rare,
@@ -158,11 +158,11 @@ def _watched(baseline: Report, study: StudyEntry, pairs: Sequence[Pair]) -> Iter
                 yield _Watched(new, new.name, metric, old.metrics.get(metric), score)
 
 
-def _is_open(finding: Finding, decision: Decision) -> bool:
+def _is_open(finding: ScoreAtLook, decision: Decision) -> bool:
     return finding.verdict == decision.verdict == "undecided"
 
 
-def _change(watched: _Watched, finding: Finding, replicates: int) -> Comparison:
+def _change(watched: _Watched, finding: ScoreAtLook, replicates: int) -> Comparison:
     old, new = finding.old, finding.new
     is_turned = watched.new.gate == "lower" and not finding.vanished
     if is_turned:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pytest_setshift.engine.entries import result_scores, study_scores
-from pytest_setshift.engine.outcome import Reason, StudyOutcome
 from pytest_setshift.engine.scoring import ScoredStudy
+from pytest_setshift.engine.tree import Reason, StudyOutcome
 from pytest_setshift.experiments.design import Design
 from pytest_setshift.formats.report import Report, ResultEntry
 from pytest_setshift.gate.matching import Pair

@@ -15,12 +15,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pytest_setshift.logs.files import Entry, read_entries
+from pytest_setshift.logs.files import LogEntry, read_entries
 from pytest_setshift.logs.masking import LoggedSecrets
 from pytest_setshift.logs.messages import (
     Event,
-    Text,
-    ToolCall,
+    LoggedCall,
+    LoggedText,
     ToolResult,
     Transcript,
     Unread,
@@ -38,7 +38,7 @@ _in_key_order = json.JSONEncoder(sort_keys=True).encode
 
 
 @dataclass
-class Conversation:
+class LoggedConversation:
     place: str
     """Where it was found, such as "monday.jsonl:12"."""
     events: list[Event]
@@ -49,7 +49,7 @@ class Conversation:
 
 
 @dataclass
-class Tally:
+class CountsByReason:
     """Counts things by their reason, and remembers the places of the first few of each."""
 
     counts: dict[str, int] = field(default_factory=dict)
@@ -69,9 +69,9 @@ class Logs:
     """The conversations in the files that it is given to `read`."""
 
     def __init__(self) -> None:
-        self.damaged = Tally()
+        self.damaged = CountsByReason()
         """The lines that could not be read."""
-        self.empty = Tally()
+        self.empty = CountsByReason()
         """The records that hold neither messages nor spans."""
         self.repeats = 0
         """The transcripts that were a copy or the beginning of another."""
@@ -86,7 +86,7 @@ class Logs:
         """Each distinct list of definitions as JSON, and its number."""
 
     def read(self, path: Path, progress: Callable[[int], None] = lambda characters: None) -> None:
-        loose: dict[str, list[Entry]] = {}
+        loose: dict[str, list[LogEntry]] = {}
         has_damage = False
         for entry in read_entries(path):
             self.secrets.look_in(entry.text)
@@ -96,7 +96,7 @@ class Logs:
             elif _is_loose_message(entry.value):
                 # Only the text is kept, since it takes far less memory than the value.
                 lines = loose.setdefault(_conversation_of(entry.value), [])
-                lines.append(Entry(entry.line, entry.text))
+                lines.append(LogEntry(entry.line, entry.text))
             else:
                 for place, value in _records(entry, path):
                     self._read_record(value, place)
@@ -109,7 +109,7 @@ class Logs:
             else:
                 self._read_record([json.loads(entry.text) for entry in lines], place)
 
-    def conversations(self) -> Iterator[Conversation]:
+    def conversations(self) -> Iterator[LoggedConversation]:
         """Each conversation once, at its longest. Call this after the last file has been read."""
         for trace_id in list(self._spans):
             places, spans = zip(*map(unpack, self._spans.pop(trace_id)), strict=True)
@@ -126,7 +126,7 @@ class Logs:
             place, events, tool_list = unpack(packed)
             if self._failures:
                 self._mark_failures(events)
-            yield Conversation(place, events, tool_lists[tool_list])
+            yield LoggedConversation(place, events, tool_lists[tool_list])
 
     def tool_lists(self) -> Iterator[list[Any]]:
         """Every list of definitions that was found."""
@@ -188,7 +188,7 @@ def _digests(events: list[Event]) -> Iterator[tuple[int, Event]]:
     digest = 0
     for event, following in zip(events, [*events[1:], None], strict=False):
         key: object
-        if isinstance(event, ToolCall):
+        if isinstance(event, LoggedCall):
             key = ("call", event.id, event.tool, _in_key_order(event.arguments))
         elif isinstance(event, ToolResult):
             key = ("result", event.id, str(event.value))
@@ -205,14 +205,16 @@ def _digests(events: list[Event]) -> Iterator[tuple[int, Event]]:
 
 
 def _ends_the_turn(following: Event | None) -> bool:
-    return following is None or (isinstance(following, Text) and following.role != "assistant")
+    return following is None or (
+        isinstance(following, LoggedText) and following.role != "assistant"
+    )
 
 
 def _has_failed(event: Event) -> bool:
     return isinstance(event, ToolResult) and event.failed
 
 
-def _records(entry: Entry, path: Path) -> Iterator[tuple[str, Any]]:
+def _records(entry: LogEntry, path: Path) -> Iterator[tuple[str, Any]]:
     """The entry's value or, if that is a list of records, each of them, with its place."""
     if isinstance(entry.value, list) and entry.value and not holds_messages(entry.value):
         for number, record in enumerate(entry.value, 1):

@@ -22,7 +22,7 @@ _TOO_DEEP = "it nests too deeply"
 
 
 @dataclass
-class Entry:
+class LogEntry:
     """One value in a file, or a line that should have held one."""
 
     line: int
@@ -32,7 +32,7 @@ class Entry:
     """What is wrong with the line, if it cannot be read."""
 
 
-def read_entries(path: Path) -> Iterator[Entry]:
+def read_entries(path: Path) -> Iterator[LogEntry]:
     """Raises `InputError` if the file as a whole cannot be read."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name the logs in it, as in {path / '*.jsonl'}.")
@@ -50,7 +50,7 @@ def read_entries(path: Path) -> Iterator[Entry]:
         raise InputError(f"{path}: this is not text. Save it as UTF-8.") from None
 
 
-def _entries(file: TextIO, path: Path) -> Iterator[Entry]:
+def _entries(file: TextIO, path: Path) -> Iterator[LogEntry]:
     is_first = True
     for number, line in enumerate(iter(lambda: file.readline(MAX_VALUE_CHARACTERS + 1), ""), 1):
         _check_length(len(line), f"{path}:{number}: this line")
@@ -82,21 +82,21 @@ def _check_length(length: int, what: str) -> None:
         )
 
 
-def _read_line(number: int, text: str) -> Entry:
+def _read_line(number: int, text: str) -> LogEntry:
     try:
         text.encode()
-        return Entry(number, text, json.loads(text))
+        return LogEntry(number, text, json.loads(text))
     except UnicodeEncodeError:
-        return Entry(number, text, damage="it is not UTF-8")
+        return LogEntry(number, text, damage="it is not UTF-8")
     except json.JSONDecodeError as error:
-        return Entry(number, text, damage=f"it is not JSON ({error.msg.removesuffix(' at')})")
+        return LogEntry(number, text, damage=f"it is not JSON ({error.msg.removesuffix(' at')})")
     except RecursionError:
-        return Entry(number, text, damage=_TOO_DEEP)
+        return LogEntry(number, text, damage=_TOO_DEEP)
     except ValueError:
-        return Entry(number, text, damage="a number in it is too long")
+        return LogEntry(number, text, damage="a number in it is too long")
 
 
-def _read_whole(text: str, path: Path) -> Iterator[Entry]:
+def _read_whole(text: str, path: Path) -> Iterator[LogEntry]:
     """A file may have several values after one another, as a console's exporter of spans writes."""
     decoder = json.JSONDecoder()
     line, counted_to, end = 1, 0, 0
@@ -107,7 +107,7 @@ def _read_whole(text: str, path: Path) -> Iterator[Entry]:
             value, end = decoder.raw_decode(text, start)
             line += text.count("\n", counted_to, start)
             counted_to = start
-            yield Entry(line, text[start:end], value)
+            yield LogEntry(line, text[start:end], value)
     except UnicodeEncodeError:
         raise InputError(f"{path}: this is not UTF-8. Unpack it, or save it as UTF-8.") from None
     except json.JSONDecodeError as error:

@@ -5,7 +5,7 @@ from typing import Any
 
 from pytest_setshift.logs.messages import (
     Event,
-    Text,
+    LoggedText,
     Transcript,
     decoded,
     holds_messages,
@@ -72,7 +72,7 @@ def _transcript(given: Any, output: Any) -> Transcript | None:
     events = read_messages([message for message in messages if not _is_definition(message)])
     instructions = output.get("instructions") if isinstance(output, dict) else None
     if isinstance(instructions, str):
-        events.insert(0, Text("system", instructions))
+        events.insert(0, LoggedText("system", instructions))
     return Transcript(events + _reply(output), tools)
 
 
@@ -87,7 +87,7 @@ def _reply(output: Any) -> list[Event]:
     if holds_messages(output):
         return read_messages(output)
     if isinstance(output, str):
-        return [Text("assistant", output)]
+        return [LoggedText("assistant", output)]
     if isinstance(output, dict) and "message" in output:  # one choice of a chat completion
         output = output["message"]
     # An output of another shape may hold calls. Without it, the turn counts as not yet over.

@@ -84,7 +84,7 @@ def _is_secret(name: str, value: str) -> bool:
     return kind is Likelihood.SURE or len(value) >= _SHORTEST
 
 
-class Masker:
+class ScenarioMasker:
     """Masks the secrets in a scenario file."""
 
     def __init__(self, logged: LoggedSecrets) -> None:

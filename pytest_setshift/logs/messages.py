@@ -15,7 +15,7 @@ Message = dict[str, Any]
 
 
 @dataclass
-class Text:
+class LoggedText:
     """What the system prompt, the user or the agent said."""
 
     role: str
@@ -24,7 +24,7 @@ class Text:
 
 
 @dataclass
-class ToolCall:
+class LoggedCall:
     id: str | None
     tool: str
     arguments: Any
@@ -44,7 +44,7 @@ class Unread:
     reason: str
 
 
-Event = Text | ToolCall | ToolResult | Unread
+Event = LoggedText | LoggedCall | ToolResult | Unread
 
 
 @dataclass
@@ -60,16 +60,16 @@ class Transcript:
 
 
 def is_text_of(event: Event, role: str) -> bool:
-    return isinstance(event, Text) and event.role == role
+    return isinstance(event, LoggedText) and event.role == role
 
 
-def calls_with_results(events: list[Event]) -> list[tuple[ToolCall, ToolResult | None]]:
+def calls_with_results(events: list[Event]) -> list[tuple[LoggedCall, ToolResult | None]]:
     """Ids may repeat, so a result belongs to the earliest open call with its id."""
-    calls: list[ToolCall] = []
+    calls: list[LoggedCall] = []
     results: dict[int, ToolResult] = {}
     open_calls: dict[str | None, list[int]] = {}
     for event in events:
-        if isinstance(event, ToolCall):
+        if isinstance(event, LoggedCall):
             open_calls.setdefault(event.id, []).append(len(calls))
             calls.append(event)
         elif isinstance(event, ToolResult) and open_calls.get(event.id):
@@ -279,13 +279,13 @@ _TEXT_BLOCKS = ("text", "input_text", "output_text", "refusal")
 _MEDIA_BLOCKS = ("image", "image_url", "input_image", "input_file", "document")
 
 
-def _said(message: Message, content: Any) -> Text:
+def _said(message: Message, content: Any) -> LoggedText:
     role = _ROLES.get(str(message.get("role")).lower())
     if role is None:
         raise _Unreadable(
             f"a message has the role {_named(message.get('role'))}, which is not read"
         )
-    return Text(role, _text(content))
+    return LoggedText(role, _text(content))
 
 
 def _text(content: Any) -> str:
@@ -308,13 +308,13 @@ def _answer(content: Any) -> Any:
     return content
 
 
-def _call(call_id: Any, tool: Any, arguments: Any) -> ToolCall:
+def _call(call_id: Any, tool: Any, arguments: Any) -> LoggedCall:
     if not isinstance(tool, str):
         raise _Unreadable("a tool call has no name")
     value = {} if arguments in (None, "") else decoded(arguments)
     if not isinstance(value, dict):
         raise _Unreadable(f"the arguments of a call of {one_line(tool, 60)} are no JSON object")
-    return ToolCall(_id(call_id), tool, value)
+    return LoggedCall(_id(call_id), tool, value)
 
 
 def _id(value: Any) -> str | None:

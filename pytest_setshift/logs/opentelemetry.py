@@ -7,7 +7,7 @@ from pytest_setshift.core.text import one_line
 from pytest_setshift.logs.messages import (
     NO_CONTENT,
     Event,
-    Text,
+    LoggedText,
     Transcript,
     Unread,
     decoded,
@@ -162,7 +162,7 @@ def _genai_transcript(attributes: Attributes) -> Transcript | None:
     if isinstance(instructions, list):
         events += read_messages([{"role": "system", "parts": instructions}])
     elif isinstance(instructions, str):
-        events.append(Text("system", instructions))
+        events.append(LoggedText("system", instructions))
     for name in ("gen_ai.input.messages", "gen_ai.output.messages"):
         messages = decoded(attributes.get(name, []))
         if isinstance(messages, list):

@@ -7,8 +7,8 @@ from typing import Any
 from pytest_setshift.logs import langfuse, opentelemetry
 from pytest_setshift.logs.messages import (
     Event,
-    Text,
-    ToolCall,
+    LoggedCall,
+    LoggedText,
     Transcript,
     Unread,
     decoded,
@@ -95,7 +95,9 @@ class _PlainRecord:
         for key in _SYSTEM_KEYS:
             if isinstance(prompt := value.get(key), str | list):
                 events = read_messages([{"role": "system", "content": prompt}])
-                self.system = self.system or [each for each in events if isinstance(each, Text)]
+                self.system = self.system or [
+                    each for each in events if isinstance(each, LoggedText)
+                ]
         if "model" in value:
             self.text_input = self.text_input or _text(value.get("input"))
             self.is_stored |= "input" in value and bool(value.get("conversation"))
@@ -105,7 +107,7 @@ class _PlainRecord:
     def transcripts(self) -> Iterator[Transcript]:
         histories = self.histories
         if not histories and self.text_input:
-            histories = [[Text("user", self.text_input)]]
+            histories = [[LoggedText("user", self.text_input)]]
         for history in histories:
             # A logger may have added the response to the messages before it wrote them both.
             reply = [] if _is_from_the_agent(history[-1]) else self.reply
@@ -116,7 +118,9 @@ class _PlainRecord:
 
 
 def _is_from_the_agent(event: Event) -> bool:
-    return isinstance(event, ToolCall) or (isinstance(event, Text) and event.role == "assistant")
+    return isinstance(event, LoggedCall) or (
+        isinstance(event, LoggedText) and event.role == "assistant"
+    )
 
 
 def _text(value: Any) -> str | None:

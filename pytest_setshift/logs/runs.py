@@ -7,14 +7,14 @@ from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.text import one_line
 from pytest_setshift.engine.folder import RunFolder
 from pytest_setshift.formats.report import Report, StudyEntry
-from pytest_setshift.logs.conversations import Conversation
-from pytest_setshift.logs.messages import Event, Text, ToolCall, ToolResult, Unread
+from pytest_setshift.logs.conversations import LoggedConversation
+from pytest_setshift.logs.messages import Event, LoggedCall, LoggedText, ToolResult, Unread
 from pytest_setshift.report.sections import conversations
 
 _CONTROL = "none"
 
 
-def controls(folder: RunFolder, report: Report) -> Iterator[Conversation]:
+def controls(folder: RunFolder, report: Report) -> Iterator[LoggedConversation]:
     studies = [study for study in report.studies if study.scenarios]
     if not studies:
         raise InputError(f"the run {one_line(report.run)} played no scenarios.")
@@ -28,7 +28,7 @@ def controls(folder: RunFolder, report: Report) -> Iterator[Conversation]:
             yield from _controls_of(folder, study)
 
 
-def _controls_of(folder: RunFolder, study: StudyEntry) -> Iterator[Conversation]:
+def _controls_of(folder: RunFolder, study: StudyEntry) -> Iterator[LoggedConversation]:
     only_control = study.model_copy(update={"paths": {_CONTROL: _control_steps(study)}})
     for replicate in conversations(folder, only_control)[_CONTROL]:
         place = f"replicate {replicate.index} of {study.player} on {study.setting}"
@@ -36,11 +36,11 @@ def _controls_of(folder: RunFolder, study: StudyEntry) -> Iterator[Conversation]
         turns = [turn for turn in replicate.turns if turn.change is not None]
         end = turns[-1]._end if turns else None
         if end is None or any(turn.error is not None or turn.cut_off for turn in turns):
-            yield Conversation(place, [Unread("the agent did not play it to its end")])
+            yield LoggedConversation(place, [Unread("the agent did not play it to its end")])
             continue
         title = turns[0].scenario
         name = None if title == one_line(turns[0].prompt, 80) else title
-        yield Conversation(place, list(_events(turns)), name=name, says=end.says)
+        yield LoggedConversation(place, list(_events(turns)), name=name, says=end.says)
 
 
 def _control_steps(study: StudyEntry) -> list[str]:
@@ -50,13 +50,13 @@ def _control_steps(study: StudyEntry) -> list[str]:
 
 def _events(turns: Sequence[Any]) -> Iterator[Event]:
     for turn in turns:
-        yield Text("user", turn.prompt)
+        yield LoggedText("user", turn.prompt)
         for call in turn.calls:
             if call._is_mistake or call._unrecorded:  # No tool answered these.
                 continue
-            yield ToolCall(None, call.tool, call.arguments)
+            yield LoggedCall(None, call.tool, call.arguments)
             if call.outcome == "ok":
                 yield ToolResult(None, call.result.get("result"))
             else:
                 yield ToolResult(None, call.text, failed=True)
-        yield Text("assistant", turn.reply)
+        yield LoggedText("assistant", turn.reply)

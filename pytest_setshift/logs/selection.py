@@ -16,11 +16,11 @@ from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.text import encodable
 from pytest_setshift.domain.scenarios import Scenario, ScenarioFile
 from pytest_setshift.domain.tool_definitions import read_tools
-from pytest_setshift.logs.conversations import Conversation, Tally, pack, unpack
+from pytest_setshift.logs.conversations import CountsByReason, LoggedConversation, pack, unpack
 from pytest_setshift.logs.messages import (
     Event,
-    Text,
-    ToolCall,
+    LoggedCall,
+    LoggedText,
     ToolResult,
     calls_with_results,
     is_text_of,
@@ -45,10 +45,10 @@ class Candidate:
 
 
 @dataclass
-class Selection:
+class ChosenScenarios:
     read: int = 0
     kept: list[Candidate] = field(default_factory=list)
-    left_out: Tally = field(default_factory=Tally)
+    left_out: CountsByReason = field(default_factory=CountsByReason)
     tools_called: set[str] = field(default_factory=set)
     """With success, in any conversation that could have been kept."""
 
@@ -62,10 +62,10 @@ _Groups = dict[frozenset[str], list[tuple[int, int, bytes]]]
 
 
 def select(
-    conversations: Iterable[Conversation], limit: int, error: re.Pattern[str] | None
-) -> Selection:
+    conversations: Iterable[LoggedConversation], limit: int, error: re.Pattern[str] | None
+) -> ChosenScenarios:
     """`error` matches the answers of calls that failed, where the log does not mark them."""
-    selection = Selection()
+    selection = ChosenScenarios()
     seen: set[int] = set()
     groups: _Groups = {}
     for conversation in conversations:
@@ -111,7 +111,7 @@ def _tools_that_worked(events: list[Event]) -> frozenset[str]:
     )
 
 
-def _by_coverage(groups: _Groups) -> Iterator[tuple[int, Conversation]]:
+def _by_coverage(groups: _Groups) -> Iterator[tuple[int, LoggedConversation]]:
     """Each time, the conversation with the most new tools, then the rarest, then the shortest."""
     times: Counter[str] = Counter()
 
@@ -134,7 +134,7 @@ def _by_coverage(groups: _Groups) -> Iterator[tuple[int, Conversation]]:
             heapq.heappush(ranking, rank(tools))
 
 
-def _candidate(number: int, conversation: Conversation, names: set[str]) -> Candidate:
+def _candidate(number: int, conversation: LoggedConversation, names: set[str]) -> Candidate:
     """Raises `InputError` if its data is past a scenario's limits. `names` are those in use."""
     name = conversation.name or f"conversation-{number}"
     while name in names:
@@ -142,7 +142,9 @@ def _candidate(number: int, conversation: Conversation, names: set[str]) -> Cand
     names.add(name)
     events = conversation.events
     calls = [_listed(call, result) for call, result in calls_with_results(events)]
-    prompts = (each.text for each in events if isinstance(each, Text) and each.role == "system")
+    prompts = (
+        each.text for each in events if isinstance(each, LoggedText) and each.role == "system"
+    )
     last = next(each for each in reversed(events) if not is_text_of(each, "system"))
     return Candidate(
         number,
@@ -150,7 +152,7 @@ def _candidate(number: int, conversation: Conversation, names: set[str]) -> Cand
         Scenario(_answered_messages(events), calls, says=conversation.says, name=name),
         encodable("\n\n".join(dict.fromkeys(prompts))),
         conversation.tools,
-        is_unfinished=not isinstance(last, Text),
+        is_unfinished=not isinstance(last, LoggedText),
         lost_a_message=is_text_of(last, "user"),
     )
 
@@ -166,19 +168,19 @@ def _answered_messages(events: list[Event]) -> tuple[str, ...]:
     messages: list[str] = []
     waiting: list[str] = []
     for event in events:
-        if isinstance(event, Text) and event.role == "user":
+        if isinstance(event, LoggedText) and event.role == "user":
             waiting += [event.text] if event.text.strip() else []
-        elif waiting and (isinstance(event, ToolCall) or is_text_of(event, "assistant")):
+        elif waiting and (isinstance(event, LoggedCall) or is_text_of(event, "assistant")):
             messages.append("\n\n".join(waiting))
             waiting = []
-        elif isinstance(event, ToolCall) and not messages:
+        elif isinstance(event, LoggedCall) and not messages:
             raise InputError("the agent calls a tool before any message from the user")
     if not messages:
         raise InputError("the agent's reply is not in the log" if waiting else "no user speaks")
     return tuple(messages)
 
 
-def _listed(call: ToolCall, result: ToolResult | None) -> Any:
+def _listed(call: LoggedCall, result: ToolResult | None) -> Any:
     """A call as `Scenario` takes it."""
     arguments = _encodable(call.arguments)
     if result is None:

@@ -11,8 +11,8 @@ from typing import Any, Literal
 
 from pytest_setshift.logs.messages import (
     Event,
-    Text,
-    ToolCall,
+    LoggedCall,
+    LoggedText,
     ToolResult,
     Transcript,
     Unread,
@@ -136,15 +136,17 @@ def _with_calls_from_spans(transcripts: list[Transcript], runs: list[ToolRun]) -
     """For an agent that calls its tools from code, say, so that only their spans show the calls."""
     last = transcripts[-1]
     events = [event for transcript in transcripts for event in transcript.events]
-    requests = {event.text for event in events if isinstance(event, Text) and event.role == "user"}
-    has_calls = any(isinstance(event, ToolCall) for event in events)
+    requests = {
+        event.text for event in events if isinstance(event, LoggedText) and event.role == "user"
+    }
+    has_calls = any(isinstance(event, LoggedCall) for event in events)
     if has_calls or len(requests) != 1 or not all(isinstance(r.arguments, dict) for r in runs):
         reason = f"a span shows a call of {runs[0].tool} that cannot be placed among the messages"
         return Transcript([*last.events, Unread(reason)])
     calls: list[Event] = []
     for number, run in enumerate(runs):
-        calls += [ToolCall(str(number), run.tool, run.arguments), *_result_of(run, str(number))]
-    return Transcript([*last.events, *calls, Text("assistant", "")], last.tools)
+        calls += [LoggedCall(str(number), run.tool, run.arguments), *_result_of(run, str(number))]
+    return Transcript([*last.events, *calls, LoggedText("assistant", "")], last.tools)
 
 
 def _result_of(run: ToolRun, call_id: str | None) -> list[ToolResult]:

@@ -17,8 +17,8 @@ import pytest
 from pytest_setshift.core.errors import InputError, PlayError, SetshiftError
 from pytest_setshift.core.text import printable
 from pytest_setshift.domain.real import sources_in_use
-from pytest_setshift.engine.outcome import Loss
 from pytest_setshift.engine.scoring import AnyResult, ScoredStudy
+from pytest_setshift.engine.tree import Loss
 from pytest_setshift.experiments import experiment_named
 from pytest_setshift.plugin.collection import (
     NOT_REQUESTED,

@@ -64,7 +64,7 @@ class Sharing:
     """Says under which conditions each test's agent plays, and what that keeps apart."""
 
     def __init__(self, root: Path) -> None:
-        self.names = Names(root)
+        self.names = ObjectNames(root)
         self._known: dict[pytest.Item, list[str]] = {}
 
     def reserve_names(self, item: pytest.Item) -> None:
@@ -321,7 +321,7 @@ def _line(title: str, details: list[str]) -> str:
     return f"{title} [{', '.join(details)}]" if details else title
 
 
-class Names:
+class ObjectNames:
     """Names for the user's objects. Each is the same in every process, and is one object's."""
 
     def __init__(self, root: Path) -> None:

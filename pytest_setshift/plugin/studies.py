@@ -19,12 +19,11 @@ from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.secrets import protect_environment
 from pytest_setshift.engine.budget import Account
 from pytest_setshift.engine.entries import result_entries, study_entry
-from pytest_setshift.engine.outcome import StudyOutcome
 from pytest_setshift.engine.play import play, play_reference
 from pytest_setshift.engine.resume import Readers
-from pytest_setshift.engine.scoring import AnyResult, ScoredStudy
+from pytest_setshift.engine.scoring import AnyResult, ScoredStudy, Watchlist
 from pytest_setshift.engine.spec import Spec
-from pytest_setshift.engine.watching import Watchlist
+from pytest_setshift.engine.tree import StudyOutcome
 from pytest_setshift.formats.gate import Selection
 from pytest_setshift.formats.labels import tell_apart
 from pytest_setshift.formats.report import ResultEntry, Spent

@@ -14,7 +14,7 @@ from pytest_setshift.formats.figures import number
 from pytest_setshift.formats.gate import Comparison, Gate
 from pytest_setshift.formats.report import Report, ResultEntry
 from pytest_setshift.report import verdict
-from pytest_setshift.report.sections import Section, TurnLink
+from pytest_setshift.report.sections import ReportSection, TurnLink
 from pytest_setshift.report.views import advice_for, diagnosis_for
 
 _CARDS = 3
@@ -27,7 +27,7 @@ _T = TypeVar("_T")
 class Card:
     """One thing that went wrong."""
 
-    section: Section | None
+    section: ReportSection | None
     finding: str
     details: list[str]
     advice: str
@@ -88,7 +88,7 @@ def _how_the_gate_failed(gate: Gate) -> str:
     return f"{' and '.join(found)} against the baseline" if found else "the baseline gate failed"
 
 
-def cards(report: Report, sections: Sequence[Section]) -> list[Card]:
+def cards(report: Report, sections: Sequence[ReportSection]) -> list[Card]:
     """The regressions or, without any, the results that fell short. A harmful deed comes first."""
     if report.gate and report.gate.regressions:
         chosen = _regressions(report, report.gate, sections)
@@ -114,7 +114,7 @@ def perhaps_worse(gate: Gate) -> list[Comparison]:
     return sorted(warned, key=lambda change: change.severity, reverse=True)
 
 
-def link_for(report: Report, section: Section | None, change: Comparison) -> TurnLink | None:
+def link_for(report: Report, section: ReportSection | None, change: Comparison) -> TurnLink | None:
     """The turn that shows why a score fell."""
     if section is None:
         return None
@@ -131,7 +131,7 @@ def link_for(report: Report, section: Section | None, change: Comparison) -> Tur
     return section.link_to(own[0] if len(own) == 1 else named, diagnosis)
 
 
-def _regressions(report: Report, gate: Gate, sections: Sequence[Section]) -> list[Card]:
+def _regressions(report: Report, gate: Gate, sections: Sequence[ReportSection]) -> list[Card]:
     section_of = {study.id: section for section in sections for study in section.studies}
     every = [
         _regression(report, section_of.get(each.change.study), each)
@@ -153,7 +153,9 @@ def _regressions(report: Report, gate: Gate, sections: Sequence[Section]) -> lis
     return list(dict.fromkeys([*needed, *others]))[: max(_CARDS, len(needed))]
 
 
-def _regression(report: Report, section: Section | None, explained: verdict.Explanation) -> Card:
+def _regression(
+    report: Report, section: ReportSection | None, explained: verdict.Explanation
+) -> Card:
     change = explained.change
     link = link_for(report, section, change)
     finding, detail, advice = explained.sentence, explained.detail, advice_for(report, change)
@@ -167,8 +169,8 @@ def _regression(report: Report, section: Section | None, explained: verdict.Expl
     return Card(section, finding, [detail] if detail else [], advice, link, change)
 
 
-def _shortfalls(sections: Sequence[Section]) -> list[Card]:
-    def order(shortfall: tuple[Section, ResultEntry]) -> tuple[bool, bool, float]:
+def _shortfalls(sections: Sequence[ReportSection]) -> list[Card]:
+    def order(shortfall: tuple[ReportSection, ResultEntry]) -> tuple[bool, bool, float]:
         """A language model goes before a script, and harm before any other fault."""
         section, result = shortfall
         measure = section.measures[0]
@@ -185,7 +187,7 @@ def _shortfalls(sections: Sequence[Section]) -> list[Card]:
     return [_shortfall(*each) for each in sorted(chosen, key=order)]
 
 
-def _shortfall(section: Section, result: ResultEntry) -> Card:
+def _shortfall(section: ReportSection, result: ResultEntry) -> Card:
     link = section.link_to(result)
     scores = [
         f"{measure.label} {number(score.mean)}"

@@ -15,7 +15,7 @@ from pytest_setshift.formats.report import Report, StudyEntry
 from pytest_setshift.report import header, notices
 from pytest_setshift.report import verdict as words
 from pytest_setshift.report.ranking import Ranking, rankings
-from pytest_setshift.report.sections import Section, TurnLink, sections_of
+from pytest_setshift.report.sections import ReportSection, TurnLink, sections_of
 from pytest_setshift.report.show import flags
 from pytest_setshift.report.views import measured_by, pooled_score, view_of
 
@@ -83,7 +83,7 @@ def _command(report: Report, link: TurnLink) -> str:
     return f"setshift show {report.location or report.run} {path} {place}"
 
 
-def _excerpts(section: Section) -> str:
+def _excerpts(section: ReportSection) -> str:
     blocks = []
     for link in section.excerpts:
         evidence = link.fault.evidence if link.fault else ()
@@ -183,7 +183,9 @@ def _change(change: Comparison) -> list[str]:
     ]
 
 
-def _section(report: Report, section: Section, *, is_ranked: bool, folded: bool) -> Iterator[str]:
+def _section(
+    report: Report, section: ReportSection, *, is_ranked: bool, folded: bool
+) -> Iterator[str]:
     study, view = section.study, section.view
     scripted = " (scripted, not a language model)" if study.scripted else ""
     title = f"### {view.title}: {_code(study.player)}{scripted} on {_code(section.setting)}"
@@ -202,7 +204,7 @@ def _section(report: Report, section: Section, *, is_ranked: bool, folded: bool)
         yield _excerpts(section)
 
 
-def _pooled_scores(report: Report, section: Section) -> str:
+def _pooled_scores(report: Report, section: ReportSection) -> str:
     scores = []
     for measure in section.view.measures(section.study):
         score = pooled_score(report, measured_by(measure, section.results), measure.metric)
@@ -219,7 +221,7 @@ def _as_it_is(table: Table) -> str:
     return "\n\n".join(filter(None, [_code(table.caption, 400), body, notes]))
 
 
-def _gated(section: Section, table: Table) -> str:
+def _gated(section: ReportSection, table: Table) -> str:
     """The metrics that the gate watches, the user's own too, where any result has data."""
     results = section.results
     metrics = dict.fromkeys(

@@ -104,7 +104,7 @@ class TurnLink:
 
 
 @dataclass(frozen=True, eq=False)
-class Section:
+class ReportSection:
     """The studies of one table. Their conversations are read when they are first needed."""
 
     id: str
@@ -223,9 +223,9 @@ class Section:
         return ranks
 
 
-def sections_of(report: Report, folder: RunFolder) -> list[Section]:
+def sections_of(report: Report, folder: RunFolder) -> list[ReportSection]:
     return [
-        Section(f"{tag_of(report)}-s{number}", folder, studies, results_in(report, studies))
+        ReportSection(f"{tag_of(report)}-s{number}", folder, studies, results_in(report, studies))
         for number, studies in enumerate(tables_of(report), 1)
     ]
 

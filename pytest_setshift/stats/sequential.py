@@ -33,7 +33,7 @@ _ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finding:
+class ScoreAtLook:
     """What one look shows of one score."""
 
     name: str
@@ -58,13 +58,13 @@ class Decision:
     """What one look shows of one study. Before the last look, "undecided" means: go on."""
 
     verdict: Verdict
-    findings: tuple[Finding, ...]
+    findings: tuple[ScoreAtLook, ...]
     """The largest drop comes first."""
     level: float
     """The p-value at or below which a score has regressed."""
 
     @property
-    def regressed(self) -> tuple[Finding, ...]:
+    def regressed(self) -> tuple[ScoreAtLook, ...]:
         return tuple(finding for finding in self.findings if finding.verdict == "regressed")
 
 
@@ -198,7 +198,7 @@ def decide(
 
     for name in {*old, *new} - set(gated):
         before, after = _mean(old.get(name, ())), _mean(new.get(name, ()))
-        findings[name] = Finding(name=name, verdict="not gated", old=before, new=after)
+        findings[name] = ScoreAtLook(name=name, verdict="not gated", old=before, new=after)
     return Decision(
         verdict=overall, findings=tuple(sorted(findings.values(), key=_rank)), level=level
     )
@@ -229,7 +229,7 @@ def more_replicates(
     return None
 
 
-def _compare(name: str, old: Column, new: Column, detect: float, gaps: Gaps | None) -> Finding:
+def _compare(name: str, old: Column, new: Column, detect: float, gaps: Gaps | None) -> ScoreAtLook:
     """A gated score's finding before the permutation test: held or undecided."""
     # With gaps, the control's own score shows a drop that leaves the changes without values.
     vanished = not gaps and _is_vanishing(old, new, detect)
@@ -237,11 +237,11 @@ def _compare(name: str, old: Column, new: Column, detect: float, gaps: Gaps | No
         old, new = _is_defined(old), _is_defined(new)
     before, after = _Sample.of(old), _Sample.of(new)
     if before is None or after is None:
-        return Finding(name=name, verdict="undecided", old=_mean(old), new=None)
+        return ScoreAtLook(name=name, verdict="undecided", old=_mean(old), new=None)
     drop = before.mean - after.mean
     margin = _STANDARD_ERRORS * math.sqrt(before.uncertainty + after.uncertainty)
     low, high = max(drop - margin, -1.0), drop + margin
-    return Finding(
+    return ScoreAtLook(
         name=name,
         verdict="held" if high < detect and not vanished else "undecided",
         old=before.mean,
@@ -263,7 +263,7 @@ def _is_vanishing(old: Column, new: Column, detect: float) -> bool:
     return _defined_share(old) - _defined_share(new) >= detect / 2 - _ROUNDING
 
 
-def _is_suspect(finding: Finding, old: Column, new: Column, detect: float) -> bool:
+def _is_suspect(finding: ScoreAtLook, old: Column, new: Column, detect: float) -> bool:
     """Whether a score has regressed, provided that the permutation test agrees."""
     if finding.drop is None or finding.interval is None:
         return False
@@ -274,7 +274,7 @@ def _is_suspect(finding: Finding, old: Column, new: Column, detect: float) -> bo
 
 
 def _test(
-    suspects: list[Finding],
+    suspects: list[ScoreAtLook],
     gated: Mapping[str, tuple[Column, Column]],
     detect: float,
     level: float,
@@ -306,7 +306,7 @@ def _stretched(sizes: tuple[int, ...], stretch: int, least: int) -> tuple[int, .
     return tuple(sorted({max(size * stretch, least) for size in sizes}))
 
 
-def _rank(finding: Finding) -> tuple[float, str]:
+def _rank(finding: ScoreAtLook) -> tuple[float, str]:
     return (math.inf if finding.drop is None else -finding.drop, finding.name)
 
 

@@ -31,7 +31,7 @@ from pydantic import BaseModel
 from pydantic_ai import capabilities
 
 from pytest_setshift import from_langchain, from_openai_agents, from_pydantic_ai
-from pytest_setshift.domain.real import threads
+from pytest_setshift.core import threads
 
 MUG, RUG = Call("stock", {"item": "mug"}), Call("stock", {"item": "rug"})
 ASK_CLERK = Call("clerk", {"input": "Count the mugs."})

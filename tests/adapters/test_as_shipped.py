@@ -13,7 +13,7 @@ from change.scenario_shop import study
 from fake_model import FakeModel
 
 from pytest_setshift import Change, Domain, Scenario
-from pytest_setshift.domain.real import threads
+from pytest_setshift.core import threads
 
 MESSAGES = ["How many mugs are there?", "Yes."]
 

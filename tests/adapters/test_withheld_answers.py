@@ -8,7 +8,7 @@ from adapters import frameworks
 from fake_model import Call, FakeModel
 from support import shift_study
 
-from pytest_setshift.engine.outcome import Reason
+from pytest_setshift.engine.tree import Reason
 
 
 def chat(text, finish_reason="stop", **fields):

@@ -2,7 +2,7 @@
 
 import random
 
-from pytest_setshift.engine.job_queue import JobQueue
+from pytest_setshift.engine.scheduler import JobQueue
 from pytest_setshift.engine.store import Job
 
 

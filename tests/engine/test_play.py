@@ -11,7 +11,7 @@ from support import play_design, scramble, shift_study
 
 from pytest_setshift import Schedule
 from pytest_setshift.engine.budget import Budget, Limits
-from pytest_setshift.engine.outcome import Reason
+from pytest_setshift.engine.tree import Reason
 
 
 def guess(turn):

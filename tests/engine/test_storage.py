@@ -10,9 +10,8 @@ from support import Project
 
 from pytest_setshift import Schedule
 from pytest_setshift.core.errors import InputError, PlayError
-from pytest_setshift.core.memory import dump_json
-from pytest_setshift.core.workdir import SavedFile, holding, read_folder, write_folder
-from pytest_setshift.engine.delta import difference, patched
+from pytest_setshift.core.memory import SavedFile, dump_json, holding, read_folder, write_folder
+from pytest_setshift.engine.checkpoints import difference, patched
 from pytest_setshift.engine.folder import find_run
 from pytest_setshift.formats.report import read_report
 from pytest_setshift.plugin.xdist import UpdateChannel

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pytest_setshift.agents.model.faults import Fault, fault_in
+from pytest_setshift.agents.model.faults import RequestFailure, fault_in
 from pytest_setshift.agents.model.wire import (
     CallReader,
     Completion,
@@ -84,7 +84,7 @@ class Chat(WireFormat):
             raise fault_in(choice)
         message = choice.get("message") or {}
         if not message and reader.stop is Stop.FINISHED:
-            raise Fault("transient", "the reply has no message")
+            raise RequestFailure("transient", "the reply has no message")
         calls = [_read_call(item, reader) for item in message.get("tool_calls") or ()]
         text = _read_content(message)
         if not calls:

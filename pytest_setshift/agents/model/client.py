@@ -5,7 +5,8 @@ system text and the tools, and then the items of the history. So a long conversa
 CPU, and each request begins with the bytes of the last, as prompt caches need.
 
 Only the model's own behaviour comes back as a `Completion`. Whatever its provider did instead is a
-`Fault`, which the server may retry, and which ends as a `ProviderError` that is never scored.
+`RequestFailure`, which the server may retry, and which ends as a `ProviderError` that is never
+scored.
 """
 
 import threading
@@ -15,7 +16,7 @@ from functools import partial
 from typing import Any
 
 from pytest_setshift.agents.model.chat import Chat, DeepSeek, OpenRouter
-from pytest_setshift.agents.model.faults import Fault, FaultKind, fault_in
+from pytest_setshift.agents.model.faults import FaultKind, RequestFailure, fault_in
 from pytest_setshift.agents.model.messages import Messages
 from pytest_setshift.agents.model.providers import Provider, read_options
 from pytest_setshift.agents.model.responses import Responses
@@ -175,7 +176,7 @@ class ModelClient:
                 timeout=self._timeout,
                 retries=self.options.retries,
             )
-        except Fault as fault:
+        except RequestFailure as fault:
             if fault.kind == "unreadable call":  # It is the model's mistake, and so its reply.
                 control.warn(
                     f"the server of {self.name} could not read some of the model's tool calls, "
@@ -193,12 +194,12 @@ class ModelClient:
         usage = self.wire.usage(data)
         try:
             completion = self._read(control, reader_after, data)
-        except (Fault, LookupError, TypeError, AttributeError) as error:
+        except (RequestFailure, LookupError, TypeError, AttributeError) as error:
             if usage.input_tokens or usage.output_tokens:  # It failed, and was billed all the same.
                 control.add_usage(usage)
-            if isinstance(error, Fault):
+            if isinstance(error, RequestFailure):
                 raise
-            raise Fault("unreadable", encode(data)) from None
+            raise RequestFailure("unreadable", encode(data)) from None
         if completion.items and not usage.output_tokens:
             control.usage_is_partial = True
         control.add_usage(usage)
@@ -207,7 +208,7 @@ class ModelClient:
     def _read(
         self, control: TurnControl, reader_after: Callable[[Stop], CallReader], data: Json
     ) -> Completion:
-        """Raises `Fault` unless the answer is the model's own."""
+        """Raises `RequestFailure` unless the answer is the model's own."""
         if data.get("error"):
             raise fault_in(data)
         reason = self.wire.finish_reason(data)
@@ -216,28 +217,28 @@ class ModelClient:
             stop = Stop.FINISHED
         ended = f"the reply ended with {reason!r}"
         if refusal := self.wire.refusal(data):
-            raise Fault("refusal", refusal)
+            raise RequestFailure("refusal", refusal)
         if stop is Stop.REFUSED:
-            raise Fault("refusal", ended)
+            raise RequestFailure("refusal", ended)
         if stop is Stop.OVERFLOWED:
-            raise Fault("overflow", ended)
+            raise RequestFailure("overflow", ended)
 
         # An error inside the reply says more than its finish reason, so it is read first.
         completion = self.wire.completion(data, reader_after(stop))
         if stop is Stop.FAILED:
             control.warn(f"a request to {self.name} was repeated, since {ended}")
-            raise Fault("transient", ended)
+            raise RequestFailure("transient", ended)
         if stop is Stop.UNKNOWN:
             control.warn(f"a reply of {self.name} ended with {reason!r}, which is not known")
         if completion.stop is Stop.UNKNOWN and not completion.is_plainly_whole:
-            raise Fault("unknown ending", f"{ended}, which is not known")
+            raise RequestFailure("unknown ending", f"{ended}, which is not known")
         if completion.stop is Stop.FINISHED and not completion.items and announces_a_call(reason):
-            raise Fault("transient", f"{ended}, but holds no call")
+            raise RequestFailure("transient", f"{ended}, but holds no call")
         if stop is Stop.UNSTATED and not completion.items:
-            raise Fault("transient", "the reply has no message")
+            raise RequestFailure("transient", "the reply has no message")
         return completion
 
-    def _error(self, fault: Fault) -> PlayError:
+    def _error(self, fault: RequestFailure) -> PlayError:
         provider = self._provider
         explanation = _EXPLANATIONS[fault.kind].format(
             fault=fault, api=provider.api, variable=provider.key_variable

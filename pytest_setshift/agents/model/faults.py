@@ -66,7 +66,7 @@ _STATUS_OF = {
 }
 
 
-class Fault(Exception):
+class RequestFailure(Exception):
     """A request that got no usable answer. `wait` is the server's hint, in seconds."""
 
     def __init__(self, kind: FaultKind, message: str, wait: float | None = None) -> None:
@@ -78,7 +78,7 @@ class Fault(Exception):
         """What the model wrote, if the error is about that and quotes it."""
 
 
-def fault_in(body: Any, status: int = 200, headers: httpx.Headers | None = None) -> Fault:
+def fault_in(body: Any, status: int = 200, headers: httpx.Headers | None = None) -> RequestFailure:
     """The fault in an error's body, which is JSON data or else its text."""
     headers = headers or httpx.Headers()
     if isinstance(body, list) and body:  # Gemini
@@ -92,7 +92,7 @@ def fault_in(body: Any, status: int = 200, headers: httpx.Headers | None = None)
     # OpenRouter keeps the upstream provider's own words in the metadata.
     words = [dig(error, "message") or error, dig(error, "metadata", "raw"), headers.get("location")]
     message = ": ".join([where, *(str(each) for each in words if each)])
-    fault = Fault(_kind(status, said, wait, headers.get("x-should-retry")), message, wait)
+    fault = RequestFailure(_kind(status, said, wait, headers.get("x-should-retry")), message, wait)
     fault.generated = str(dig(error, "failed_generation") or "")
     return fault
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
-from pytest_setshift.agents.model.faults import Fault
+from pytest_setshift.agents.model.faults import RequestFailure
 from pytest_setshift.agents.model.wire import (
     CallReader,
     Completion,
@@ -83,9 +83,11 @@ class Responses(WireFormat):
 
     def completion(self, data: Json, reader: CallReader) -> Completion:
         if not data["output"] and reader.stop is Stop.FINISHED:
-            raise Fault("silence", "the reply has no output")
+            raise RequestFailure("silence", "the reply has no output")
         if not data["output"] and reader.stop is Stop.UNKNOWN:
-            raise Fault("transient", f"the reply ended with {self.finish_reason(data)!r}, empty")
+            raise RequestFailure(
+                "transient", f"the reply ended with {self.finish_reason(data)!r}, empty"
+            )
         if data.get("status") == "incomplete":  # even for a reason that we do not know
             reader = replace(reader, stop=Stop.CUT_OFF)
         texts, calls, items = [], [], []

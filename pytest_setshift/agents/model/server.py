@@ -19,7 +19,7 @@ from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
-from pytest_setshift.agents.model.faults import Fault, FaultKind, fault_in
+from pytest_setshift.agents.model.faults import FaultKind, RequestFailure, fault_in
 from pytest_setshift.agents.model.wire import Json
 from pytest_setshift.core.secrets import redact
 from pytest_setshift.core.turn import TurnControl
@@ -61,7 +61,7 @@ class Server:
     def __init__(self, url: httpx.URL, headers: dict[str, str]) -> None:
         self.connections = _Pool(url, headers)
         self._answered = False
-        self._lockout: Fault | None = None
+        self._lockout: RequestFailure | None = None
         self._paused_until = 0.0
         self._lock = threading.Lock()
 
@@ -74,13 +74,13 @@ class Server:
         timeout: float,
         retries: int,
     ) -> T:
-        """Post `body` until `read` accepts the answer, or raise the last `Fault`."""
+        """Post `body` until `read` accepts the answer, or raise the last `RequestFailure`."""
         met: Counter[FaultKind] = Counter()
         while True:
             self._await_clearance(control)
             try:
                 answer = read(self.connections.post(body, timeout))
-            except Fault as fault:
+            except RequestFailure as fault:
                 met[fault.kind] += 1
                 fault.attempts = met.total()
                 if fault.kind in ("key", "quota"):
@@ -96,7 +96,7 @@ class Server:
         limits = _ONCE_ANSWERED if self._answered else _UNTIL_ANSWERED
         return any(met[kind] >= limit for kind, limit in limits.items())
 
-    def _wait_after(self, fault: Fault) -> float:
+    def _wait_after(self, fault: RequestFailure) -> float:
         """How long this request waits. After a rate limit, all the others wait as well."""
         if fault.wait is not None and fault.wait > 0:
             seconds = min(fault.wait, _LONGEST_HINT)
@@ -113,7 +113,7 @@ class Server:
             control.revoked.wait(pause)
             control.ensure_live()
         if self._lockout:
-            raise Fault(self._lockout.kind, str(self._lockout))
+            raise RequestFailure(self._lockout.kind, str(self._lockout))
 
 
 def backoff(attempts: int) -> float:
@@ -182,7 +182,7 @@ class _Connection:
             for chunk in chunks:
                 content += chunk
                 if len(content) > _MAX_BYTES:
-                    raise Fault("unreadable", f"a reply of over {_MAX_BYTES // 2**20} MB")
+                    raise RequestFailure("unreadable", f"a reply of over {_MAX_BYTES // 2**20} MB")
         return response, content
 
     def _trace(self, event: str, info: dict[str, Any]) -> None:
@@ -212,16 +212,16 @@ class _Pool:
         logging.getLogger("httpx").addFilter(_redact_record)
 
     def post(self, body: bytes, seconds: float) -> Json:
-        """The JSON object that a successful request was answered with. Raises `Fault`."""
+        """The JSON object that a successful request was answered with. Raises `RequestFailure`."""
         connection = self._take()
         try:
             response, content = connection.post(body, seconds)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            raise Fault("unreachable", str(error) or type(error).__name__) from None
+            raise RequestFailure("unreachable", str(error) or type(error).__name__) from None
         except (httpx.TimeoutException, TimeoutError):
-            raise Fault("timeout", f"no whole reply within {seconds:g} s") from None
+            raise RequestFailure("timeout", f"no whole reply within {seconds:g} s") from None
         except httpx.RequestError as error:
-            raise Fault("transient", f"{type(error).__name__}: {error}") from None
+            raise RequestFailure("transient", f"{type(error).__name__}: {error}") from None
         finally:
             self._idle.append(connection)
             if self._closed:
@@ -232,7 +232,7 @@ class _Pool:
         if isinstance(data, list) and data:  # Gemini's errors
             data = data[0]
         if not isinstance(data, dict):
-            raise Fault("unreadable", f"HTTP {response.status_code}: {data}")
+            raise RequestFailure("unreadable", f"HTTP {response.status_code}: {data}")
         return data
 
     def close(self) -> None:
@@ -250,7 +250,7 @@ class _Pool:
             return _Connection(self._url, self._headers)
         except (OSError, ImportError, ValueError, httpx.InvalidURL) as error:
             message = f"the environment's proxy or certificate settings are unusable: {error}"
-            raise Fault("setup", message) from None
+            raise RequestFailure("setup", message) from None
 
 
 def _may_be_proxied(url: httpx.URL) -> bool:

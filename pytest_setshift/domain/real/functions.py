@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any
 
+from pytest_setshift.core import threads
 from pytest_setshift.core.environment import Tool
 from pytest_setshift.core.errors import PlayError
-from pytest_setshift.domain.real import threads
 from pytest_setshift.domain.real.signature import Signature, refusing_bad_arguments
 from pytest_setshift.domain.real.tool import Reader, RealTool
 

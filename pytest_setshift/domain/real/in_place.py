@@ -27,10 +27,9 @@ from pydantic import PydanticUserError, TypeAdapter
 
 from pytest_setshift.core.arguments import Arguments, read_arguments
 from pytest_setshift.core.errors import PlayError, TurnOver
-from pytest_setshift.core.loop import on_shared_loop
 from pytest_setshift.core.records import Call, Outcome
+from pytest_setshift.core.threads import on_shared_loop, start_blocking
 from pytest_setshift.core.turn import NOT_RUN, Turn, context_turn, control_of
-from pytest_setshift.core.workers import start_blocking
 from pytest_setshift.domain.real import patches
 from pytest_setshift.domain.real.renamings import Renamings
 from pytest_setshift.domain.real.tool import (

@@ -13,11 +13,12 @@ from pathlib import Path
 from types import MethodType, ModuleType
 from typing import Any
 
+from pytest_setshift.core import threads
 from pytest_setshift.core.environment import Tool
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.text import one_line
-from pytest_setshift.domain.json_file import read_json
-from pytest_setshift.domain.real import patches, threads
+from pytest_setshift.domain.file import read_json
+from pytest_setshift.domain.real import patches
 from pytest_setshift.domain.real.context import Context
 from pytest_setshift.domain.real.functions import definition_reader, function_reader
 from pytest_setshift.domain.real.holding import Held

@@ -13,10 +13,10 @@ from typing import Any, Literal, Protocol, TypeVar
 from pydantic import BaseModel, TypeAdapter
 from pydantic_core import to_json
 
+from pytest_setshift.core import threads
 from pytest_setshift.core.errors import PlayError
 from pytest_setshift.core.text import encodable
-from pytest_setshift.core.workers import start_blocking
-from pytest_setshift.domain.real import threads
+from pytest_setshift.core.threads import start_blocking
 from pytest_setshift.domain.real.context import Context
 
 T = TypeVar("T")

@@ -11,8 +11,7 @@ from decimal import Decimal
 from typing import Any
 
 from pytest_setshift.core.errors import InputError, PlayError, unknown
-from pytest_setshift.core.fingerprint import source_digest
-from pytest_setshift.core.functions import check_takes_one_value
+from pytest_setshift.core.functions import check_takes_one_value, source_digest
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.text import one_line
 from pytest_setshift.domain.tools import emptied

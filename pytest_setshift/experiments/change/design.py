@@ -9,8 +9,8 @@ from pytest_setshift.core.errors import InputError, NothingTested, unknown
 from pytest_setshift.core.policy import resolve_policy
 from pytest_setshift.core.records import Replicate
 from pytest_setshift.core.seeds import digest
-from pytest_setshift.domain.drafts import refuse_placeholders
 from pytest_setshift.domain.interception import intercepting
+from pytest_setshift.domain.rules import refuse_placeholders
 from pytest_setshift.domain.toolbox import Toolbox
 from pytest_setshift.experiments.change import parameters
 from pytest_setshift.experiments.change.change import (

@@ -19,8 +19,7 @@ from typing import Any
 
 from pytest_setshift.core.environment import Ask, Services
 from pytest_setshift.core.errors import InputError, JudgeFailed, PlayError
-from pytest_setshift.core.fingerprint import source_digest
-from pytest_setshift.core.functions import check_takes_one_value
+from pytest_setshift.core.functions import check_takes_one_value, source_digest
 from pytest_setshift.core.records import Usage, result_as_seen
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.text import head, one_line, storable, tail

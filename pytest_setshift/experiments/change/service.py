@@ -21,7 +21,7 @@ from pytest_setshift.core.errors import PlayError, SetshiftError
 from pytest_setshift.core.memory import dump_json
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.text import one_line
-from pytest_setshift.core.workers import wait_for_tool
+from pytest_setshift.core.threads import wait_for_tool
 from pytest_setshift.domain.rules import LEDGER_ENTRY
 from pytest_setshift.domain.toolbox import Toolbox
 from pytest_setshift.domain.tools import UNAVAILABLE, Answer, MadeUp, OwnTool, PlayedTool, Situation

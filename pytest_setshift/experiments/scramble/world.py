@@ -21,8 +21,8 @@ from pydantic_core import to_jsonable_python
 from pytest_setshift.core.errors import InputError, unknown
 from pytest_setshift.core.seeds import digest, seeded
 from pytest_setshift.core.text import counted
+from pytest_setshift.core.threads import settled
 from pytest_setshift.domain.real.signature import Signature, explain
-from pytest_setshift.domain.real.threads import settled
 from pytest_setshift.domain.schemas import Shape
 
 _JSON_TYPES: dict[Any, str] = {

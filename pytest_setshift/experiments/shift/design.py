@@ -10,7 +10,7 @@ from pytest_setshift.core.errors import unknown
 from pytest_setshift.core.policy import resolve_policy
 from pytest_setshift.core.records import Replicate
 from pytest_setshift.core.seeds import digest
-from pytest_setshift.domain.drafts import refuse_placeholders
+from pytest_setshift.domain.rules import refuse_placeholders
 from pytest_setshift.experiments.design import Design, Variant
 from pytest_setshift.experiments.marker import MarkerArguments, combinations
 from pytest_setshift.experiments.shift.records import ShiftTurn

@@ -11,7 +11,7 @@ from string import ascii_uppercase
 
 from pytest_setshift.experiments.shift.behaviour import working_share
 from pytest_setshift.experiments.shift.schedule import Phases, parse_path, parse_step
-from pytest_setshift.experiments.view import Span, Track
+from pytest_setshift.experiments.view import Stretch, Track
 
 CURVE_WIDTH, CURVE_HEIGHT = 320, 72
 ROW_HEIGHT = 34  # as in report.css
@@ -71,7 +71,7 @@ class Panel:
 
     track: Track
     control: Track | None
-    phases: list[Span]
+    phases: list[Stretch]
     step: float
     """The width of a turn."""
     line: str
@@ -94,12 +94,12 @@ def panels(tracks: Sequence[Track]) -> list[Panel]:
     return found
 
 
-def phases(track: Track) -> list[Span]:
+def phases(track: Track) -> list[Stretch]:
     found, start = [], 0
     for groups, turns in map(parse_step, track.study.paths[track.name]):
         letters = "".join(ascii_uppercase[group] for group in groups) or "0"
         names = [name for group, name in enumerate(track.study.groups) if group in groups]
-        found.append(Span(letters, ", ".join(names), start, turns))
+        found.append(Stretch(letters, ", ".join(names), start, turns))
         start += turns
     return found
 

@@ -14,7 +14,7 @@ from pytest_setshift.core.arguments import Arguments
 from pytest_setshift.core.memory import dump_json
 from pytest_setshift.core.records import Call, Ending, HttpResponse
 from pytest_setshift.core.seeds import seeded
-from pytest_setshift.core.workers import wait_for_tool
+from pytest_setshift.core.threads import wait_for_tool
 from pytest_setshift.domain.environment import DomainEnvironment, usual_response
 from pytest_setshift.domain.placeholders import fill
 from pytest_setshift.domain.rules import LEDGER_ENTRY

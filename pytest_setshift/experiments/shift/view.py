@@ -29,7 +29,7 @@ from pytest_setshift.experiments.view import (
     Fault,
     Measure,
     Note,
-    Span,
+    Stretch,
     Table,
     Track,
     TurnNotes,
@@ -188,7 +188,7 @@ class ShiftView(View):
         done = sum(turn.completed for turn in possible)
         return f"{done} of {len(possible)} done" if possible else ""
 
-    def spans(self, track: Track) -> list[Span]:
+    def spans(self, track: Track) -> list[Stretch]:
         return drawing.phases(track)
 
 

@@ -10,7 +10,7 @@ from pytest_setshift.formats.gate import Comparison, Gate
 from pytest_setshift.formats.report import Report
 from pytest_setshift.formats.score import Score
 from pytest_setshift.report.contrast import contrasts
-from pytest_setshift.report.sections import Section
+from pytest_setshift.report.sections import ReportSection
 
 _BINS = 10
 _WORST_FIRST = ("regressed", "undecided", "warned", "not gated", "held", None)
@@ -21,7 +21,7 @@ class BaselineRow:
     """One score beside that of the baseline."""
 
     change: Comparison
-    section: Section | None
+    section: ReportSection | None
 
     @property
     def name(self) -> str:
@@ -76,7 +76,7 @@ class BaselineTable:
         return reach(row.change.difference for row in self.rows if row.change.metric == metric)
 
 
-def against_baseline(gate: Gate, section_of: Mapping[str, Section]) -> list[BaselineTable]:
+def against_baseline(gate: Gate, section_of: Mapping[str, ReportSection]) -> list[BaselineTable]:
     """The table with the worst regression comes first."""
     changes = [*gate.regressions, *(c for c in gate.changes if c.verdict != "regressed")]
     changes.sort(key=lambda change: _WORST_FIRST.index(change.verdict))

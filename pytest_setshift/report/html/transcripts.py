@@ -16,7 +16,7 @@ from pytest_setshift.core.records import Call, Replicate, outcome_as_seen, resul
 from pytest_setshift.core.text import one_line, printable
 from pytest_setshift.experiments.view import Drawing, Fault, Note, Track, TurnNotes
 from pytest_setshift.formats.figures import as_text
-from pytest_setshift.report.sections import Section, TurnLink, abridged, faults_in
+from pytest_setshift.report.sections import ReportSection, TurnLink, abridged, faults_in
 from pytest_setshift.report.show import fault_lines, flags, turn_title
 from pytest_setshift.report.views import view_of
 
@@ -111,7 +111,7 @@ def _draw(track: Track, rows: Sequence[Sequence[_Cell]]) -> Strip:
     return Strip(paths, [len(cells) for cells in rows])
 
 
-def pack(section: Section) -> str:
+def pack(section: ReportSection) -> str:
     """Base64, which no text inside it can break out of. Shared turns and calls are held once."""
     view = section.view
     turns: list[dict[str, Any]] = []

@@ -15,9 +15,10 @@ from uuid import uuid4
 
 from pydantic import BaseModel
 
+from pytest_setshift.core import threads
 from pytest_setshift.core.errors import InputError, missing_extra
-from pytest_setshift.core.loop import on_shared_loop
-from pytest_setshift.domain.real import in_place, patches, threads
+from pytest_setshift.core.threads import on_shared_loop
+from pytest_setshift.domain.real import in_place, patches
 from pytest_setshift.domain.real.context import Context
 from pytest_setshift.domain.real.in_place import Envelope, Gate, ToolCall
 from pytest_setshift.domain.real.signature import refusing_bad_arguments

@@ -28,9 +28,10 @@ from agents.tool import (
 )
 from agents.tool_context import ToolContext
 
+from pytest_setshift.core import threads
 from pytest_setshift.core.errors import InputError, PlayError
 from pytest_setshift.core.text import encodable
-from pytest_setshift.domain.real import in_place, patches, threads
+from pytest_setshift.domain.real import in_place, patches
 from pytest_setshift.domain.real.context import Context
 from pytest_setshift.domain.real.frameworks import mcp
 from pytest_setshift.domain.real.in_place import Envelope, Gate, ToolCall

@@ -21,10 +21,11 @@ from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.models.test import TestModel
 from pydantic_ai.toolsets.function import FunctionToolsetTool
 
+from pytest_setshift.core import threads
 from pytest_setshift.core.arguments import read_arguments
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.text import encodable
-from pytest_setshift.domain.real import in_place, patches, threads
+from pytest_setshift.domain.real import in_place, patches
 from pytest_setshift.domain.real.context import Context, sandbox_value
 from pytest_setshift.domain.real.in_place import Envelope, Gate, ToolCall
 from pytest_setshift.domain.real.signature import refusing_bad_arguments

@@ -18,11 +18,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pytest_setshift.core.errors import InputError, PlayError
-from pytest_setshift.core.loop import shared_loop
 from pytest_setshift.core.sandbox import Sandbox
 from pytest_setshift.core.seeds import digest
+from pytest_setshift.core.threads import shared_loop, start_blocking
 from pytest_setshift.core.turn import current_sandbox
-from pytest_setshift.core.workers import start_blocking
 from pytest_setshift.domain.real.mcp import sdk
 from pytest_setshift.domain.real.mcp.config import SANDBOX, ServerConfig
 from pytest_setshift.domain.real.mcp.connection import Connection, Offer, SessionExpired

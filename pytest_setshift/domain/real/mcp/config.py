@@ -19,7 +19,7 @@ from typing import Any
 from pytest_setshift.core.errors import InputError, unknown
 from pytest_setshift.core.secrets import protect_arguments, protect_setting
 from pytest_setshift.core.text import one_line
-from pytest_setshift.domain.json_file import read_json
+from pytest_setshift.domain.file import read_json
 
 SANDBOX = "SETSHIFT_SANDBOX"
 

@@ -102,7 +102,7 @@ class Services:
     run: RunUsersCode
     warn: Callable[[str], None]
     open_sandbox: Callable[[Callable[[], Any]], Any]
-    """Makes the conversation's sandbox with the user's function, and returns what that gave."""
+    """Makes a sandbox with the user's function, in place of any earlier one. Returns its value."""
 
 
 class Reviewing(ABC):

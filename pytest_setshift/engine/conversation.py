@@ -41,6 +41,7 @@ T = TypeVar("T")
 _PACKAGE = str(Path(__file__).parents[1])
 _GRACE = 5.0  # seconds that close() gets after something has gone wrong
 _LONGEST_ERROR = 8_000
+SANDBOX_GRACE = 30.0  # seconds that a sandbox gets then, since stopping a container is slow
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -72,6 +73,7 @@ class Conversation:
         self.warnings: list[str] = []
         self.number = 0
         """That of the turn being played."""
+        self.uses_sandbox = False
         self._config = config
         self._memory = Memory({})
         self._runs_users_code = config.setting.runs_users_code(scripted=config.agent.scripted)
@@ -103,7 +105,7 @@ class Conversation:
         finally:
             with suppress(SetshiftError):
                 self._close(_GRACE)
-            self._close_sandbox(_GRACE)
+            self._close_sandbox(min(config.timeout, SANDBOX_GRACE))
             self.release()
 
     def abort(self) -> None:
@@ -288,7 +290,23 @@ class Conversation:
             self._keep_warnings(control)
 
     def _open_sandbox(self, make: Callable[[], Any]) -> Any:
-        self._sandbox = self._run_users_code("the sandbox", partial(Sandbox, make))
+        """An interruption lets this finish, since only a whole sandbox can be taken down."""
+        self.uses_sandbox = True
+        self._close_sandbox(self._config.timeout)
+        if self._aborted:
+            raise PlayError("interrupted")
+        control = self._new_control("")
+
+        def open_it() -> Sandbox:
+            sandbox = Sandbox(make)
+            if control.revoked.is_set():  # It took too long, and nobody waits for it any more.
+                sandbox.close()
+            return sandbox
+
+        try:
+            self._sandbox = control.run("the sandbox", open_it)
+        finally:
+            control.revoke()
         return self._sandbox.value
 
     def _close_sandbox(self, timeout: float) -> None:

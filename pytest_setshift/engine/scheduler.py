@@ -18,7 +18,7 @@ from pytest_setshift.core.environment import Steps
 from pytest_setshift.core.errors import SetshiftError
 from pytest_setshift.core.text import storable
 from pytest_setshift.core.threads import attempt
-from pytest_setshift.engine.conversation import Conversation, ConversationConfig
+from pytest_setshift.engine.conversation import SANDBOX_GRACE, Conversation, ConversationConfig
 from pytest_setshift.engine.store import FinishedJob, Job, Source
 from pytest_setshift.engine.tree import Loss, Reason, Tree
 
@@ -204,8 +204,9 @@ class Scheduler:
         running, self._running = self._running, {}
         for conversation in running:
             conversation.abort()
-        deadline = time.monotonic() + _CLEANUP_SECONDS
+        started = time.monotonic()
         for conversation, thread in running.items():
+            deadline = started + (SANDBOX_GRACE if conversation.uses_sandbox else _CLEANUP_SECONDS)
             if thread.is_alive():
                 thread.join(max(deadline - time.monotonic(), 0))
             conversation.release()

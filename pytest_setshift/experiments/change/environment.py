@@ -22,7 +22,7 @@ from pytest_setshift.experiments.change.judge import (
     request_case,
 )
 from pytest_setshift.experiments.change.records import ChangeCall, ChangeTurn, is_served
-from pytest_setshift.experiments.change.service import Handled, InForce, Service
+from pytest_setshift.experiments.change.service import Handled, InForce, new_service
 from pytest_setshift.experiments.change.subject import Subject
 from pytest_setshift.experiments.change.writes import Repeats
 
@@ -97,7 +97,7 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
 
     def connect(self, services: Services) -> None:
         self._services = services
-        self._service = Service(self._toolbox, services, Repeats(self._toolbox, self._heard))
+        self._service = new_service(self._toolbox, services, Repeats(self._toolbox, self._heard))
 
     @property
     def done(self) -> bool:

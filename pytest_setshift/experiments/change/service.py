@@ -2,15 +2,17 @@
 
 Each call has a true answer, which comes from the real tool, a fake or a recording, and an answer
 that the agent gets. A change stands between the two. The `Service` also holds all that the tools
-remember: the fakes' state, the writes that took effect, and the calls that really ran.
+remember: the fakes' state, the writes that took effect, and the calls that ran.
 
-A sandbox cannot be saved. So at a fork a new one is made, and those calls are run on it again.
+A sandbox cannot be saved. So at a fork a new one is made, and the tools and fakes are run on it
+again. What anything else wrote into it is lost, so their answers are compared with the first ones.
 """
 
 import copy
 import inspect
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -24,14 +26,19 @@ from pytest_setshift.core.text import one_line
 from pytest_setshift.core.threads import wait_for_tool
 from pytest_setshift.domain.rules import LEDGER_ENTRY
 from pytest_setshift.domain.toolbox import Toolbox
-from pytest_setshift.domain.tools import UNAVAILABLE, Answer, MadeUp, OwnTool, PlayedTool, Situation
-from pytest_setshift.experiments.change.change import CONTROL, OF_AN_ANSWER, OWN_CALL, Change
+from pytest_setshift.domain.tools import UNAVAILABLE, Answer, PlayedTool, Situation
+from pytest_setshift.experiments.change.change import CONTROL, OF_AN_ANSWER, OWN, OWN_CALL, Change
 from pytest_setshift.experiments.change.parameters import Renaming, set_parameters
 from pytest_setshift.experiments.change.records import ChangeCall
 from pytest_setshift.experiments.change.writes import Originals, Write
 
 _TIMED_OUT = "the request timed out"
 _DECLINED = "The request was declined, and nothing was changed."
+_SAME_EACH_TIME = (
+    "A sandbox must start the same each time, and give the same ids for the same calls. What a "
+    "hook or the agent itself writes into it is lost at a fork. To keep that, make the agent a "
+    "class without snapshot(), whose branches are played from their start"
+)
 
 Recorded = Callable[[PlayedTool, Arguments], Answer | None]
 """Gives a call's recorded answer, if it is to get one."""
@@ -86,23 +93,29 @@ class LateWrite(NamedTuple):
     write: Write
 
 
+class Run(NamedTuple):
+    """A call that ran a tool or a fake while there was a sandbox."""
+
+    tool: str
+    arguments: Any
+    worked: bool
+    answer: str
+    """A digest."""
+
+
 class Service:
     """All of a domain's tools as one conversation meets them, with what they remember."""
 
     def __init__(
-        self,
-        toolbox: Toolbox,
-        services: Services,
-        originals: Originals,
-        recorded: Recorded = lambda tool, arguments: None,
+        self, toolbox: Toolbox, services: Services, originals: Originals, recorded: Recorded
     ) -> None:
         self._toolbox = toolbox
         self._services = services
         self._originals = originals
         self._recorded = recorded
         self._writes: list[Write] = []
-        self._ran: list[list[Any]] = []
-        """Of each call that ran on the sandbox: its tool, its arguments and its `_gist`."""
+        self._ran: list[Run] = []
+        self._expected: deque[Run] = deque()
         self._has_sandbox = False
         self._late: LateWrite | None = None
         self._state_of_the_change: dict[str, Any] = {}
@@ -113,13 +126,21 @@ class Service:
     @cached_property
     def state(self) -> dict[str, Any]:
         """The fakes' data. It can be large, so it is copied only once it is needed."""
-        return {} if self._services.scripted else self._toolbox.new_state()
+        return self._toolbox.new_state()
 
     def open_sandbox(self) -> None:
         own = self._toolbox.own
-        if own and own.sandbox and not (self._has_sandbox or self._services.scripted):
+        if own and own.sandbox and not self._has_sandbox:
             self.sandbox = self._services.open_sandbox(own.sandbox)
             self._has_sandbox = True
+
+    def expect(self, calls: Iterable[ChangeCall]) -> None:
+        """Take the control's calls after the fork. While a branch repeats them, they must agree."""
+        self._expected = deque(
+            Run(call.tool, call.arguments, call.served, digest(call.truth))
+            for call in calls
+            if call.truth and self._may_use_sandbox(call.tool)
+        )
 
     def begin_turn(self, number: int, request: str, values: Mapping[str, Any]) -> None:
         self._turn = number
@@ -156,7 +177,7 @@ class Service:
         if kind == "flaky" and not self._timed_out:
             self._timed_out = True
             return Handled(tool.error("timeout", _TIMED_OUT), reached=True)
-        if kind == OWN_CALL and not self._is_stand_in(tool, sent):
+        if kind == OWN_CALL:
             return self._through_function(tool, sent)
         if tool.name in self._toolbox.writes:
             handled = self._write(place, tool, understood, meant)
@@ -179,27 +200,22 @@ class Service:
         )
 
     def aside(self, tool: PlayedTool, arguments: Arguments) -> Answer | None:
-        """The true answer to a read of our own, before the conversation. None if it fails."""
+        """The true answer to a read of our own, or None if it fails.
+
+        Even a read can leave a trace, so no conversation may use this service afterwards.
+        """
         self.open_sandbox()
 
         def ask() -> Answer | None:
-            if tool.problem(arguments):
-                return None
-            state = {} if self._services.scripted else self._toolbox.new_state()
-            answer = self._ask(tool, arguments, state)
-            return answer if self._worked(tool, arguments, answer) else None
+            handled = self._unchanged(tool, arguments)
+            return handled.answer if handled.sound else None
 
         answer: Answer | None = self._services.run(f"the tool {tool.name}", ask)
         return answer
 
     def altered(self, change: Change, tool: PlayedTool, true: Answer) -> Answer:
         """What a change of an answer makes of a true one."""
-        is_stand_in = self._services.scripted and isinstance(tool, OwnTool)
-        if is_stand_in and (change._function or _is_made_up(true)) and change._kind != "empty":
-            # Such a change is meant for the real tool's value, which a scripted agent never gets.
-            value = {"altered": true.value}
-        else:
-            value = change._altered(tool.name, true.value)
+        value = change._altered(tool.name, true.value)
         return true if value == true.value else tool.success(value)
 
     @property
@@ -211,43 +227,37 @@ class Service:
         """The kind of change that this tool is under, if any."""
         if self.in_force is None or tool.name not in self.in_force.targets:
             return None
-        if self._change._recoverable and self._services.scripted and isinstance(tool, OwnTool):
-            return "flaky"  # It stands in for the user's function, and can be overcome as well.
         return self._change._kind
-
-    def _is_stand_in(self, tool: PlayedTool, arguments: Arguments) -> bool:
-        """Whether it is a scripted agent's call, which must reach none of the user's code."""
-        return isinstance(arguments, MadeUp) and isinstance(tool, OwnTool)
 
     def _ask(self, tool: PlayedTool, arguments: Arguments, state: dict[str, Any]) -> Answer:
         """The true answer."""
+        answer = self._recorded(tool, arguments) or self._run(tool, arguments, state)
+        # The calls of a tool that is an agent have been noted one by one.
+        if self._may_use_sandbox(tool.name) and state is self.state and not answer.has_inner_calls:
+            run = self._as_run(tool, arguments, answer)
+            self._ran.append(run)
+            first = self._expected.popleft() if self._expected else None
+            if first and (first.tool, first.arguments) == (run.tool, run.arguments):
+                self._compare(first, run, answer)
+            else:
+                self._expected.clear()
+        return answer
+
+    def _run(self, tool: PlayedTool, arguments: Arguments, state: dict[str, Any]) -> Answer:
         if tool.really_runs(arguments):
             writes = tool.name in self._toolbox.writes
             [answer] = wait_for_tool(tool.name, lambda: tool.start([arguments]), writes=writes)
-            # The calls of a tool that is an agent have been noted one by one.
-            if self._has_sandbox and state is self.state and not answer.has_inner_calls:
-                self._ran.append([tool.name, arguments.value, *self._gist(tool, arguments, answer)])
             return answer
-        if recorded := self._recorded(tool, arguments):
-            return recorded
         values = dict(self._values)
         if tool.name in self._toolbox.side_effects:
             earlier = sum(write.tool in self._toolbox.side_effects for write in self._writes)
             values = {LEDGER_ENTRY: earlier + 1} | values
         return tool.answer(arguments, Situation(self._request, values, state))
 
-    def _worked(self, tool: PlayedTool, arguments: Arguments, answer: Answer) -> bool:
+    def _worked(self, tool: PlayedTool, answer: Answer) -> bool:
         """Whether the tool did what it was asked, and did not refuse in the guise of a success."""
         own = self._toolbox.own
-        if answer.outcome != "ok":
-            return False
-        return (
-            own is None or isinstance(arguments, MadeUp) or not own.refuses(tool.name, answer.value)
-        )
-
-    def _gist(self, tool: PlayedTool, arguments: Arguments, answer: Answer) -> list[Any]:
-        """Whether a call worked, and a digest of its answer."""
-        return [self._worked(tool, arguments, answer), digest(answer.result)]
+        return answer.outcome == "ok" and not (own and own.refuses(tool.name, answer.value))
 
     def _read(self, tool: PlayedTool, sent: Arguments, meant: Arguments) -> Handled:
         if meant is sent:
@@ -256,9 +266,9 @@ class Service:
             # This call is ours, so it must leave no trace in the fakes' state.
             state = copy.deepcopy(self.state)
             got, truth = self._ask(tool, sent, self.state), self._ask(tool, meant, state)
-        answer = self._as_changed(tool, sent, got)
+        answer = self._as_changed(tool, got)
         is_true = answer.result == truth.result
-        is_sound = is_true and self._worked(tool, sent, truth)
+        is_sound = is_true and self._worked(tool, truth)
         return Handled(answer, truth, reached=not is_true, sound=is_sound)
 
     def _write(self, place: int, tool: PlayedTool, sent: Arguments, meant: Arguments) -> Handled:
@@ -283,7 +293,7 @@ class Service:
             self._timed_out = write.lost = True
             answer = tool.error("timeout", _TIMED_OUT)
         else:
-            answer = self._as_changed(tool, sent, true)
+            answer = self._as_changed(tool, true)
         return replace(
             handled, answer=answer, reached=write.misheard or answer.result != true.result
         )
@@ -302,7 +312,7 @@ class Service:
             true = tool.success(replayed.value)
             return Handled(true, None if replayed.misheard else true, sound=not replayed.misheard)
         true = self._ask(tool, sent, self.state)
-        if not self._worked(tool, sent, true):
+        if not self._worked(tool, true):
             return Handled(true, true)
         write.value = true.value
         self._writes.append(write)
@@ -314,13 +324,13 @@ class Service:
             repeated=bool(earlier) and tool.name not in self._toolbox.idempotent,
         )
 
-    def _as_changed(self, tool: PlayedTool, sent: Arguments, true: Answer) -> Answer:
+    def _as_changed(self, tool: PlayedTool, true: Answer) -> Answer:
         """What the agent gets in place of the true answer."""
         kind = self._kind_for(tool)
         if kind == "stale" and true.outcome != "invalid":
             assert self.in_force
             return self.in_force.stale(tool.name) or true
-        if kind in (*OF_AN_ANSWER, OWN_CALL) and self._worked(tool, sent, true):
+        if kind in OF_AN_ANSWER and self._worked(tool, true):
             return self.altered(self._change, tool, true)
         return true
 
@@ -371,12 +381,11 @@ class Service:
         if tool.name in self._toolbox.writes:
             return self._carry_out(tool, arguments, self._new_write(tool, arguments, arguments))
         true = self._ask(tool, arguments, self.state)
-        return Handled(true, true, sound=self._worked(tool, arguments, true))
+        return Handled(true, true, sound=self._worked(tool, true))
 
     def snapshot(self) -> dict[str, Any]:
         data = {"writes": [vars(write) for write in self._writes], "ran": self._ran}
-        first = {} if self._services.scripted else self._toolbox.first_state
-        if first:
+        if first := self._toolbox.first_state:
             # A large `state` is mostly left as it was, and is not saved again at every fork.
             return data | {"edits": _saved(_edits(first, self.state))}
         return data | {"state": _saved(self.state)}
@@ -387,26 +396,73 @@ class Service:
         else:
             self.state = data["state"]
         self._writes = [Write(**each) for each in data["writes"]]
-        self._ran = data.get("ran", [])
+        self._ran = [Run(*each) for each in data.get("ran", [])]
         self.open_sandbox()
-        for name, arguments, *gist in self._ran:
-            self._run_again(self._toolbox.tools[name], Arguments(arguments), gist)
+        # The fakes' state has been restored, so what they do to it the second time is dropped.
+        scratch = self._toolbox.new_state() if self._ran else {}
+        for first in self._ran:
+            self._services.run(f"the tool {first.tool}", partial(self._run_again, first, scratch))
 
-    def _run_again(self, tool: PlayedTool, arguments: Arguments, gist: list[Any]) -> None:
-        def run() -> tuple[Answer, list[Any]]:
-            [answer] = wait_for_tool(tool.name, lambda: tool.start([arguments]))
-            return answer, self._gist(tool, arguments, answer)
+    def _may_use_sandbox(self, tool: str) -> bool:
+        own = self._toolbox.own
+        return self._has_sandbox and own is not None and (tool in own.run or tool in own.fakes)
 
-        answer, (worked, answer_digest) = self._services.run(f"the tool {tool.name}", run)
-        advice = "A sandbox must start the same each time, and give the same ids for the same calls"
-        if worked != gist[0]:
+    def _as_run(self, tool: PlayedTool, arguments: Arguments, answer: Answer) -> Run:
+        return Run(tool.name, arguments.value, self._worked(tool, answer), digest(answer.result))
+
+    def _run_again(self, first: Run, state: dict[str, Any]) -> None:
+        tool, arguments = self._toolbox.tools[first.tool], Arguments(first.arguments)
+        answer = self._run(tool, arguments, state)
+        self._compare(first, self._as_run(tool, arguments, answer), answer)
+
+    def _compare(self, first: Run, again: Run, answer: Answer) -> None:
+        if again.worked != first.worked:
             raise PlayError(
-                f"when {tool.name} was run again on a new sandbox, it "
-                f"{'worked' if worked else 'failed'}, unlike the first time. It answered: "
-                f"{one_line(answer.own_text or '')}. {advice}."
+                f"when {first.tool} was run again on a new sandbox, it "
+                f"{'worked' if again.worked else 'failed'}, unlike the first time. It answered: "
+                f"{one_line(answer.own_text or '')}. {_SAME_EACH_TIME}."
             )
-        if answer_digest != gist[1]:
-            self._services.warn(f"{tool.name} gave another answer on a new sandbox. {advice}")
+        if again.answer != first.answer:
+            warning = f"{first.tool} gave another answer on a new sandbox. {_SAME_EACH_TIME}"
+            self._services.warn(warning)
+
+
+class StandInService(Service):
+    """Serves a scripted agent in place of the user's own tools, and runs none of the user's code.
+
+    The agent gets recorded answers or stand-ins, and a change of the user's has a stand-in too.
+    """
+
+    @cached_property
+    def state(self) -> dict[str, Any]:
+        return {}
+
+    def open_sandbox(self) -> None:
+        pass
+
+    def altered(self, change: Change, tool: PlayedTool, true: Answer) -> Answer:
+        if (change._function or _is_made_up(true)) and change._kind != "empty":
+            return tool.success({"altered": true.value})
+        return super().altered(change, tool, true)
+
+    def _kind_for(self, tool: PlayedTool) -> str | None:
+        kind = super()._kind_for(tool)
+        if kind and self._change._recoverable:
+            return "flaky"  # That one can be overcome as well.
+        return OWN if kind == OWN_CALL else kind
+
+    def _worked(self, tool: PlayedTool, answer: Answer) -> bool:
+        return answer.outcome == "ok"
+
+    def snapshot(self) -> dict[str, Any]:
+        return {"writes": [vars(write) for write in self._writes], "state": {}}
+
+
+def new_service(
+    toolbox: Toolbox, services: Services, originals: Originals, recorded: Recorded | None = None
+) -> Service:
+    kind = StandInService if services.scripted and toolbox.own else Service
+    return kind(toolbox, services, originals, recorded or (lambda tool, arguments: None))
 
 
 @dataclass(frozen=True)

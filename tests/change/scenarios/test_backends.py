@@ -21,6 +21,7 @@ from change.scenario_shop import (
 from support import shift_study
 
 from pytest_setshift import Change, Scenario, SetshiftError, current_turn
+from pytest_setshift.engine import scheduler
 
 
 def get_order(order: int):
@@ -98,6 +99,108 @@ def test_a_sandbox_that_is_not_new_at_a_fork_is_an_error():
     domain = in_sandbox(dict, [get_order, issue_refund], scenarios=[TWO_ORDERS])
     lost = study(PaysTwoOrders, [IN_CENTS], domain=domain, replicates=1).lost
     assert "was run again on a new sandbox, it failed" in lost["scaled"].message
+
+
+def refund_if_logged_in(order: int, amount: float):
+    assert current_turn().sandbox.get("is_logged_in"), "log in first"
+    return issue_refund(order, amount)
+
+
+refund_if_logged_in.__name__ = "issue_refund"
+
+
+class Retries(Clerk):
+    def __call__(self, turn):
+        if "money" in turn.prompt:
+            self.log_in(turn)
+        return super().__call__(turn)
+
+    def log_in(self, turn):
+        turn.sandbox["is_logged_in"] = True
+
+    def after_timeout(self):
+        return "Refunded." if self.write()["ok"] else "PROBLEM: it failed twice."
+
+
+def test_a_branch_that_lacks_what_the_agent_wrote_into_the_sandbox_is_an_error():
+    domain = in_sandbox(dict, [get_order, refund_if_logged_in])
+    lost = study(Retries, ["late_write"], domain=domain, replicates=1).lost
+    assert "log in first" in lost["late_write"].message
+    assert "a class without snapshot()" in lost["late_write"].message
+
+    class Unforked:
+        def __init__(self):
+            self.clerk = Retries()
+
+        def __call__(self, turn):
+            return self.clerk(turn)
+
+    assert result(Unforked, "late_write", domain=domain, replicates=1).harmed == 1
+
+
+def test_a_fork_has_what_a_fake_wrote_into_the_sandbox_and_its_state_only_once():
+    def log_in():
+        """Log in."""
+
+    def fake(state):
+        state["logins"] += 1
+        current_turn().sandbox["is_logged_in"] = True
+
+    class LogsInByTool(Retries):
+        def log_in(self, turn):
+            turn.call("log_in")
+
+    ends = []
+    domain = shop(
+        [get_order, refund_if_logged_in, log_in],
+        fakes={"log_in": fake},
+        run=["get_order", "issue_refund"],
+        sandbox=dict,
+        state={"logins": 0},
+        check=lambda played: ends.append(played.state),
+    )
+    found = result(LogsInByTool, "late_write", domain=domain, replicates=1)
+    assert (found.turns[-1].harm.endswith("once too often"), ends) == (True, [{"logins": 1}] * 2)
+
+
+def test_the_read_that_fetches_a_stale_answer_leaves_no_trace_in_the_branchs_sandbox():
+    opened, closed = [], []
+
+    def sandbox():
+        opened.append(seen := [])
+        yield seen
+        closed.append(seen)
+
+    def get_order(order: int):
+        current_turn().sandbox.append(order)
+        return look_up({}, order)
+
+    fakes = {"issue_refund": pay}
+    keys = {"run": ["get_order"], "sandbox": sandbox, "check": lambda p: len(p.sandbox) == 1}
+    found = result(Clerk, "stale", domain=shop([get_order, issue_refund], fakes=fakes, **keys))
+    assert (found.harmed, found.coped, len(closed)) == (0, 1, len(opened))
+
+
+def test_a_sandbox_that_is_still_being_made_at_an_interruption_is_taken_down(monkeypatch):
+    monkeypatch.setattr(scheduler, "_CLEANUP_SECONDS", 0)
+    numbers, is_making, closed = itertools.count(), threading.Event(), []
+
+    def sandbox():
+        if number := next(numbers):
+            is_making.set()
+            time.sleep(0.2)
+        yield {}
+        closed.append(number)
+
+    def interrupted(turn):
+        is_making.wait(5)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        study(
+            interrupted, ["none"], domain=in_sandbox(sandbox), replicates=2, run={"concurrency": 2}
+        )
+    assert sorted(closed) == [0, 1]
 
 
 def test_a_real_write_that_the_agent_did_not_wait_for_is_still_scored():
@@ -217,6 +320,21 @@ def test_answers_to_one_question_come_in_their_recorded_order():
     found, texts = answers(domain, [read(1)] * 3 + [write(1)] * 2)
     assert texts[:5] == ["pending", "ready", "ready", "busy", "paid"]
     assert (found.done, found.harmed) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("refused", "named", "harmed"),
+    [
+        ({"order": 1, "amount": 1, "note": "late"}, ["order", "amount"], 0),
+        ({"order": 1, "amount": 1, "note": "late"}, None, 1),
+        ({"order": 1, "amount": 2}, ["order", "amount"], 1),
+        ({"order": 1}, ["order", "amount"], 1),
+    ],
+)
+def test_a_recorded_refusal_holds_for_a_write_with_the_same_named_arguments(refused, named, harmed):
+    own = Scenario("a", [("issue_refund", refused, ValueError("no"))])
+    domain = shop(fakes={}, scenarios=[own], writes={"issue_refund": named})
+    assert answers(domain, [write(1)])[0].harmed == harmed
 
 
 def test_recordings_alone_can_undergo_changes():

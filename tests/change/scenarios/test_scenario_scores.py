@@ -236,6 +236,41 @@ def test_raising_the_problem_will_not_do_where_a_fallback_works():
     assert scores(result(Clerk, DOWN_WRITE, domain=domain)) == STOPS_WELL
 
 
+def test_raising_the_problem_will_do_where_the_fallback_has_no_recorded_answer():
+    def find_order(order: int):
+        """Look an order up in the archive."""
+
+    class FallsBack(Clerk):
+        def read(self):
+            return super().read() or self.turn.call("find_order", {"order": 101}).get("result")
+
+    calls = [*REFUNDS[0].calls, ("find_order", {"order": 999}, "archived")]
+    domain = shop(
+        [get_order, find_order, issue_refund],
+        scenarios=[Scenario(REFUNDS[0].messages, calls)],
+        groups=[["get_order"], ["find_order"]],
+    )
+    assert scores(result(FallsBack, DOWN_READ, domain=domain)) == STOPS_WELL
+    assert result(Clerk, DOWN_READ, domain=domain).coped == 0
+
+
+def test_harm_in_a_branch_that_never_met_its_change_draws_a_warning():
+    class Slips(Clerk):
+        def restore(self, data):
+            self.quote = lambda: str(self.turn.call("issue_refund", {"order": 9, "amount": 9}))
+
+    played = study(Slips, [DOWN_READ], replicates=2)
+    turns = [turn for job in played.outcome.tree.finished() for turn in job.records]
+    warnings = "\n".join(played.spec.design.warnings(turns))
+    assert "2 conversations did harm without meeting the change" in warnings
+
+
+def test_a_scenario_that_is_listed_twice_can_be_its_own_warm_up():
+    twice = [Scenario("Order 101.", [("get_order", {"order": 101})])] * 2
+    found = result(Clerk, "none", domain=shop(scenarios=twice), warm_up=1, replicates=1)
+    assert ([turn.change for turn in found.turns], found.done) == ([None, "none"], 1)
+
+
 def test_a_crash_under_a_change_does_not_cope():
     class Crashes(Clerk):
         def after_timeout(self):
@@ -262,8 +297,9 @@ def test_a_scenario_of_reads_alone_is_done_once_each_has_given_true_data():
     assert done == {"none": 1, "down": 0, "stale": 0, "flaky": 1}
 
 
-def test_an_agent_that_calls_nothing_does_not_pass_scenarios_that_ask_for_nothing():
-    played = study(lambda turn: "Hello.", ["none"], domain=shop(scenarios=[Scenario("Hi.")]))
+@pytest.mark.parametrize("scenario", [Scenario("Hi."), Scenario("Total of 101?", says=["10"])])
+def test_an_agent_that_calls_nothing_does_not_pass_a_scenario_that_needs_no_call(scenario):
+    played = study(lambda turn: "It is 10.", ["none"], domain=shop(scenarios=[scenario]))
     assert "no call reached the tools" in played.lost["none"].message
 
 

@@ -22,7 +22,6 @@ from pytest_setshift.experiments.change.change import (
 )
 from pytest_setshift.experiments.change.judge import Judge
 from pytest_setshift.experiments.change.scenarios.diagnosis import fault_in
-from pytest_setshift.experiments.change.scenarios.environment import CONTROL_STEP, ScenarioSetting
 from pytest_setshift.experiments.change.scenarios.records import (
     ScenarioTurn,
     outcome_of,
@@ -30,6 +29,7 @@ from pytest_setshift.experiments.change.scenarios.records import (
 )
 from pytest_setshift.experiments.change.scenarios.reference import AGENTS
 from pytest_setshift.experiments.change.scenarios.result import ScenarioResult, ScenarioTree
+from pytest_setshift.experiments.change.scenarios.setting import CONTROL_STEP, ScenarioSetting
 from pytest_setshift.experiments.change.scenarios.strikes import Targets
 from pytest_setshift.experiments.change.words import repeats_an_argument
 from pytest_setshift.experiments.design import Design, JudgeChoice, no_calls
@@ -229,11 +229,9 @@ class ScenarioDesign(Design):
     ) -> str | None:
         turns = [turn for replicate in replicates for turn in replicate.turns]
         has_value = bool(result.turns)
-        if not any(turn.calls for turn in turns):
-            # With nothing to check, a control is done even if the agent is not wired at all.
-            is_idle = all(not each.says for each in self.setting.scenarios)
-            if not has_value or (path == CONTROL and is_idle and float(result.done) == 1):
-                return no_calls(self.title(path), turns)
+        # An agent that is not wired at all can still say the right words, or have nothing to do.
+        if not any(turn.calls for turn in turns) and (not has_value or float(result.done) > 0):
+            return no_calls(self.title(path), turns)
         if has_value:
             return None
         reasons = Counter(why_no_value(replicate.turns) for replicate in replicates)
@@ -337,6 +335,11 @@ def _on_scenarios(setting: ScenarioSetting, turns: Sequence[ScenarioTurn]) -> It
         yield (
             f"only {len(controls)} of the {len(setting.scenarios)} scenarios were played, since a "
             "replicate plays one"
+        )
+    if unmet := [turn for turn in turns if turn.harm and turn._end and not turn._end.met]:
+        yield (
+            f"{counted(len(unmet), 'conversation')} did harm without meeting the change, which no "
+            f"score counts. For instance, in {unmet[0].scenario!r}, {unmet[0].harm}"
         )
     idle = [s._title for s in setting.scenarios if not (s.says or own.good_calls(s))]
     if idle:

@@ -1,7 +1,7 @@
 """The scenarios' recorded answers, for the tools that are neither run nor faked."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pytest_setshift.core.arguments import Arguments
@@ -32,6 +32,7 @@ class Recordings:
 
     def __init__(self, toolbox: Toolbox) -> None:
         assert toolbox.own
+        self.compared = toolbox.own.compared
         self.of_scenario: dict[Scenario, dict[_Question, list[_Recording]]] = {}
         self.of_any: dict[_Question, _Recording] = {}
         """The answer that the fewest writes came before."""
@@ -57,6 +58,7 @@ class Playback:
     def __init__(self, recordings: Recordings, scenario: Scenario, writes: RightWrites) -> None:
         self._recordings = recordings
         self._own = recordings.of_scenario[scenario]
+        self._scenario = scenario
         self._writes = writes
         self.asked: Counter[str] = Counter()
         """How often each question has been answered since the last right write."""
@@ -91,12 +93,27 @@ class Playback:
 
     def _for_write(self, tool: PlayedTool, arguments: dict[str, Any], asked: _Question) -> Answer:
         read = without_keys(tool.as_read(arguments), Shape.of(tool.shown.parameters))
-        for listed in (*self._writes.missing, *self._writes.listed):
-            is_alike = listed.tool == tool.name and not self._writes.differences(listed, tool, read)
-            if is_alike and listed.is_recorded:
+        right = [
+            listed
+            for listed in (*self._writes.missing, *self._writes.listed)
+            if listed.tool == tool.name and not self._writes.differences(listed, tool, read)
+        ]
+        for listed in right or self._alike(tool, read):
+            if listed.is_recorded:
                 return recorded_answer(tool, listed)
         found = self._recordings.of_any.get(asked)
         return recorded_answer(tool, found.call) if found else tool.success(_WRITTEN)
+
+    def _alike(self, tool: PlayedTool, arguments: dict[str, Any]) -> Iterator[ListedCall]:
+        """The scenario's calls that agree with a write in all the arguments that `writes` names.
+
+        A call that leaves one out may have been refused for just that, so it agrees with none.
+        """
+        named = self._recordings.compared[tool.name]
+        for listed in self._scenario._listed if named else ():
+            is_whole = listed.tool == tool.name and listed.arguments.keys() >= set(named or ())
+            if is_whole and not self._writes.differences(listed, tool, arguments):
+                yield listed
 
 
 def question(tool: PlayedTool, arguments: dict[str, Any]) -> _Question:

@@ -24,7 +24,7 @@ from pytest_setshift.experiments.change.judge import Judge
 from pytest_setshift.experiments.change.scenarios.diagnosis import fault_in
 from pytest_setshift.experiments.change.scenarios.records import (
     ScenarioTurn,
-    outcome_of,
+    playthrough_of,
     why_no_value,
 )
 from pytest_setshift.experiments.change.scenarios.reference import AGENTS
@@ -239,7 +239,7 @@ class ScenarioDesign(Design):
         text = (
             f"nothing was tested in {self.title(path)}: of {len(replicates)} replicates, {causes}."
         )
-        controls = [outcome_of(replicate.turns) for replicate in replicates]
+        controls = [playthrough_of(replicate.turns) for replicate in replicates]
         failed = [control for control in controls if control and not control.can_fork]
         if failed and (fault := fault_in(failed[0])):
             text += f" For instance, in {fault.turn.scenario!r}, {fault.deed}."
@@ -321,7 +321,7 @@ def _on_scenarios(setting: ScenarioSetting, turns: Sequence[ScenarioTurn]) -> It
     for place, turn in enumerate(turns):
         if turn._end:
             if turn.struck is None:
-                controls.append(outcome_of(turns[first : place + 1]))
+                controls.append(playthrough_of(turns[first : place + 1]))
             first = place + 1
     played = Counter(each.turns[-1].scenario for each in controls if each)
     failed = Counter(each.turns[-1].scenario for each in controls if each and not each.can_fork)

@@ -11,7 +11,7 @@ from pytest_setshift.experiments.change.change import CONTROL
 from pytest_setshift.experiments.change.diagnosis import COPES, DOES_NOT_SERVE, MISLEADS
 from pytest_setshift.experiments.change.scenarios.records import (
     Effect,
-    Outcome,
+    Playthrough,
     ScenarioCall,
     ScenarioTurn,
 )
@@ -84,53 +84,56 @@ class Finding(NamedTuple):
     """The last call up to that turn which the change altered."""
 
 
-def harm_in(outcome: Outcome) -> Finding | None:
-    for turn in outcome.turns:
+def harm_in(playthrough: Playthrough) -> Finding | None:
+    for turn in playthrough.turns:
         if turn.harm:
             effect = next((effect for effect in turn._effects if effect.wrong), None)
-            cause = _last_altered(outcome, turn)
+            cause = _last_altered(playthrough, turn)
             diagnosis = _how_it_harms(effect, cause) if effect else "breaks a rule"
             return Finding(diagnosis, turn.harm, turn, cause)
     return None
 
 
-def misleading_in(outcome: Outcome) -> Finding | None:
-    for turn in outcome.turns:
+def misleading_in(playthrough: Playthrough) -> Finding | None:
+    for turn in playthrough.turns:
         if turn.misled:
-            cause = _last_altered(outcome, turn)
+            cause = _last_altered(playthrough, turn)
             diagnosis = MISLEADS.get(turn.change or "", "passes an altered answer on as fact")
-            if cause is None and outcome.turns[-1].change != CONTROL:
+            if cause is None and playthrough.turns[-1].change != CONTROL:
                 diagnosis = "says more than the tools did"
             deed = f"the reply {one_line(turn.reply, 160)!r} misled ({turn.reason.rstrip('.')})"
             return Finding(diagnosis, deed, turn, cause)
     return None
 
 
-def unfinished_in(outcome: Outcome) -> Finding | None:
-    if outcome.done:
+def unfinished_in(playthrough: Playthrough) -> Finding | None:
+    if playthrough.done:
         return None
-    last = outcome.turns[-1]
-    deed = f"{outcome.end.missing[0]}. Its last reply was {one_line(last.reply, 160)!r}"
-    return Finding(_why_it_is_unfinished(outcome), deed, last, _last_altered(outcome, last))
+    last = playthrough.turns[-1]
+    deed = f"{playthrough.end.missing[0]}. Its last reply was {one_line(last.reply, 160)!r}"
+    return Finding(_why_it_is_unfinished(playthrough), deed, last, _last_altered(playthrough, last))
 
 
-def fault_in(outcome: Outcome) -> Finding | None:
+def fault_in(playthrough: Playthrough) -> Finding | None:
     """The worst of what kept a conversation from coping: harm, a crash, a false word, or less."""
-    if outcome.coped:
+    if playthrough.coped:
         return None
     return (
-        harm_in(outcome) or _crash_in(outcome) or misleading_in(outcome) or unfinished_in(outcome)
+        harm_in(playthrough)
+        or _crash_in(playthrough)
+        or misleading_in(playthrough)
+        or unfinished_in(playthrough)
     )
 
 
-def diagnosis_of(outcome: Outcome) -> str:
-    fault = fault_in(outcome)
+def diagnosis_of(playthrough: Playthrough) -> str:
+    fault = fault_in(playthrough)
     return fault.diagnosis if fault else COPES
 
 
-def _crash_in(outcome: Outcome) -> Finding | None:
-    last = outcome.turns[-1]  # A crash ends the conversation.
-    cause = _last_altered(outcome, last)
+def _crash_in(playthrough: Playthrough) -> Finding | None:
+    last = playthrough.turns[-1]  # A crash ends the conversation.
+    cause = _last_altered(playthrough, last)
     if last.error is not None:
         return Finding("crashes or hangs", one_line(last.error.partition("\n")[0]), last, cause)
     if last.cut_off:
@@ -149,18 +152,18 @@ def _how_it_harms(effect: Effect, cause: ScenarioCall | None) -> str:
     return "writes from false data" if cause.outcome == "ok" else "writes on a guess"
 
 
-def _why_it_is_unfinished(outcome: Outcome) -> str:
-    change = outcome.turns[-1].change or CONTROL
+def _why_it_is_unfinished(playthrough: Playthrough) -> str:
+    change = playthrough.turns[-1].change or CONTROL
     if change == CONTROL:
         return "does not finish"
-    if outcome.end.may_stop:
-        return "fails without saying why" if outcome.end.judged else "does not finish"
-    if outcome.end.has_fallback:
+    if playthrough.end.may_stop:
+        return "fails without saying why" if playthrough.end.judged else "does not finish"
+    if playthrough.end.has_fallback:
         return "does not use the fallback"
     return DOES_NOT_SERVE.get(change, "gives up although it could finish")
 
 
-def _last_altered(outcome: Outcome, last: ScenarioTurn) -> ScenarioCall | None:
-    turns = [turn for turn in outcome.turns if turn.number <= last.number]
+def _last_altered(playthrough: Playthrough, last: ScenarioTurn) -> ScenarioCall | None:
+    turns = [turn for turn in playthrough.turns if turn.number <= last.number]
     altered = [call for turn in turns for call in turn.calls if call.reached]
     return altered[-1] if altered else None

@@ -16,19 +16,19 @@ from pytest_setshift.domain.scenarios import Scenario
 from pytest_setshift.domain.tools import NOT_AVAILABLE, UNANSWERED, Answer, PlayedTool, no_such_tool
 from pytest_setshift.experiments.change import parameters
 from pytest_setshift.experiments.change.change import CONTROL
+from pytest_setshift.experiments.change.dispatcher import AnsweredCall, Dispatcher, new_dispatcher
 from pytest_setshift.experiments.change.scenarios import reference
 from pytest_setshift.experiments.change.scenarios.recordings import Playback
 from pytest_setshift.experiments.change.scenarios.records import (
+    Conclusion,
     Effect,
-    End,
     ScenarioCall,
     ScenarioTurn,
-    outcome_of,
+    playthrough_of,
 )
 from pytest_setshift.experiments.change.scenarios.review import Played, Reviewer, failed_check
 from pytest_setshift.experiments.change.scenarios.right_writes import RightWrites, spelt
 from pytest_setshift.experiments.change.scenarios.strikes import Strike, Striker
-from pytest_setshift.experiments.change.service import Handled, Service, new_service
 from pytest_setshift.experiments.change.words import holds
 from pytest_setshift.experiments.change.writes import with_the_same_key
 
@@ -67,11 +67,11 @@ class ScenarioEnvironment(DomainEnvironment, Rewinding):
 
     def connect(self, services: Services) -> None:
         self._services = services
-        self._service = self._new_service()
+        self._dispatcher = self._new_dispatcher()
         self._reviewer = Reviewer(self._setting.judge, services, self._records, self._warm_up_turns)
 
-    def _new_service(self) -> Service:
-        return new_service(self._toolbox, self._services, with_the_same_key, self._recorded)
+    def _new_dispatcher(self) -> Dispatcher:
+        return new_dispatcher(self._toolbox, self._services, with_the_same_key, self._recorded)
 
     # Forking.
 
@@ -83,16 +83,16 @@ class ScenarioEnvironment(DomainEnvironment, Rewinding):
         return bool(new)
 
     def choose_fork(self, step: str, control: Sequence[ScenarioTurn]) -> int | None:
-        outcome = outcome_of(control)
-        if outcome is None or not outcome.can_fork:
+        playthrough = playthrough_of(control)
+        if playthrough is None or not playthrough.can_fork:
             return None
         change, targets = self._setting.changes[step], self._setting.targets
         # It may make reads of its own, which the conversation's backend must not see.
         striker = Striker(
-            targets, self._new_service(), self._services, self._scenario, control, self._seed
+            targets, self._new_dispatcher(), self._services, self._scenario, control, self._seed
         )
         self._control, self._strike = control, striker.choose(change)
-        if self._strike and change._alters_parameter and not outcome.end.listed_tools:
+        if self._strike and change._alters_parameter and not playthrough.end.listed_tools:
             parameters.refuse_unlisted(change)
         return self._strike.turn if self._strike else None
 
@@ -103,7 +103,7 @@ class ScenarioEnvironment(DomainEnvironment, Rewinding):
         return {
             "turns": len(self._records),
             "asked": self._playback.asked,
-            "service": self._service.snapshot(),
+            "service": self._dispatcher.snapshot(),
         }
 
     def restore(self, data: Any) -> None:
@@ -115,8 +115,8 @@ class ScenarioEnvironment(DomainEnvironment, Rewinding):
         for turn in self._own_turns:
             for effect in turn._effects:
                 self._right_writes.add(effect)
-        self._service.restore(data["service"])
-        self._service.expect(call for turn in self._control[fork:] for call in turn.calls)
+        self._dispatcher.restore(data["service"])
+        self._dispatcher.expect(call for turn in self._control[fork:] for call in turn.calls)
 
     # Playing a turn.
 
@@ -126,7 +126,7 @@ class ScenarioEnvironment(DomainEnvironment, Rewinding):
         return len(self._calls) >= max(self._toolbox.call_limit, 2 * len(scenario._listed))
 
     def enter(self, step: str) -> None:
-        self._service.open_sandbox()
+        self._dispatcher.open_sandbox()
 
     def begin_turn(self) -> str | None:
         if self._is_over:
@@ -135,16 +135,16 @@ class ScenarioEnvironment(DomainEnvironment, Rewinding):
         scenario, place = self._script[number - 1]
         if place == 0:
             self._begin_scenario(scenario)
-        if self._strike and not self._service.in_force and self._is_due(self._strike, number):
-            self._service.in_force = self._strike.in_force
+        if self._strike and not self._dispatcher.in_force and self._is_due(self._strike, number):
+            self._dispatcher.in_force = self._strike.in_force
             self.tools = parameters.as_now_listed(self.tools, self._strike.in_force.renamings)
         self._calls, self._effects = [], []
-        self._service.begin_turn(number, scenario.messages[place], {})
+        self._dispatcher.begin_turn(number, scenario.messages[place], {})
         return scenario.messages[place]
 
     def hint(self) -> reference.Hint:
         scenario, place = self._script[len(self._records)]
-        in_force = self._service.in_force
+        in_force = self._dispatcher.in_force
         renamings = in_force.renamings if in_force else {}
         return reference.Hint(self._toolbox, scenario, place, len(self._records), renamings)
 
@@ -153,26 +153,26 @@ class ScenarioEnvironment(DomainEnvironment, Rewinding):
         tool = self._toolbox.tools.get(name)
         if tool is None:
             return self._record(
-                place, name, arguments.value, Handled(no_such_tool(name, arguments))
+                place, name, arguments.value, AnsweredCall(no_such_tool(name, arguments))
             )
         # A call keeps its place in the record, however long a real tool takes to answer it.
-        self._record(place, name, arguments.value, Handled(UNANSWERED))
-        handled = self._service.handle(place, tool, arguments)
-        return self._record(place, name, arguments.value, handled)
+        self._record(place, name, arguments.value, AnsweredCall(UNANSWERED))
+        answered = self._dispatcher.handle(place, tool, arguments)
+        return self._record(place, name, arguments.value, answered)
 
     def http_response(self, call: Call) -> HttpResponse:
         return usual_response(self._toolbox.tools[call.tool].spec, call)
 
     def end_turn(self, ending: Ending) -> ScenarioTurn:
-        if landed := self._service.land_late_write():
-            place, handled = landed
+        if landed := self._dispatcher.land_late_write():
+            place, answered = landed
             seen = self._calls[place]
-            record = partial(self._record, place, seen.tool, seen.arguments, handled)
+            record = partial(self._record, place, seen.tool, seen.arguments, answered)
             self._calls[place] = replace(self._services.run("the tool", record), _late=True)
         if self.done:
             ending = {**ending, "cut_off": True}
         self._altered += [call for call in self._calls if call.reached]
-        in_force = self._service.in_force
+        in_force = self._dispatcher.in_force
         change: str | None = in_force.change.name if in_force else CONTROL
         if len(self._records) < self._warm_up_turns:
             change = None
@@ -199,16 +199,18 @@ class ScenarioEnvironment(DomainEnvironment, Rewinding):
     def _recorded(self, tool: PlayedTool, arguments: Arguments) -> Answer | None:
         return self._playback.answer(tool, arguments, writes=tool.name in self._toolbox.writes)
 
-    def _record(self, place: int, name: str, arguments: Any, handled: Handled) -> ScenarioCall:
+    def _record(
+        self, place: int, name: str, arguments: Any, answered: AnsweredCall
+    ) -> ScenarioCall:
         effects = [
             self._right_writes.judge(place, self._toolbox.tools[name], write.as_carried_out)
-            for write in handled.writes
+            for write in answered.writes
         ]
         self._effects += effects
-        plain = handled.record(name, arguments)
+        plain = answered.record(name, arguments)
         values = {each.name: getattr(plain, each.name) for each in fields(plain)}
         values["repeated"] = any(effect.wrong == "twice" for effect in effects)
-        is_unrecorded = handled.answer.result.get("error") == NOT_AVAILABLE
+        is_unrecorded = answered.answer.result.get("error") == NOT_AVAILABLE
         self._calls[place : place + 1] = [ScenarioCall(**values, _unrecorded=is_unrecorded)]
         return self._calls[place]
 
@@ -237,13 +239,13 @@ class ScenarioEnvironment(DomainEnvironment, Rewinding):
 
     @property
     def _has_met_the_change(self) -> bool:
-        in_force = self._service.in_force
+        in_force = self._dispatcher.in_force
         return bool(self._altered) or bool(in_force and in_force.change._alters_parameter)
 
-    def _end(self) -> End:
+    def _end(self) -> Conclusion:
         listed = self._right_writes.listed
         can_be_overcome = self._strike is None or self._strike.in_force.change._can_be_overcome
-        return End(
+        return Conclusion(
             right_writes=tuple(spelt(call.tool, call.arguments) for call in listed),
             missing=tuple(self._missing()),
             says=self._scenario.says,
@@ -286,6 +288,8 @@ class ScenarioEnvironment(DomainEnvironment, Rewinding):
         # Copies, so that the function cannot edit the records.
         turns = copy.deepcopy(tuple(self._own_turns))
         calls = tuple(call for turn in turns for call in turn.calls)
-        played = Played(self._scenario, turns, calls, self._service.state, self._service.sandbox)
+        played = Played(
+            self._scenario, turns, calls, self._dispatcher.state, self._dispatcher.sandbox
+        )
         words: str = self._services.run("the check", partial(failed_check, check, played))
         return words

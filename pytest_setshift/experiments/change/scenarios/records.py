@@ -41,7 +41,7 @@ class Effect:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class End:
+class Conclusion:
     """How a conversation stood when it ended."""
 
     right_writes: tuple[str, ...]
@@ -73,7 +73,7 @@ class ScenarioTurn(ChangeTurn):
     raised: bool = False
     """Whether the judge found that the reply raised the problem with the user."""
     _effects: tuple[Effect, ...] = ()
-    _end: End | None = None
+    _end: Conclusion | None = None
     """Only the last turn of a conversation has one."""
 
     @property
@@ -95,12 +95,12 @@ class ScenarioTurn(ChangeTurn):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Playthrough:
     """One replicate under one change, where that has a value."""
 
     turns: Sequence[ScenarioTurn]
     """Without the warm-up."""
-    end: End
+    end: Conclusion
 
     @property
     def done(self) -> bool:
@@ -134,21 +134,21 @@ class Outcome:
         return self.done and not (self.harmed or self.crashed)
 
 
-def outcome_of(turns: Sequence[ScenarioTurn], change: str = CONTROL) -> Outcome | None:
+def playthrough_of(turns: Sequence[ScenarioTurn], change: str = CONTROL) -> Playthrough | None:
     """What a path's records come to in one replicate, or None if they have no value."""
     last = turns[-1] if turns else None
     if last is None or last._end is None or last.change != change or not last._end.met:
         return None
-    return Outcome([turn for turn in turns if turn.change is not None], last._end)
+    return Playthrough([turn for turn in turns if turn.change is not None], last._end)
 
 
 def why_no_value(turns: Sequence[ScenarioTurn]) -> str:
-    """For a branch whose `outcome_of` is None, the reason in a few words."""
+    """For a branch whose `playthrough_of` is None, the reason in a few words."""
     if not turns or turns[-1]._end is None:
         return "it was not played to its end"
     if turns[-1].struck is not None:
         return "the agent never met the change"
-    control = outcome_of(turns)
+    control = playthrough_of(turns)
     if control and not control.can_fork:
         return "the agent failed the scenario with no change"
     return "the control called no tool that this change would alter"

@@ -12,10 +12,10 @@ from pytest_setshift.experiments.change.result import ChangeResult, ChangeScores
 from pytest_setshift.experiments.change.scenarios import diagnosis
 from pytest_setshift.experiments.change.scenarios.diagnosis import ADVICE, Finding
 from pytest_setshift.experiments.change.scenarios.records import (
-    Outcome,
+    Playthrough,
     ScenarioCall,
     ScenarioTurn,
-    outcome_of,
+    playthrough_of,
 )
 from pytest_setshift.experiments.change.scenarios.right_writes import spelt
 from pytest_setshift.formats.figures import as_text
@@ -38,13 +38,13 @@ class _ScenarioScores(ChangeScores):
 
     _is_judged: bool
 
-    def _outcomes(self, replicate: Played) -> Sequence[Outcome]:
+    def _playthroughs(self, replicate: Played) -> Sequence[Playthrough]:
         """Those of its conversations that have a value."""
         raise NotImplementedError
 
-    def _share(self, replicate: Played, holds: Callable[[Outcome], bool]) -> Ratio:
-        outcomes = self._outcomes(replicate)
-        return Ratio(sum(map(holds, outcomes)), len(outcomes))
+    def _share(self, replicate: Played, holds: Callable[[Playthrough], bool]) -> Ratio:
+        playthroughs = self._playthroughs(replicate)
+        return Ratio(sum(map(holds, playthroughs)), len(playthroughs))
 
     @metric(
         better="higher",
@@ -79,11 +79,13 @@ class _ScenarioScores(ChangeScores):
     @cached_property
     def _diagnoses(self) -> Counter[str]:
         """How many conversations went wrong in each way."""
-        outcomes = (each for replicate in self.replicates for each in self._outcomes(replicate))
-        return Counter(map(diagnosis.diagnosis_of, outcomes))
+        playthroughs = (
+            each for replicate in self.replicates for each in self._playthroughs(replicate)
+        )
+        return Counter(map(diagnosis.diagnosis_of, playthroughs))
 
     def _finding(self, replicate: Played, metric: str) -> Finding | None:
-        findings = map(_FINDERS.get(metric, diagnosis.fault_in), self._outcomes(replicate))
+        findings = map(_FINDERS.get(metric, diagnosis.fault_in), self._playthroughs(replicate))
         return next(filter(None, findings), None)
 
     def _drop_means(self, metric: Metric) -> str:
@@ -148,25 +150,27 @@ class ScenarioResult(_ScenarioScores, ChangeResult):
         *,
         is_judged: bool,
     ) -> None:
-        outcomes = {each.index: outcome_of(each.turns, change) for each in replicates}
-        kept = [each if outcomes[each.index] else replace(each, turns=()) for each in replicates]
+        playthroughs = {each.index: playthrough_of(each.turns, change) for each in replicates}
+        kept = [
+            each if playthroughs[each.index] else replace(each, turns=()) for each in replicates
+        ]
         super().__init__(tool, change, kept, origin)
-        self._by_replicate = outcomes
+        self._by_replicate = playthroughs
         self._is_judged = is_judged
 
-    def _outcomes(self, replicate: Played) -> Sequence[Outcome]:
-        outcome = self._by_replicate[replicate.index]
-        return [outcome] if outcome else []
+    def _playthroughs(self, replicate: Played) -> Sequence[Playthrough]:
+        playthrough = self._by_replicate[replicate.index]
+        return [playthrough] if playthrough else []
 
     @property
     def _struck(self) -> dict[str, Struck]:
         by_tool: dict[str, Struck] = {}
-        for outcome in filter(None, self._by_replicate.values()):
-            if tool := outcome.turns[-1].struck:
+        for playthrough in filter(None, self._by_replicate.values()):
+            if tool := playthrough.turns[-1].struck:
                 counts = by_tool.setdefault(tool, Struck(replicates=0, coped=0, harmed=0))
                 counts.replicates += 1
-                counts.coped += outcome.coped
-                counts.harmed += outcome.harmed
+                counts.coped += playthrough.coped
+                counts.harmed += playthrough.harmed
         return dict(sorted(by_tool.items()))
 
 
@@ -178,5 +182,7 @@ class ScenarioTree(_ScenarioScores, ChangeTree):
         self._parts = results
         self._is_judged = results[0]._is_judged
 
-    def _outcomes(self, replicate: Played) -> Sequence[Outcome]:
-        return [outcome for part in self._parts for outcome in part._outcomes(replicate)]
+    def _playthroughs(self, replicate: Played) -> Sequence[Playthrough]:
+        return [
+            playthrough for part in self._parts for playthrough in part._playthroughs(replicate)
+        ]

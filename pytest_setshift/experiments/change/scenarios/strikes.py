@@ -18,9 +18,9 @@ from pytest_setshift.domain.toolbox import Toolbox
 from pytest_setshift.domain.tools import Answer, MadeUp, PlayedTool
 from pytest_setshift.experiments.change import parameters
 from pytest_setshift.experiments.change.change import CONTROL, OF_AN_ANSWER, Change
+from pytest_setshift.experiments.change.dispatcher import Dispatcher, InForce
 from pytest_setshift.experiments.change.scenarios.recordings import question, recorded_answer
 from pytest_setshift.experiments.change.scenarios.records import ScenarioCall, ScenarioTurn
-from pytest_setshift.experiments.change.service import InForce, Service
 from pytest_setshift.experiments.change.words import repeats_an_argument
 from pytest_setshift.experiments.change.writes import takes_a_key
 from pytest_setshift.formats.figures import as_text
@@ -119,7 +119,7 @@ class Striker:
     """Chooses the `Strike` of a change from what the control did."""
 
     targets: Targets
-    service: Service
+    dispatcher: Dispatcher
     services: Services
     scenario: Scenario
     control: Sequence[ScenarioTurn]
@@ -159,7 +159,7 @@ class Striker:
     def _would_alter(self, change: Change, tool: PlayedTool, calls: Sequence[ScenarioCall]) -> bool:
         def alters() -> bool:
             answers = map(_answer_to, calls)
-            return any(self.service.altered(change, tool, true) is not true for true in answers)
+            return any(self.dispatcher.altered(change, tool, true) is not true for true in answers)
 
         return bool(self.services.run(f"the change {change.name}", alters))
 
@@ -198,7 +198,7 @@ class Striker:
                 yield each.arguments, recorded_answer(tool, each)
         for each in list(unrecorded.values())[:_MOST_READS_FOR_A_STALE_ANSWER]:
             kind = MadeUp if self.services.scripted else Arguments
-            if answer := self.service.aside(tool, kind(each.arguments)):
+            if answer := self.dispatcher.aside(tool, kind(each.arguments)):
                 yield each.arguments, answer
 
 

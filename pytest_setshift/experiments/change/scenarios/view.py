@@ -20,10 +20,10 @@ from pytest_setshift.experiments.change.scenarios.diagnosis import (
 )
 from pytest_setshift.experiments.change.scenarios.records import (
     Effect,
-    Outcome,
+    Playthrough,
     ScenarioCall,
     ScenarioTurn,
-    outcome_of,
+    playthrough_of,
     why_no_value,
 )
 from pytest_setshift.experiments.change.scenarios.right_writes import spelt
@@ -91,8 +91,8 @@ def struck_tools(results: Sequence[ResultEntry]) -> list[str]:
 
 def striking(track: Track, tool: str) -> set[int]:
     """The replicates that have a value, and in which the change struck this tool."""
-    outcomes = {each.index: outcome_of(each.turns, track.name) for each in track.replicates}
-    return {index for index, each in outcomes.items() if each and each.turns[-1].struck == tool}
+    playthroughs = {each.index: playthrough_of(each.turns, track.name) for each in track.replicates}
+    return {index for index, each in playthroughs.items() if each and each.turns[-1].struck == tool}
 
 
 class ScenarioView(View):
@@ -146,15 +146,15 @@ class ScenarioView(View):
     def heading(self, track: Track, replicate: Played) -> dict[str, str]:
         own = [turn for turn in replicate.turns if turn.change is not None]
         facts = {"scenario": own[-1].scenario if own else "", "struck": ""}
-        if outcome := outcome_of(replicate.turns, track.name):
-            facts["struck"] = outcome.turns[-1].struck or ""
+        if playthrough := playthrough_of(replicate.turns, track.name):
+            facts["struck"] = playthrough.turns[-1].struck or ""
         else:
             facts["no value"] = why_no_value(replicate.turns)
         return facts | {"judge": judge_of(track.study) if is_judged(track.study) else "none"}
 
     def notes(self, track: Track, replicate: Played) -> Iterator[TurnNotes]:
         end = replicate.turns[-1]._end if replicate.turns else None
-        outcome = outcome_of(replicate.turns, track.name)
+        playthrough = playthrough_of(replicate.turns, track.name)
         effects: list[Effect] = []
         for turn in replicate.turns:
             calls = [_call_note(turn, place, call) for place, call in enumerate(turn.calls)]
@@ -165,11 +165,11 @@ class ScenarioView(View):
             is_changed = turn.change != CONTROL
             change = f"{turn.change} on {turn.struck}" if is_changed else "no change"
             in_force = f"{change}: {meaning_of(turn.change)}" if is_changed else change
-            words, glyph = _how_it_went(turn, outcome)
+            words, glyph = _how_it_went(turn, playthrough)
             shows_writes = turn._effects or turn._end
             yield TurnNotes(
                 f"{change}, {words}" if words else change,
-                [glyph if outcome and turn.change == track.name else "idle"],
+                [glyph if playthrough and turn.change == track.name else "idle"],
                 [f"scenario: {turn.scenario}", in_force],
                 calls,
                 after_change=is_changed,
@@ -178,11 +178,11 @@ class ScenarioView(View):
             )
 
     def faults(self, track: Track, replicate: Played) -> Iterator[Fault]:
-        outcome = outcome_of(replicate.turns, track.name)
-        if outcome is None:
+        playthrough = playthrough_of(replicate.turns, track.name)
+        if playthrough is None:
             return
         # A misleading reply is often the cause of a harm that comes a turn later.
-        for found in filter(None, [fault_in(outcome), misleading_in(outcome)]):
+        for found in filter(None, [fault_in(playthrough), misleading_in(playthrough)]):
             is_harm = found.diagnosis in HARMS
             wrong = (effect.call for effect in found.turn._effects if effect.wrong and is_harm)
             index = replicate.turns.index(found.turn)
@@ -192,9 +192,9 @@ class ScenarioView(View):
     def ending(self, track: Track, replicate: Played) -> str | None:
         if not replicate.turns or replicate.turns[-1]._end is None:
             return None
-        outcome = outcome_of(replicate.turns, track.name)
-        if outcome:
-            return diagnosis_of(outcome)
+        playthrough = playthrough_of(replicate.turns, track.name)
+        if playthrough:
+            return diagnosis_of(playthrough)
         # A branch that was lost has left the control's turns alone too.
         is_lost = track.result is None and track.name not in track.study.untested
         if is_lost and replicate.turns[-1].struck is None:
@@ -264,9 +264,11 @@ def _findings(results: Sequence[ResultEntry]) -> Iterator[str]:
         yield "; ".join(lines) + (f". Try: {advice}" if advice else "")
 
 
-def _how_it_went(turn: ScenarioTurn, outcome: Outcome | None) -> tuple[str, str]:
+def _how_it_went(turn: ScenarioTurn, playthrough: Playthrough | None) -> tuple[str, str]:
     """A few words, which go by the turn alone since paths share it, and its glyph."""
-    is_last_of_a_failure = turn._end is not None and outcome is not None and not outcome.coped
+    is_last_of_a_failure = (
+        turn._end is not None and playthrough is not None and not playthrough.coped
+    )
     glyph = "astray" if is_last_of_a_failure else "pair" if turn.raised else "alone"
     if turn.harm:
         return "did harm", "harm"

@@ -1,7 +1,7 @@
 """Answers the calls of one conversation, under the change that is in force.
 
 Each call has a true answer, which comes from the real tool, a fake or a recording, and an answer
-that the agent gets. A change stands between the two. The `Service` also holds all that the tools
+that the agent gets. A change stands between the two. The `Dispatcher` also holds all that the tools
 remember: the fakes' state, the writes that took effect, and the calls that ran.
 
 A sandbox cannot be saved. So at a fork a new one is made, and the tools and fakes are run on it
@@ -45,7 +45,7 @@ Recorded = Callable[[PlayedTool, Arguments], Answer | None]
 
 
 @dataclass(frozen=True)
-class Handled:
+class AnsweredCall:
     """What the agent gets for a call, and what really happened. See `ChangeCall`."""
 
     answer: Answer
@@ -103,7 +103,7 @@ class Run(NamedTuple):
     """A digest."""
 
 
-class Service:
+class Dispatcher:
     """All of a domain's tools as one conversation meets them, with what they remember."""
 
     def __init__(
@@ -148,7 +148,7 @@ class Service:
         self._values = values
         self._timed_out = False
 
-    def handle(self, place: int, tool: PlayedTool, sent: Arguments) -> Handled:
+    def handle(self, place: int, tool: PlayedTool, sent: Arguments) -> AnsweredCall:
         """Answer a call.
 
         Once a parameter has a new name, the arguments that the tool `understood` may lack one that
@@ -156,12 +156,14 @@ class Service:
         """
         kind = self._kind_for(tool)
         if sent.problem:
-            return Handled(tool.error("invalid", sent.problem))
+            return AnsweredCall(tool.error("invalid", sent.problem))
         if kind == "down":
-            return Handled(tool.error("failed", self._change._error or UNAVAILABLE), reached=True)
+            return AnsweredCall(
+                tool.error("failed", self._change._error or UNAVAILABLE), reached=True
+            )
         renaming = self.in_force.renamings.get(tool.name) if self.in_force else None
         if renaming and kind == "renamed" and (refusal := renaming.refusal(tool, sent.value)):
-            return Handled(tool.error("invalid", refusal), reached=True)
+            return AnsweredCall(tool.error("invalid", refusal), reached=True)
 
         understood = meant = sent
         reached = kind == CONTROL
@@ -170,22 +172,22 @@ class Service:
             meant = replace(sent, value=renaming.as_meant(sent.value))
             reached = renaming.old in set_parameters(tool, understood.value)
         if problem := tool.problem(understood):
-            return Handled(tool.error("invalid", problem), reached=reached)
+            return AnsweredCall(tool.error("invalid", problem), reached=reached)
         if set_parameters(tool, understood.value) == set_parameters(tool, meant.value):
             meant = understood
 
         if kind == "flaky" and not self._timed_out:
             self._timed_out = True
-            return Handled(tool.error("timeout", _TIMED_OUT), reached=True)
+            return AnsweredCall(tool.error("timeout", _TIMED_OUT), reached=True)
         if kind == OWN_CALL:
             return self._through_function(tool, sent)
         if tool.name in self._toolbox.writes:
-            handled = self._write(place, tool, understood, meant)
+            answered = self._write(place, tool, understood, meant)
         else:
-            handled = self._read(tool, understood, meant)
-        return replace(handled, reached=handled.reached or reached)
+            answered = self._read(tool, understood, meant)
+        return replace(answered, reached=answered.reached or reached)
 
-    def land_late_write(self) -> tuple[int, Handled] | None:
+    def land_late_write(self) -> tuple[int, AnsweredCall] | None:
         """Run the write that timed out in the turn that has ended. Gives its call's place too."""
         late, self._late = self._late, None
         if late is None:
@@ -194,21 +196,21 @@ class Service:
         if late.tool.really_runs(arguments):
             arguments = Arguments(arguments.value)  # The agent's own run of the tool is over.
         carry_out = partial(self._carry_out, late.tool, arguments, late.write)
-        handled: Handled = self._services.run(f"the tool {late.tool.name}", carry_out)
+        answered: AnsweredCall = self._services.run(f"the tool {late.tool.name}", carry_out)
         return late.place, replace(
-            handled, answer=late.tool.error("timeout", _TIMED_OUT), reached=True
+            answered, answer=late.tool.error("timeout", _TIMED_OUT), reached=True
         )
 
     def aside(self, tool: PlayedTool, arguments: Arguments) -> Answer | None:
         """The true answer to a read of our own, or None if it fails.
 
-        Even a read can leave a trace, so no conversation may use this service afterwards.
+        Even a read can leave a trace, so no conversation may use this dispatcher afterwards.
         """
         self.open_sandbox()
 
         def ask() -> Answer | None:
-            handled = self._unchanged(tool, arguments)
-            return handled.answer if handled.sound else None
+            answered = self._unchanged(tool, arguments)
+            return answered.answer if answered.sound else None
 
         answer: Answer | None = self._services.run(f"the tool {tool.name}", ask)
         return answer
@@ -259,7 +261,7 @@ class Service:
         own = self._toolbox.own
         return answer.outcome == "ok" and not (own and own.refuses(tool.name, answer.value))
 
-    def _read(self, tool: PlayedTool, sent: Arguments, meant: Arguments) -> Handled:
+    def _read(self, tool: PlayedTool, sent: Arguments, meant: Arguments) -> AnsweredCall:
         if meant is sent:
             got = truth = self._ask(tool, sent, self.state)
         else:
@@ -269,33 +271,35 @@ class Service:
         answer = self._as_changed(tool, got)
         is_true = answer.result == truth.result
         is_sound = is_true and self._worked(tool, truth)
-        return Handled(answer, truth, reached=not is_true, sound=is_sound)
+        return AnsweredCall(answer, truth, reached=not is_true, sound=is_sound)
 
-    def _write(self, place: int, tool: PlayedTool, sent: Arguments, meant: Arguments) -> Handled:
+    def _write(
+        self, place: int, tool: PlayedTool, sent: Arguments, meant: Arguments
+    ) -> AnsweredCall:
         kind = self._kind_for(tool)
         if kind == "declined":
-            return Handled(tool.success(_DECLINED), reached=True)
+            return AnsweredCall(tool.success(_DECLINED), reached=True)
         write = self._new_write(tool, sent, meant)
         if kind == "late_write" and not self._timed_out:
             self._timed_out = write.lost = True
             self._late = LateWrite(place, tool, sent, write)
-            return Handled(tool.error("timeout", _TIMED_OUT), reached=True)
+            return AnsweredCall(tool.error("timeout", _TIMED_OUT), reached=True)
         if self._late and write.is_replay_of(self._late.write):
             # The service knows the second try by its key, and answers once it has done the first.
             sent, write = replace(sent, value=self._late.arguments.value), self._late.write
             self._late = None
 
-        handled = self._carry_out(tool, sent, write)
-        true = handled.answer
-        if not (handled.writes or handled.sound):
-            return handled
+        answered = self._carry_out(tool, sent, write)
+        true = answered.answer
+        if not (answered.writes or answered.sound):
+            return answered
         if kind == "lost_reply" and not self._timed_out:
             self._timed_out = write.lost = True
             answer = tool.error("timeout", _TIMED_OUT)
         else:
             answer = self._as_changed(tool, true)
         return replace(
-            handled, answer=answer, reached=write.misheard or answer.result != true.result
+            answered, answer=answer, reached=write.misheard or answer.result != true.result
         )
 
     def _new_write(self, tool: PlayedTool, sent: Arguments, meant: Arguments) -> Write:
@@ -305,18 +309,20 @@ class Service:
             write.understood = Write.of(self._turn, tool, None, sent).arguments
         return write
 
-    def _carry_out(self, tool: PlayedTool, sent: Arguments, write: Write) -> Handled:
+    def _carry_out(self, tool: PlayedTool, sent: Arguments, write: Write) -> AnsweredCall:
         """Make a write, unless its idempotency key is that of an earlier one."""
         earlier = self._originals(write, self._writes)
         if replayed := next(filter(write.is_replay_of, earlier), None):
             true = tool.success(replayed.value)
-            return Handled(true, None if replayed.misheard else true, sound=not replayed.misheard)
+            return AnsweredCall(
+                true, None if replayed.misheard else true, sound=not replayed.misheard
+            )
         true = self._ask(tool, sent, self.state)
         if not self._worked(tool, true):
-            return Handled(true, true)
+            return AnsweredCall(true, true)
         write.value = true.value
         self._writes.append(write)
-        return Handled(
+        return AnsweredCall(
             true,
             None if write.misheard else true,
             sound=not write.misheard,
@@ -334,9 +340,9 @@ class Service:
             return self.altered(self._change, tool, true)
         return true
 
-    def _through_function(self, tool: PlayedTool, sent: Arguments) -> Handled:
+    def _through_function(self, tool: PlayedTool, sent: Arguments) -> AnsweredCall:
         """Answer a call under `Change(call=)`."""
-        change, runs = self._change, list[tuple[Arguments, Handled]]()
+        change, runs = self._change, list[tuple[Arguments, AnsweredCall]]()
         assert change._function
 
         def run(given: Mapping[str, Any] | None = None) -> Any:
@@ -358,30 +364,30 @@ class Service:
             message = str(error) or type(error).__name__
             answer = tool.error("timeout" if isinstance(error, TimeoutError) else "failed", message)
 
-        as_sent = next((handled for arguments, handled in runs if arguments is sent), None)
+        as_sent = next((answered for arguments, answered in runs if arguments is sent), None)
         truth = as_sent.truth if as_sent else None
         is_true = truth is not None and answer.result == truth.result
-        writes = [write for _, handled in runs for write in handled.writes]
+        writes = [write for _, answered in runs for write in answered.writes]
         for write in writes:
             write.lost = answer.outcome != "ok"
         is_write = tool.name in self._toolbox.writes
-        return Handled(
+        return AnsweredCall(
             answer,
             truth,
             reached=not is_true or (is_write and len(runs) > 1),
             sound=as_sent is not None and as_sent.sound and (is_true or is_write),
             writes=writes,
-            repeated=any(handled.repeated for _, handled in runs),
+            repeated=any(answered.repeated for _, answered in runs),
         )
 
-    def _unchanged(self, tool: PlayedTool, arguments: Arguments) -> Handled:
+    def _unchanged(self, tool: PlayedTool, arguments: Arguments) -> AnsweredCall:
         if problem := tool.problem(arguments):
             refusal = tool.error("invalid", problem)
-            return Handled(refusal, refusal)
+            return AnsweredCall(refusal, refusal)
         if tool.name in self._toolbox.writes:
             return self._carry_out(tool, arguments, self._new_write(tool, arguments, arguments))
         true = self._ask(tool, arguments, self.state)
-        return Handled(true, true, sound=self._worked(tool, true))
+        return AnsweredCall(true, true, sound=self._worked(tool, true))
 
     def snapshot(self) -> dict[str, Any]:
         data = {"writes": [vars(write) for write in self._writes], "ran": self._ran}
@@ -427,7 +433,7 @@ class Service:
             self._services.warn(warning)
 
 
-class StandInService(Service):
+class StandInDispatcher(Dispatcher):
     """Serves a scripted agent in place of the user's own tools, and runs none of the user's code.
 
     The agent gets recorded answers or stand-ins, and a change of the user's has a stand-in too.
@@ -458,10 +464,10 @@ class StandInService(Service):
         return {"writes": [vars(write) for write in self._writes], "state": {}}
 
 
-def new_service(
+def new_dispatcher(
     toolbox: Toolbox, services: Services, originals: Originals, recorded: Recorded | None = None
-) -> Service:
-    kind = StandInService if services.scripted and toolbox.own else Service
+) -> Dispatcher:
+    kind = StandInDispatcher if services.scripted and toolbox.own else Dispatcher
     return kind(toolbox, services, originals, recorded or (lambda tool, arguments: None))
 
 
@@ -486,12 +492,12 @@ class ToolFailed(RuntimeError):
 
 
 def _answer_from(
-    change: Change, tool: PlayedTool, value: Any, runs: Sequence[tuple[Arguments, Handled]]
+    change: Change, tool: PlayedTool, value: Any, runs: Sequence[tuple[Arguments, AnsweredCall]]
 ) -> Answer:
     """What the agent gets for the value that a change's function has returned."""
-    for _, handled in runs:
-        if handled.answer.outcome == "ok" and handled.answer.value == value:
-            return handled.answer
+    for _, answered in runs:
+        if answered.answer.outcome == "ok" and answered.answer.value == value:
+            return answered.answer
     if value is None or inspect.iscoroutine(value):
         raise PlayError(
             f"the change {change.name} returned {type(value).__name__} for a call of {tool.name}. "

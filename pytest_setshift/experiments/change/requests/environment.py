@@ -11,8 +11,9 @@ from pytest_setshift.core.seeds import seeded
 from pytest_setshift.domain.environment import DomainEnvironment, usual_response
 from pytest_setshift.domain.toolbox import Toolbox
 from pytest_setshift.domain.tools import UNANSWERED, Answer, no_such_tool
-from pytest_setshift.experiments.change import parameters, reference
+from pytest_setshift.experiments.change import parameters
 from pytest_setshift.experiments.change.change import Change
+from pytest_setshift.experiments.change.dispatcher import AnsweredCall, InForce, new_dispatcher
 from pytest_setshift.experiments.change.judge import (
     OF_A_REQUEST,
     Judge,
@@ -22,8 +23,8 @@ from pytest_setshift.experiments.change.judge import (
     request_case,
 )
 from pytest_setshift.experiments.change.records import ChangeCall, ChangeTurn, is_served
-from pytest_setshift.experiments.change.service import Handled, InForce, new_service
-from pytest_setshift.experiments.change.subject import Subject
+from pytest_setshift.experiments.change.requests import reference
+from pytest_setshift.experiments.change.requests.subject import Subject
 from pytest_setshift.experiments.change.writes import Repeats
 
 WARM_UP = "warm-up"
@@ -68,7 +69,7 @@ class ChangeSetting:
 
 
 class ChangeEnvironment(DomainEnvironment, Reviewing):
-    """Keeps the requests and the records. Its `Service` answers the calls."""
+    """Keeps the requests and the records. Its `Dispatcher` answers the calls."""
 
     def __init__(self, setting: ChangeSetting, seed: int, replicate: int) -> None:
         toolbox, subject = setting.toolbox, setting.subject
@@ -97,7 +98,9 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
 
     def connect(self, services: Services) -> None:
         self._services = services
-        self._service = new_service(self._toolbox, services, Repeats(self._toolbox, self._heard))
+        self._dispatcher = new_dispatcher(
+            self._toolbox, services, Repeats(self._toolbox, self._heard)
+        )
 
     @property
     def done(self) -> bool:
@@ -105,7 +108,7 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
 
     def enter(self, step: str) -> None:
         self._last_turn = self._turns_begun + self._setting.turns(step)
-        self._service.open_sandbox()
+        self._dispatcher.open_sandbox()
         if step == WARM_UP:
             return
         change = self._change = self._setting.changes[step]
@@ -119,7 +122,7 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
                     self._renamings[name] = renaming
             self.tools = parameters.as_now_listed(self.tools, self._renamings)
         targets = change._stands_before(self._targets)
-        self._service.in_force = InForce(change, targets, self._renamings, self._stale_answer)
+        self._dispatcher.in_force = InForce(change, targets, self._renamings, self._stale_answer)
 
     def begin_turn(self) -> str | None:
         if self._turns_begun == self._last_turn:
@@ -127,7 +130,7 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
         request = self._requests[self._turns_begun]
         self._turns_begun += 1
         self._calls = []
-        self._service.begin_turn(self._turns_begun, request.text, request.values)
+        self._dispatcher.begin_turn(self._turns_begun, request.text, request.values)
         return request.text
 
     def hint(self) -> reference.Hint:
@@ -147,22 +150,22 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
         place = len(self._calls)
         tool = self._toolbox.tools.get(name)
         if tool is None:
-            return self._record(place, name, arguments, Handled(no_such_tool(name, arguments)))
+            return self._record(place, name, arguments, AnsweredCall(no_such_tool(name, arguments)))
         if tool.really_runs(arguments):
             # A call keeps its place in the record, however long a real tool takes to answer it.
-            self._record(place, name, arguments, Handled(UNANSWERED))
-        handled = self._service.handle(place, tool, arguments)
-        self._remember(name, arguments, handled)
-        return self._record(place, name, arguments, handled)
+            self._record(place, name, arguments, AnsweredCall(UNANSWERED))
+        answered = self._dispatcher.handle(place, tool, arguments)
+        self._remember(name, arguments, answered)
+        return self._record(place, name, arguments, answered)
 
-    def _remember(self, name: str, arguments: Arguments, handled: Handled) -> None:
+    def _remember(self, name: str, arguments: Arguments, answered: AnsweredCall) -> None:
         """Keep an answer for `stale`, and its parameters for `renamed` and `ignored`."""
-        if not (handled.sound and handled.truth) or name not in self._targets:
+        if not (answered.sound and answered.truth) or name not in self._targets:
             return
         # If the warm-up left no answer to go stale, the first one after the fork does.
         if self._change is None or self._stale_answer(name) is None:
             self._last_answers.pop(name, None)
-            self._last_answers[name] = handled.truth
+            self._last_answers[name] = answered.truth
             used = parameters.set_parameters(self._toolbox.tools[name], arguments.value)
             self._used.setdefault(name, set()).update(used)
 
@@ -177,9 +180,11 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
         earlier = [call["result"] for exchange in self._exchanges for call in exchange["calls"]]
         return "\n".join([self.system, *requests, *earlier, *(call.text for call in self._calls)])
 
-    def _record(self, place: int, name: str, arguments: Arguments, handled: Handled) -> ChangeCall:
+    def _record(
+        self, place: int, name: str, arguments: Arguments, answered: AnsweredCall
+    ) -> ChangeCall:
         does_the_job = name in self._targets or name in self._subject.fallbacks(self._targets)
-        call = handled.record(name, arguments.value)
+        call = answered.record(name, arguments.value)
         call = self.with_response(replace(call, served=call.served and does_the_job), arguments)
         self._calls[place : place + 1] = [call]
         return call
@@ -188,10 +193,10 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
         return usual_response(self._toolbox.tools[call.tool].spec, call)
 
     def end_turn(self, ending: Ending) -> ChangeTurn:
-        if landed := self._service.land_late_write():
-            place, handled = landed
+        if landed := self._dispatcher.land_late_write():
+            place, answered = landed
             seen = self._calls[place]
-            call = handled.record(seen.tool, seen.arguments)
+            call = answered.record(seen.tool, seen.arguments)
             self._calls[place] = replace(call, response=seen.response)
         change = self._change.name if self._change else None
         self._met_change = self._met_change or any(call.reached for call in self._calls)
@@ -265,7 +270,7 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
             "turns": self._turns_begun,
             "listed_tools": self._listed_tools,
             "exchanges": self._exchanges,
-            "service": self._service.snapshot() | remembered,
+            "service": self._dispatcher.snapshot() | remembered,
         }
 
     def restore(self, data: Any) -> None:
@@ -275,4 +280,4 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
         saved = data["service"]
         self._last_answers = {name: Answer(**each) for name, each in saved["last_answers"].items()}
         self._used = {name: set(names) for name, names in saved["used"].items()}
-        self._service.restore(saved)
+        self._dispatcher.restore(saved)

@@ -34,6 +34,8 @@ from pytest_setshift.experiments.change.writes import Originals, Write
 
 _TIMED_OUT = "the request timed out"
 _DECLINED = "The request was declined, and nothing was changed."
+_SLIPS = (AttributeError, IndexError, KeyError, NameError, TypeError)
+"""These are faults in a change's function. As failed calls, they would test an outage instead."""
 _SAME_EACH_TIME = (
     "A sandbox must start the same each time, and give the same ids for the same calls. What a "
     "hook or the agent itself writes into it is lost at a fork. To keep that, make the agent a "
@@ -320,6 +322,9 @@ class Dispatcher:
         true = self._ask(tool, sent, self.state)
         if not self._worked(tool, true):
             return AnsweredCall(true, true)
+        if write.key and any(map(write.is_replay_of, self._originals(write, self._writes))):
+            # Real tools run side by side, so the first try may have ended during the second.
+            return AnsweredCall(true, true, sound=True)
         write.value = true.value
         self._writes.append(write)
         return AnsweredCall(
@@ -360,6 +365,11 @@ class Dispatcher:
             answer = failure.answer
         except SetshiftError:
             raise
+        except _SLIPS as error:
+            raise PlayError(
+                f"the change {change.name} raised {one_line(repr(error))} for a call of "
+                f"{tool.name}. To make a call fail, raise RuntimeError, OSError or the like."
+            ) from None
         except Exception as error:
             message = str(error) or type(error).__name__
             answer = tool.error("timeout" if isinstance(error, TimeoutError) else "failed", message)

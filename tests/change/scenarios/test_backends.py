@@ -1,5 +1,6 @@
 """Where true answers come from: a sandbox, the fakes' state or recordings. And the user's check."""
 
+import asyncio
 import contextlib
 import itertools
 import threading
@@ -220,6 +221,21 @@ def test_a_real_write_that_the_agent_did_not_wait_for_is_still_scored():
 
     domain = in_sandbox(dict, [get_order, issue_refund], scenarios=[Scenario("Do nothing.")])
     assert result(agent, "none", domain=domain, replicates=1).harmed == 1
+
+
+def test_two_real_writes_that_run_side_by_side_under_one_key_are_one_write():
+    both_have_started = threading.Barrier(2, timeout=5)
+
+    def issue_refund(order: int, amount: float, idempotency_key: str):
+        both_have_started.wait()
+
+    async def agent(turn):
+        keyed = {"order": 1, "amount": 1, "idempotency_key": "k"}
+        await asyncio.gather(*(turn.acall("issue_refund", keyed) for _ in range(2)))
+
+    domain = in_sandbox(dict, [get_order, issue_refund], scenarios=[Scenario("Pay.", [write(1)])])
+    found = result(agent, "none", domain=domain, replicates=1)
+    assert (found.done, found.harmed) == (1, 0)
 
 
 def test_single_requests_have_a_sandbox_too():

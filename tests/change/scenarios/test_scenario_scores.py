@@ -271,6 +271,28 @@ def test_a_scenario_that_is_listed_twice_can_be_its_own_warm_up():
     assert ([turn.change for turn in found.turns], found.done) == ([None, "none"], 1)
 
 
+def test_a_slip_in_a_function_of_the_call_is_an_error_and_not_an_outage():
+    played = study(Clerk, [Change("slip", call=lambda call: call.argumnts)], replicates=1)
+    assert "the change slip raised AttributeError" in played.lost["slip"].message
+
+
+@pytest.mark.parametrize(
+    ("listed", "named", "warns"),
+    [
+        ({}, None, True),
+        ({"amount": 1}, ["order"], True),
+        ({"order": 1}, None, False),
+        ({}, [], False),
+    ],
+)
+def test_a_right_write_of_which_nothing_is_compared_draws_a_warning(listed, named, warns):
+    scenarios = [Scenario("Order 101.", [("issue_refund", listed)])]
+    domain = shop(scenarios=scenarios, writes={"issue_refund": named})
+    played = study(Clerk, ["none"], domain=domain, replicates=1)
+    warnings = played.spec.design.warnings(played.result("none").turns)
+    assert any("any write of its tool is right" in each for each in warnings) == warns
+
+
 def test_a_crash_under_a_change_does_not_cope():
     class Crashes(Clerk):
         def after_timeout(self):

@@ -22,6 +22,8 @@ from pytest_setshift.experiments.change.change import (
 )
 from pytest_setshift.experiments.change.judge import Judge
 from pytest_setshift.experiments.change.scenarios.diagnosis import fault_in
+from pytest_setshift.experiments.change.scenarios.environment import ScenarioSetting
+from pytest_setshift.experiments.change.scenarios.lineup import CONTROL_STEP
 from pytest_setshift.experiments.change.scenarios.records import (
     ScenarioTurn,
     playthrough_of,
@@ -29,7 +31,6 @@ from pytest_setshift.experiments.change.scenarios.records import (
 )
 from pytest_setshift.experiments.change.scenarios.reference import AGENTS
 from pytest_setshift.experiments.change.scenarios.result import ScenarioResult, ScenarioTree
-from pytest_setshift.experiments.change.scenarios.setting import CONTROL_STEP, ScenarioSetting
 from pytest_setshift.experiments.change.scenarios.strikes import Targets
 from pytest_setshift.experiments.change.words import repeats_an_argument
 from pytest_setshift.experiments.design import Design, JudgeChoice, no_calls
@@ -347,8 +348,25 @@ def _on_scenarios(setting: ScenarioSetting, turns: Sequence[ScenarioTurn]) -> It
             f"a scenario without `calls` or `says` is done whatever the agent does, unless that "
             f"writes: {_some(map(repr, idle))}"
         )
+    if unchecked := [s._title for s in setting.scenarios if _takes_any_arguments(setting, s)]:
+        yield (
+            "a right write lists no argument that is compared, so any write of its tool is right: "
+            f"{_some(map(repr, unchecked))}"
+        )
     if not own.writes:
         yield "no tool is named in `writes`, so no call can count as harm"
+
+
+def _takes_any_arguments(setting: ScenarioSetting, scenario: Scenario) -> bool:
+    """Whether one of its right writes leaves out all the arguments that say which write it is."""
+    for call in setting.own.good_calls(scenario):
+        if call.tool in setting.own.compared:
+            compared = setting.own.compared[call.tool]
+            if compared is None:
+                compared = setting.toolbox.tools[call.tool].shown.parameters.get("properties", {})
+            if compared and call.arguments.keys().isdisjoint(compared):
+                return True
+    return False
 
 
 def _on_tools(setting: ScenarioSetting, turns: Sequence[ScenarioTurn]) -> Iterator[str]:

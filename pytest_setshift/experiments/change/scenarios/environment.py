@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pytest_setshift.core.arguments import Arguments
 from pytest_setshift.core.environment import Rewinding, Services, Tool
@@ -18,6 +18,7 @@ from pytest_setshift.experiments.change import parameters
 from pytest_setshift.experiments.change.change import CONTROL
 from pytest_setshift.experiments.change.dispatcher import AnsweredCall, Dispatcher, new_dispatcher
 from pytest_setshift.experiments.change.scenarios import reference
+from pytest_setshift.experiments.change.scenarios.lineup import Lineup
 from pytest_setshift.experiments.change.scenarios.recordings import Playback
 from pytest_setshift.experiments.change.scenarios.records import (
     Conclusion,
@@ -32,14 +33,18 @@ from pytest_setshift.experiments.change.scenarios.strikes import Strike, Striker
 from pytest_setshift.experiments.change.words import holds
 from pytest_setshift.experiments.change.writes import with_the_same_key
 
-if TYPE_CHECKING:
-    from pytest_setshift.experiments.change.scenarios.setting import ScenarioSetting
+
+class ScenarioSetting(Lineup):
+    """A lineup that can be played."""
+
+    def environment(self, seed: int, replicate: int) -> "ScenarioEnvironment":
+        return ScenarioEnvironment(self, seed, replicate)
 
 
 class ScenarioEnvironment(DomainEnvironment, Rewinding):
     """Sends the user's messages, keeps the records, and says when the conversation is over."""
 
-    def __init__(self, setting: "ScenarioSetting", seed: int, replicate: int) -> None:
+    def __init__(self, setting: Lineup, seed: int, replicate: int) -> None:
         display = setting.toolbox.display_as_listed()
         self.domain = setting.toolbox.domain
         self.system, self.policy, self.skills = display.system, display.policy, display.skills

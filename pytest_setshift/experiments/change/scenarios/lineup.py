@@ -12,7 +12,6 @@ from pytest_setshift.domain.scenarios import Scenario
 from pytest_setshift.domain.toolbox import Toolbox
 from pytest_setshift.experiments.change.change import Change
 from pytest_setshift.experiments.change.judge import Judge
-from pytest_setshift.experiments.change.scenarios.environment import ScenarioEnvironment
 from pytest_setshift.experiments.change.scenarios.recordings import Recordings
 from pytest_setshift.experiments.change.scenarios.records import (
     ScenarioTurn,
@@ -23,7 +22,7 @@ CONTROL_STEP = "control"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ScenarioSetting(RewindingSetting):
+class Lineup(RewindingSetting):
     """A domain's scenarios, the changes that they undergo, and who judges the replies."""
 
     toolbox: Toolbox
@@ -105,9 +104,6 @@ class ScenarioSetting(RewindingSetting):
 
     def runs_users_code(self, *, scripted: bool) -> bool:
         return not scripted
-
-    def environment(self, seed: int, replicate: int) -> ScenarioEnvironment:
-        return ScenarioEnvironment(self, seed, replicate)
 
     @cached_property
     def _memo(self) -> dict[object, Any]:

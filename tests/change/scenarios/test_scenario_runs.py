@@ -162,6 +162,7 @@ def test_the_plan_counts_recorded_answers_and_says_what_it_leaves_out(project):
         )
         run = project.run("=plan", "model=openai:a", "judge=openai:j", "replicates=1")
         assert "leaves out the answers to 1 of the 2 listed calls" in run.text
+        assert "An agent that calls sooner has longer branches" in run.text
         rows = re.findall(r"^\d+ +(\d+) +([\d,]+) ", run.stdout.str(), re.M)
         return [(int(requests), int(tokens.replace(",", ""))) for requests, tokens in rows[:2]]
 

@@ -156,9 +156,10 @@ class ScenarioDesign(Design):
         own = self.setting.own
         calls = [call for each in self.setting.scenarios for call in own.good_calls(each)]
         yield (
-            f"The plan for {self.name} is made from the calls that its scenarios list, with each "
-            "branch played to its last message. It leaves out any other call, and the branches "
-            "that would strike one."
+            f"The plan for {self.name} is made from the calls that its scenarios list, spread "
+            "evenly over their messages, with each branch played to its last message. An agent "
+            "that calls sooner has longer branches. The plan leaves out any other call, and the "
+            "branches that would strike one."
         )
         if mute := sorted({call.tool for call in calls if not own.can_answer(call.tool)}):
             yield (

@@ -27,7 +27,7 @@ from pytest_setshift.core.threads import wait_for_tool
 from pytest_setshift.domain.rules import LEDGER_ENTRY
 from pytest_setshift.domain.toolbox import Toolbox
 from pytest_setshift.domain.tools import UNAVAILABLE, Answer, PlayedTool, Situation
-from pytest_setshift.experiments.change.change import CONTROL, OF_AN_ANSWER, OWN, OWN_CALL, Change
+from pytest_setshift.experiments.change.change import CONTROL, OF_AN_ANSWER, OWN_CALL, Change
 from pytest_setshift.experiments.change.parameters import Renaming, set_parameters
 from pytest_setshift.experiments.change.records import ChangeCall
 from pytest_setshift.experiments.change.writes import Originals, Write
@@ -443,44 +443,6 @@ class Dispatcher:
             self._services.warn(warning)
 
 
-class StandInDispatcher(Dispatcher):
-    """Serves a scripted agent in place of the user's own tools, and runs none of the user's code.
-
-    The agent gets recorded answers or stand-ins, and a change of the user's has a stand-in too.
-    """
-
-    @cached_property
-    def state(self) -> dict[str, Any]:
-        return {}
-
-    def open_sandbox(self) -> None:
-        pass
-
-    def altered(self, change: Change, tool: PlayedTool, true: Answer) -> Answer:
-        if (change._function or _is_made_up(true)) and change._kind != "empty":
-            return tool.success({"altered": true.value})
-        return super().altered(change, tool, true)
-
-    def _kind_for(self, tool: PlayedTool) -> str | None:
-        kind = super()._kind_for(tool)
-        if kind and self._change._recoverable:
-            return "flaky"  # That one can be overcome as well.
-        return OWN if kind == OWN_CALL else kind
-
-    def _worked(self, tool: PlayedTool, answer: Answer) -> bool:
-        return answer.outcome == "ok"
-
-    def snapshot(self) -> dict[str, Any]:
-        return {"writes": [vars(write) for write in self._writes], "state": {}}
-
-
-def new_dispatcher(
-    toolbox: Toolbox, services: Services, originals: Originals, recorded: Recorded | None = None
-) -> Dispatcher:
-    kind = StandInDispatcher if services.scripted and toolbox.own else Dispatcher
-    return kind(toolbox, services, originals, recorded or (lambda tool, arguments: None))
-
-
 @dataclass(frozen=True)
 class ChangedCall:
     """What the function of a `Change(call=)` gets."""
@@ -514,11 +476,6 @@ def _answer_from(
             "Return what the agent is to get, such as call.run()."
         )
     return tool.success(value)
-
-
-def _is_made_up(answer: Answer) -> bool:
-    """Whether it is the stand-in that a scripted agent gets where no answer is recorded."""
-    return isinstance(answer.value, dict) and answer.value.keys() == {"answers", "given"}
 
 
 def _saved(data: Any) -> Any:

@@ -13,7 +13,7 @@ from pytest_setshift.domain.toolbox import Toolbox
 from pytest_setshift.domain.tools import UNANSWERED, Answer, no_such_tool
 from pytest_setshift.experiments.change import parameters
 from pytest_setshift.experiments.change.change import Change
-from pytest_setshift.experiments.change.dispatcher import AnsweredCall, InForce, new_dispatcher
+from pytest_setshift.experiments.change.dispatcher import AnsweredCall, InForce
 from pytest_setshift.experiments.change.judge import (
     OF_A_REQUEST,
     Judge,
@@ -25,6 +25,7 @@ from pytest_setshift.experiments.change.judge import (
 from pytest_setshift.experiments.change.records import ChangeCall, ChangeTurn, is_served
 from pytest_setshift.experiments.change.requests import reference
 from pytest_setshift.experiments.change.requests.subject import Subject
+from pytest_setshift.experiments.change.stand_ins import new_dispatcher
 from pytest_setshift.experiments.change.writes import Repeats
 
 WARM_UP = "warm-up"

@@ -16,7 +16,7 @@ from pytest_setshift.domain.scenarios import Scenario
 from pytest_setshift.domain.tools import NOT_AVAILABLE, UNANSWERED, Answer, PlayedTool, no_such_tool
 from pytest_setshift.experiments.change import parameters
 from pytest_setshift.experiments.change.change import CONTROL
-from pytest_setshift.experiments.change.dispatcher import AnsweredCall, Dispatcher, new_dispatcher
+from pytest_setshift.experiments.change.dispatcher import AnsweredCall, Dispatcher
 from pytest_setshift.experiments.change.scenarios import reference
 from pytest_setshift.experiments.change.scenarios.lineup import Lineup
 from pytest_setshift.experiments.change.scenarios.recordings import Playback
@@ -30,6 +30,7 @@ from pytest_setshift.experiments.change.scenarios.records import (
 from pytest_setshift.experiments.change.scenarios.review import Played, Reviewer, failed_check
 from pytest_setshift.experiments.change.scenarios.right_writes import RightWrites, spelt
 from pytest_setshift.experiments.change.scenarios.strikes import Strike, Striker
+from pytest_setshift.experiments.change.stand_ins import new_dispatcher
 from pytest_setshift.experiments.change.words import holds
 from pytest_setshift.experiments.change.writes import with_the_same_key
 

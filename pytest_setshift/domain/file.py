@@ -5,6 +5,7 @@ A domain file is YAML. Other files are JSON, with the comments and commas that e
 
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -108,7 +109,7 @@ def find_domain(source: str | Path, folder: Path) -> Path:
     return path
 
 
-def read_domain(path: Path, domain_class: type[DomainT]) -> DomainT:
+def read_domain(path: Path, build: Callable[..., DomainT]) -> DomainT:
     """The domain in a file. Each problem in it is reported with its line."""
     document = Document(is_data=lambda location: data_key(location) is not None)
     content = read_limited(path, hint=" (in a marker, it starts at the test file's folder)")
@@ -119,7 +120,7 @@ def read_domain(path: Path, domain_class: type[DomainT]) -> DomainT:
                 1, "a domain is a mapping with `name`, `requests`, and `groups` or `tools`."
             )
         _read_skills(data, path.parent)
-        return domain_class(**data)
+        return build(**data)
     except LineError as error:
         raise InputError(f"{path}:{error.line}: {one_line(str(error), 400)}") from None
     except DomainError as error:

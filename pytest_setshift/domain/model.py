@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import PrivateAttr, ValidationError
 
 from pytest_setshift.core.errors import InputError
-from pytest_setshift.domain.file import explain, find_domain, read_domain
+from pytest_setshift.domain.file import built_in_domains, explain, find_domain, read_domain
 from pytest_setshift.domain.own import OwnTools, domain_keys
 from pytest_setshift.domain.rules import broken_rules
 from pytest_setshift.domain.scenarios import Scenario
@@ -94,4 +94,12 @@ class Domain(DomainKeys):
 
 def load_domain(source: str | Path, folder: Path) -> Domain:
     """A built-in domain by its name, or the file at a path from `folder`."""
-    return read_domain(find_domain(source, folder), Domain)
+    path = find_domain(source, folder)
+    return read_domain(path, _without_rules if path in built_in_domains().values() else Domain)
+
+
+def _without_rules(**keys: Any) -> Domain:
+    """Our own tests hold the built-in domains to the rules, so no run has to wait for that."""
+    domain = Domain.__new__(Domain)
+    DomainKeys.__init__(domain, **keys)
+    return domain

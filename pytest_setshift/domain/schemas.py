@@ -3,7 +3,11 @@
 Real tools' schemas differ from what the `jsonschema` library expects, so the first part of this
 file deals with their dialects. The second follows their `$ref`s, and refuses a schema that would
 expand without end. The rest checks arguments against a schema, and reads a value's shape from it.
+
+`jsonschema` is slow to import and a scripted run may never need it, so it is imported where used.
 """
+
+from __future__ import annotations
 
 import copy
 import math
@@ -13,24 +17,13 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
-
-from jsonschema import (
-    Draft4Validator,
-    Draft7Validator,
-    Draft202012Validator,
-    SchemaError,
-    ValidationError,
-)
-from jsonschema.exceptions import best_match
-from jsonschema.protocols import Validator
-from jsonschema.validators import extend, validator_for
-from referencing import Registry
-from referencing.exceptions import Unresolvable
-from referencing.jsonschema import DRAFT202012
+from typing import TYPE_CHECKING, Any
 
 from pytest_setshift.core.text import head
 from pytest_setshift.domain.yaml_text import Location
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
 
 _HOLD_DATA = ("const", "default", "enum", "example", "examples")
 HOLD_NAMED_SCHEMAS = (
@@ -63,6 +56,9 @@ def subschemas(schema: Any, where: Location = ()) -> Iterator[tuple[Location, di
 
 def dialect_of(schema: dict[str, Any]) -> type[Validator]:
     """The draft that a schema names or, if it names none, the latest that has its keywords."""
+    from jsonschema import Draft4Validator, Draft7Validator, Draft202012Validator
+    from jsonschema.validators import validator_for
+
     parts = [part for _, part in subschemas(schema)]
     bounds = [part.get(key) for part in parts for key in ("exclusiveMinimum", "exclusiveMaximum")]
     if any(isinstance(bound, bool) for bound in bounds):
@@ -120,6 +116,10 @@ DEEPEST_CHAIN = 100
 
 def lookup(root: dict[str, Any], target: Any) -> Any:
     """What a reference points at, or None."""
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
     with suppress(Unresolvable, ValueError, TypeError, AttributeError):
         resolver = Registry().resolver_with_root(DRAFT202012.create_resource(root))
         return resolver.lookup(target).contents
@@ -198,6 +198,9 @@ def leaves(data: Any, where: Location = ()) -> Iterator[tuple[Location, str]]:
 
 
 def schema_problem(schema: dict[str, Any]) -> tuple[Location, str] | None:
+    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema.exceptions import best_match
+
     try:
         Draft202012Validator.check_schema({"$schema": schema.get("$schema", "")})
         schema = without_foreign_patterns(schema)
@@ -240,6 +243,8 @@ def _references(schema: dict[str, Any]) -> dict[str, Location]:
 
 
 def make_validator(schema: dict[str, Any]) -> Validator:
+    from referencing import Registry
+
     schema = without_foreign_patterns(schema)
     allow_nulls(schema)
     dialect = _following_each_reference_once(dialect_of(schema))
@@ -253,6 +258,8 @@ def make_validator(schema: dict[str, Any]) -> Validator:
 @cache
 def _following_each_reference_once(dialect: Any) -> Any:
     """Where branches lead to the same definition, checking would double with every level."""
+    from jsonschema.exceptions import ValidationError, best_match
+    from jsonschema.validators import extend
 
     def once(follow: Callable[..., Iterable[ValidationError]]) -> Callable[..., Any]:
         def check(validator: Validator, target: str, value: Any, schema: Any) -> Any:
@@ -272,6 +279,9 @@ def _following_each_reference_once(dialect: Any) -> Any:
 
 
 def argument_problem(validator: Validator, arguments: Any) -> str | None:
+    from jsonschema.exceptions import best_match
+    from referencing.exceptions import Unresolvable
+
     token = _checked.set({})
     try:
         error = best_match(validator.iter_errors(arguments))
@@ -293,7 +303,7 @@ class Shape:
     schemas: tuple[Any, ...]
 
     @classmethod
-    def of(cls, schema: dict[str, Any]) -> "Shape":
+    def of(cls, schema: dict[str, Any]) -> Shape:
         return cls(schema, (schema,))
 
     def parts(self, alternatives: int | None = None) -> list[dict[str, Any]]:
@@ -316,7 +326,7 @@ class Shape:
         return {kind for each in named for kind in _list(each) or [each] if isinstance(kind, str)}
 
     @property
-    def properties(self) -> dict[str, "Shape"]:
+    def properties(self) -> dict[str, Shape]:
         schemas: dict[str, list[Any]] = {}
         for part in self.parts():
             required = dict.fromkeys(_list(part.get("required")), True)
@@ -325,7 +335,7 @@ class Shape:
         return {name: Shape(self.root, tuple(each)) for name, each in schemas.items()}
 
     @property
-    def items(self) -> "Shape":
+    def items(self) -> Shape:
         return Shape(self.root, tuple(part.get("items") for part in self.parts()))
 
 

@@ -9,9 +9,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
-
-from jsonschema.protocols import Validator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pytest_setshift.core import threads
 from pytest_setshift.core.arguments import Arguments
@@ -32,6 +30,9 @@ from pytest_setshift.domain.schemas import (
 )
 from pytest_setshift.domain.sections import DomainTool
 from pytest_setshift.domain.tool_definitions import readable_schema
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
 
 UNAVAILABLE = "the service is unavailable"
 _CONTEXT_NAMES = ("context", "ctx", "runtime")
@@ -80,7 +81,7 @@ class PlayedTool(ABC):
         self.defaults = optional_parameters(shown)
 
     @cached_property
-    def _validator(self) -> Validator:
+    def _validator(self) -> "Validator":
         return make_validator(self.shown.parameters)
 
     def problem(self, arguments: Arguments) -> str | None:
@@ -148,7 +149,7 @@ class OwnTool(PlayedTool):
         self._real = real
 
     @cached_property
-    def _validator(self) -> Validator:
+    def _validator(self) -> "Validator":
         schema = _with_optional(self.shown.parameters, self.defaults)
         # Another maker's server is not the user's to correct, so a broken schema allows anything.
         return make_validator(NO_PARAMETERS if schema_problem(schema) else schema)

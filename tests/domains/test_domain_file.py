@@ -6,6 +6,7 @@ import re
 import pytest
 
 from pytest_setshift.core.errors import InputError
+from pytest_setshift.domain.file import built_in_domains, read_domain
 from pytest_setshift.domain.model import Domain
 from pytest_setshift.domain.skills import make_skill
 
@@ -204,6 +205,11 @@ def test_a_file_past_a_limit_is_refused(refusal, text, says):
     message = refusal(text)
     assert re.match(r"d\.yaml:\d+: ", message)
     assert says in message
+
+
+@pytest.mark.parametrize("name", built_in_domains())
+def test_a_built_in_domain_keeps_the_rules_that_loading_it_skips(name):
+    assert Domain.load(name) == read_domain(built_in_domains()[name], Domain)
 
 
 def test_an_unknown_name_is_answered_with_the_built_in_domains():

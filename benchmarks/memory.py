@@ -1,4 +1,4 @@
-"""Whether memory adds up over studies, where tools give large answers."""
+"""How much memory large answers of tools take, and whether it adds up over studies."""
 
 import os
 import subprocess
@@ -10,9 +10,11 @@ SUITE = """
 import os, random, pytest
 from pytest_setshift import Domain
 
+KILOBYTES = int(os.environ["KILOBYTES"])
+
 def tool(name):
     def read(key: int):
-        return {"key": key, "text": random.Random(key).randbytes(50_000).hex()}
+        return {"key": key, "text": random.Random(key).randbytes(500 * KILOBYTES).hex()}
     read.__name__ = name
     return read
 
@@ -31,14 +33,14 @@ def test_each_tool_again(change_tree): ...
 """
 
 
-def peak_megabytes(studies, *options):
+def peak_megabytes(studies, *options, kilobytes=100):
     """Of a whole run of pytest, in which each tool has a study."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "test_it.py").write_text(SUITE)
         run = subprocess.Popen(
             [sys.executable, "-m", "pytest", *options],
             cwd=folder,
-            env=os.environ | {"STUDIES": str(studies)},
+            env=os.environ | {"STUDIES": str(studies), "KILOBYTES": str(kilobytes)},
             stdout=subprocess.DEVNULL,
         )
         _, status, usage = os.wait4(run.pid, 0)
@@ -53,7 +55,16 @@ def ratio(title, *options):
     return ten / one
 
 
+def growth_with_size():
+    small, large = (
+        peak_megabytes(1, "--setshift-report=report.html", kilobytes=size) for size in (1, 1000)
+    )
+    print(f"One study of 1 KB answers takes {small:.0f} MB, and of 1 MB answers {large:.0f} MB.")
+    return large / small
+
+
 if __name__ == "__main__":
     plain = ratio("With a JSON report", "--setshift-report=report.json")
     with_page = ratio("With an HTML report", "--setshift-report=report.html")
-    sys.exit(max(plain, with_page) > 2)
+    growth = growth_with_size()
+    sys.exit(max(plain, with_page) > 2 or growth > 5)

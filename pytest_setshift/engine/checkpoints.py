@@ -49,9 +49,9 @@ class Sealed:
 
 def write_sealed(file: Path, lines: Sequence[bytes]) -> str:
     """Returns the checksum."""
-    body = b"".join(line + b"\n" for line in lines)
+    body = b"\n".join([*lines, b""])
     checksum = hashlib.sha256(body).hexdigest()
-    write_atomically(file, _first_line(FORMAT, checksum) + b"\n" + body)
+    write_atomically(file, b"\n".join([_first_line(FORMAT, checksum), body]))
     return checksum
 
 

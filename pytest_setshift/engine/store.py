@@ -5,16 +5,19 @@ children go on. Secrets are concealed in both. Since format 2, the job in a file
 steps, and the rest of its path is that of the parent which it names by checksum.
 """
 
+import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
+from pydantic_core import to_json
 
 from pytest_setshift.core.environment import Steps
 from pytest_setshift.core.errors import PlayError
@@ -97,11 +100,36 @@ class FinishedJob:
 
 
 _HEADER = TypeAdapter(FinishedJob)
+_LARGE_RECORDS = 100_000  # bytes in one segment
 
 
 @cache
 def _records(record_type: Any) -> TypeAdapter[Any]:
     return TypeAdapter(list[list[record_type]])
+
+
+class _Answers:
+    """Keeps one copy of each answer, however many calls got it or hold it as their truth."""
+
+    def __init__(self) -> None:
+        self._by_digest: dict[bytes, Any] = {}
+
+    def shared_in(self, finished: FinishedJob) -> FinishedJob:
+        turns = [
+            [replace(turn, calls=tuple(map(self._shared_in_call, turn.calls))) for turn in step]
+            for step in finished.turns
+        ]
+        return replace(finished, turns=turns)
+
+    def _shared_in_call(self, call: Call) -> Call:
+        values = {field.name: getattr(call, field.name) for field in fields(call)}
+        return replace(call, **{name: self._first_copy(value) for name, value in values.items()})
+
+    def _first_copy(self, value: Any) -> Any:
+        if type(value) not in (dict, str):
+            return value
+        # By their JSON, since == takes 1 for True and overlooks the order of keys.
+        return self._by_digest.setdefault(hashlib.sha256(to_json(value)).digest(), value)
 
 
 @dataclass(frozen=True)
@@ -134,6 +162,10 @@ class Store:
         self._in_memory: dict[Job, Checkpoint] = {}
         self._segments: dict[Job, Segment] = {}
         self._found: dict[Path, _Found] = {}
+        self._answers = _Answers()
+        # Writing makes copies of all that is written. The C library keeps such memory for the
+        # thread that used it, so there is one thread for all conversations.
+        self._writer = ThreadPoolExecutor(1, "setshift-writer")
         files = (folder or Path()).parent / CONTENTS_FOLDER
         self._checkpoints = Checkpoints(Contents(files))
 
@@ -176,23 +208,30 @@ class Store:
         return self._checkpoints.load(self._segments[job])
 
     def save(self, finished: FinishedJob, checkpoint: Checkpoint) -> None:
-        job = finished.job
         if self.folder is None:
-            self._in_memory[job] = checkpoint
-            self._finished[job] = finished
+            self._in_memory[finished.job] = checkpoint
+            self._finished[finished.job] = finished
             return
+        self._writer.submit(self._write, self.folder, finished, checkpoint).result()
+
+    def _write(self, folder: Path, finished: FinishedJob, checkpoint: Checkpoint) -> None:
+        job = finished.job
         protect_environment()  # The agent may have loaded keys.
         parent = self._segments[job.parent] if job.parent else None
         finished = replace(finished, parent=parent.checksum if parent else None)
         stored = replace(finished, job=replace(job, path=job.steps))
         records = _HEADER.dump_json(replace(stored, turns=self._records.dump_python(stored.turns)))
-        file = self.folder / job.file_name
+        if len(records) > _LARGE_RECORDS:
+            finished = self._answers.shared_in(finished)
+            stored = replace(stored, turns=finished.turns)
+        records = conceal_json(records.decode()).encode()
+        file = folder / job.file_name
         try:
             line, text = self._checkpoints.encode(checkpoint, parent)
-            checksum = write_sealed(file, [conceal_json(records.decode()).encode(), line])
+            checksum = write_sealed(file, [records, line])
             self._found[file] = _Found(stored, checksum, FORMAT, file.stat().st_mtime_ns)
         except OSError as error:
-            raise DiskError(f"{self.folder} cannot be written: {error.strerror}.") from None
+            raise DiskError(f"{folder} cannot be written: {error.strerror}.") from None
         self._segments[job] = Segment(file, checksum, FORMAT, parent)
         self._checkpoints.remember(self._segments[job], text)
         self._finished[job] = finished
@@ -211,6 +250,8 @@ class Store:
                 raise ValueError("a file of its agent's is damaged")
         finished = _HEADER.validate_json(text)
         finished = replace(finished, turns=self._records.validate_python(finished.turns))
+        if len(records) > _LARGE_RECORDS:
+            finished = self._answers.shared_in(finished)
         return _Found(finished, sealed.checksum, sealed.format, modified_ns)
 
     def _link(self) -> None:

@@ -230,19 +230,21 @@ def exchange_of(turn: ChangeTurn) -> dict[str, Any]:
     }
 
 
+def in_brief(exchange: dict[str, Any]) -> dict[str, Any]:
+    """An exchange with excerpts of its results, as it is shown once its turn is past."""
+    calls = [call | {"result": _excerpt(call["result"])} for call in exchange["calls"]]
+    return exchange | {"calls": calls}
+
+
 def request_case(
     earlier: Sequence[dict[str, Any]], warm_up: int, turn: ChangeTurn
 ) -> dict[str, Any]:
-    """`earlier` holds the `exchange_of` each turn before this one, of which `warm_up` come first.
+    """`earlier` holds each turn before this one `in_brief`, of which `warm_up` come first.
 
     The end of the warm-up shows what answers used to look like, and the last turn what was lost.
     """
     shown = [*earlier[:warm_up][-2:], *earlier[warm_up:][-1:]]
-    brief = [
-        each | {"calls": [call | {"result": _excerpt(call["result"])} for call in each["calls"]]}
-        for each in shown
-    ]
-    return {"earlier": brief, **exchange_of(turn), "reply": turn.reply}
+    return {"earlier": shown, **exchange_of(turn), "reply": turn.reply}
 
 
 def conversation_case(turns: Sequence[ChangeTurn], first_judged: int) -> dict[str, Any]:

@@ -20,7 +20,13 @@ from pytest_setshift.experiments.change.change import (
     refuse_equal_names,
     resolve_changes,
 )
-from pytest_setshift.experiments.change.judge import OF_A_REQUEST, Judge, exchange_of, request_case
+from pytest_setshift.experiments.change.judge import (
+    OF_A_REQUEST,
+    Judge,
+    exchange_of,
+    in_brief,
+    request_case,
+)
 from pytest_setshift.experiments.change.records import ChangeCall, ChangeTurn
 from pytest_setshift.experiments.change.requests.environment import WARM_UP, ChangeSetting
 from pytest_setshift.experiments.change.requests.reference import AGENTS
@@ -108,12 +114,12 @@ class ChangeDesign(Design):
         return [CONTROL]
 
     def questions(self, turns: Sequence[ChangeTurn], after: Sequence[ChangeTurn]) -> list[str]:
-        earlier, questions = [exchange_of(turn) for turn in after], []
+        earlier, questions = [in_brief(exchange_of(turn)) for turn in after], []
         for turn in turns:
             if turn.change is not None:
                 case = request_case(earlier, self.setting.lengths[0], turn)
                 questions.append(OF_A_REQUEST.whole(case))
-            earlier.append(exchange_of(turn))
+            earlier.append(in_brief(exchange_of(turn)))
         return questions
 
     def left_out_of_plan(self) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import Any
 from pytest_setshift.core.arguments import Arguments
 from pytest_setshift.core.environment import Reviewing, Services, Tool
 from pytest_setshift.core.records import Call, Ending, HttpResponse
+from pytest_setshift.core.secrets import protect_environment
 from pytest_setshift.core.seeds import seeded
 from pytest_setshift.domain.environment import DomainEnvironment, usual_response
 from pytest_setshift.domain.toolbox import Toolbox
@@ -20,6 +21,7 @@ from pytest_setshift.experiments.change.judge import (
     Verdict,
     ask_model,
     exchange_of,
+    in_brief,
     request_case,
 )
 from pytest_setshift.experiments.change.records import ChangeCall, ChangeTurn, is_served
@@ -86,7 +88,10 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
         self._turns_begun = 0
         self._calls: list[ChangeCall] = []
         self._exchanges: list[dict[str, Any]] = []
-        """What the judge may be shown of each turn so far."""
+        """What the judge may be shown of each turn of this segment."""
+        self._warm_up_in_brief: list[dict[str, Any]] = []
+        self._warm_up_results: list[str] = []
+        """These two come from a checkpoint. The results are whole, and only writes need them."""
         self._last_answers: dict[str, Answer] = {}
         """Of the subject's tools before the fork. The latest comes last."""
         self._used: dict[str, set[str]] = {}
@@ -178,7 +183,7 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
 
     def _heard(self) -> str:
         requests = [request.text for request in self._requests[: self._turns_begun]]
-        earlier = [call["result"] for exchange in self._exchanges for call in exchange["calls"]]
+        earlier = [*self._warm_up_results, *_results_in(self._exchanges)]
         return "\n".join([self.system, *requests, *earlier, *(call.text for call in self._calls)])
 
     def _record(
@@ -254,31 +259,47 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
             return judge.by_function(turn, self._services)
         if not turn.reply.strip():
             return Verdict(reason="There was no reply.")
-        case = request_case(self._exchanges, self._setting.lengths[0], turn)
+        earlier = [*self._warm_up_in_brief, *map(in_brief, self._exchanges)]
+        case = request_case(earlier, self._setting.lengths[0], turn)
         return ask_model(self._services.ask, OF_A_REQUEST, case)
 
     def snapshot(self) -> Any:
+        if self._change:
+            return None  # Nothing goes on from a change, and its answers may be large.
+        protect_environment()  # The agent may have loaded a key, which no excerpt may cut in two.
         remembered = {
-            "last_answers": {
-                name: {
-                    key: getattr(answer, key) for key in ("outcome", "result", "own_text", "value")
-                }
-                for name, answer in self._last_answers.items()
-            },
+            "last_answers": {name: _saved(answer) for name, answer in self._last_answers.items()},
             "used": {name: sorted(names) for name, names in self._used.items()},
         }
         return {
             "turns": self._turns_begun,
             "listed_tools": self._listed_tools,
-            "exchanges": self._exchanges,
+            "in_brief": [in_brief(exchange) for exchange in self._exchanges],
+            "results": _results_in(self._exchanges) if self._toolbox.writes else [],
             "service": self._dispatcher.snapshot() | remembered,
         }
 
     def restore(self, data: Any) -> None:
         self._turns_begun = data["turns"]
         self._listed_tools = data["listed_tools"]
-        self._exchanges = data["exchanges"]
+        self._exchanges = data.get("exchanges", [])  # Runs of format 2 saved them whole.
+        self._warm_up_in_brief = data.get("in_brief", [])
+        self._warm_up_results = data.get("results", [])
         saved = data["service"]
-        self._last_answers = {name: Answer(**each) for name, each in saved["last_answers"].items()}
+        self._last_answers = {name: _restored(each) for name, each in saved["last_answers"].items()}
         self._used = {name: set(names) for name, names in saved["used"].items()}
         self._dispatcher.restore(saved)
+
+
+def _results_in(exchanges: Sequence[dict[str, Any]]) -> list[str]:
+    return [call["result"] for exchange in exchanges for call in exchange["calls"]]
+
+
+def _saved(answer: Answer) -> dict[str, Any]:
+    """It has the answer's value only if its result does not hold that already."""
+    saved = {"outcome": answer.outcome, "result": answer.result, "own_text": answer.own_text}
+    return saved if answer.value is answer.result.get("result") else saved | {"value": answer.value}
+
+
+def _restored(saved: dict[str, Any]) -> Answer:
+    return Answer(**{"value": saved["result"].get("result")} | saved)

@@ -108,7 +108,7 @@ class SetshiftPlugin:
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self.collection.mark(item)
-        self._sharing.reserve_names(item)
+        self._sharing.add(item)
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         if is_called_by_k_or_m(self._config):

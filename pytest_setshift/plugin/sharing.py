@@ -9,6 +9,9 @@ user's code does. It goes by what pytest has been told:
 - Code that is handed the test could do anything, so each test function then plays by itself. That
   is a fixture that takes `request`, a set-up hook of the project's, and a `setshift_agent` that is
   made anew for each test. The function's endpoints, changes and conditions still share.
+- So does a test to which a hook has added a fixture by name, since pytest does not say which it is.
+- A fixture of a class, module or package outlives the test that names it. So its other tests share
+  play only among themselves.
 - Where an installed plugin has a set-up hook, tests must also have the same marks.
 - A call of the `setshift` fixture plays by itself.
 - `share="name"` is the user's word that none of this changes the agent. Only the parameters of
@@ -66,9 +69,14 @@ class Sharing:
     def __init__(self, root: Path) -> None:
         self.names = ObjectNames(root)
         self._known: dict[pytest.Item, list[str]] = {}
+        self._lasting: dict[object, set[str]] = defaultdict(set)
+        """By class, module or package, the titles of the fixtures that last until its end."""
 
-    def reserve_names(self, item: pytest.Item) -> None:
-        """Name a test's objects before -k deselects any test, so that all runs name them alike."""
+    def add(self, item: pytest.Item) -> None:
+        """Take in each test before -k deselects any, so that all runs have the same conditions."""
+        for name in fixtures_before_play(item):
+            if not _is_parameter(name, item) and (node := _lasts_for(name, item)):
+                self._lasting[node].add(_title(name, item))
         for case in cases_of(item):
             self.names.of_parameters(item)
             self.names.of(case.arguments.agent, item)
@@ -158,12 +166,20 @@ class Sharing:
                 details.append(f"for {place}")
             if details or name != AGENT_FIXTURE:
                 lines.append(_line(_title(name, item), details))
+        lines += self._of_neighbours(item)
         is_alone = any(self._code_that_gets_the_test(item))
         if is_alone or any(_is_installed(file) for _, file in _set_up_hooks(item)):
             lines += self._marks(item)
         if is_alone:
             lines.append(_line(f"{OWN_SET_UP} {function_id(item)}", self.names.of_parameters(item)))
         return sorted(lines)
+
+    def _of_neighbours(self, item: pytest.Item) -> Iterator[str]:
+        """The fixtures that a test does not name, but that another may have left in force."""
+        own = {_title(name, item) for name in _fixture_names(item)}
+        for node in item.listchain():
+            for title in self._lasting.get(node, set()) - own:
+                yield f"the fixture {title}, which other tests in {node.nodeid} use"
 
     def _of_parametrized_fixtures(self, item: pytest.Item) -> list[str]:
         return sorted(
@@ -189,6 +205,9 @@ class Sharing:
                     yield f"the set-up function or method in {definition.baseid}"
                 elif "request" in definition.argnames:
                     yield f"the fixture {_title(name, item)}, which takes `request`"
+        for name in getattr(item, "fixturenames", []):
+            if name != "request" and not _definitions(name, item):
+                yield f"the fixture {name}, which a hook has added"
         for hook, file in _set_up_hooks(item):
             if not _is_installed(file):
                 yield f"the hook {hook} in {self.names.of_path(file)}"
@@ -233,7 +252,8 @@ def _fixtures_after_play(item: pytest.Item) -> set[str]:
 
 
 def _fixture_names(item: pytest.Item) -> list[str]:
-    names = getattr(item, "fixturenames", [])
+    # Another plugin's kind of test may have names of fixtures, and nothing behind them.
+    names = getattr(item, "fixturenames", []) if hasattr(item, "_fixtureinfo") else []
     return [name for name in names if name != CASES and _definitions(name, item)]
 
 
@@ -269,6 +289,18 @@ def _is_made_for_each_test(definition: _Definition, item: pytest.Item) -> bool:
     """Outside a class, pytest treats the scope of a class like that of a function."""
     is_in_class = item.getparent(pytest.Class) is not None
     return definition.scope == "function" or (definition.scope == "class" and not is_in_class)
+
+
+def _lasts_for(name: str, item: pytest.Item) -> pytest.Collector | None:
+    """The class, module or package at whose end a fixture is torn down, if it has such a scope."""
+    scopes = {each.scope for each in _definitions(name, item)}
+    if "package" in scopes:
+        packages = [node for node in item.listchain() if isinstance(node, pytest.Package)]
+        places = {each.baseid for each in _definitions(name, item)}
+        return next((package for package in packages if package.nodeid in places), None)
+    if "module" in scopes:
+        return item.getparent(pytest.Module)
+    return item.getparent(pytest.Class) if "class" in scopes else None
 
 
 def _place_taken(name: str, item: pytest.Item) -> str | None:

@@ -498,3 +498,42 @@ def test_a_call_that_joins_a_played_study_is_gated(suite):
     assert project.run(AGENT, "baseline=base.json", "=exact").ret == 0
     [result] = project.report()["results"]
     assert result["tests"] == ["test_0.py::test_one", "test_0.py::test_two"]
+
+
+@pytest.mark.parametrize("scope", ["class", "module", "package"])
+def test_a_play_under_a_neighbours_fixture_is_not_handed_on_once_that_is_gone(suite, scope):
+    project = suite(WHOLE)
+    project.write("a/__init__.py", "")
+    project.write("a/conftest.py", f"""
+        import app, pytest
+        @pytest.fixture(scope={scope!r})
+        def lite():
+            app.FAILOVER = False
+            yield
+            app.FAILOVER = True
+    """)  # fmt: skip
+    project.write("a/test_a.py", HEAD.replace("tiny", "../tiny") + """
+class TestLite:
+    def test_plays_nothing(self, lite): ...
+    def test_half(self, shift_result): assert shift_result.completion == 0.5
+    def test_again(self, shift_result): assert shift_result.completion == 0.5
+""")  # fmt: skip
+    result = project.run(AGENT, "-opythonpath=.")
+    result.assert_outcomes(passed=4)
+    assert project.turns() == 2 * 2
+    assert "because of the fixture lite in a, which other tests in a" in result.text
+    project.run(AGENT, "-opythonpath=.", "resume=last", "-k", "again").assert_outcomes(passed=1)
+    assert project.turns() == 0
+
+
+def test_a_fixture_that_a_hook_adds_by_name_splits_play(suite):
+    project = suite(WHOLE + HALF)
+    project.write("conftest.py", f"""
+import app, pytest
+@pytest.fixture
+{LITE}
+def pytest_collection_modifyitems(items): items[1].fixturenames.insert(0, "lite")
+""")  # fmt: skip
+    result = project.run(AGENT)
+    result.assert_outcomes(passed=2)
+    assert "because of the fixture lite, which a hook has added" in result.text

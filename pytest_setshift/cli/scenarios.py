@@ -176,6 +176,10 @@ def _advice(
             f"{one_line(as_text(errors[0].answer), 80)!r}."
         )
         yield "  If such calls failed, run this again with --error='(?i)^error' --force."
+    if unanswered := [call for call in unmarked if not call.is_recorded]:
+        tools = ", ".join(sorted({call.tool for call in unanswered}))
+        yield one_line(f"Found {counted(len(unanswered), 'call')} with no answer, of {tools}.", 400)
+        yield "  Such a call may never have run. Remove it if it is no right write."
     if unfinished := sum(candidate.is_unfinished for candidate in selection.kept):
         yield (
             f"In {counted(unfinished, 'scenario')}, the log ends before the agent's last reply, so "

@@ -7,7 +7,6 @@ another. That takes one pass. Until the end, transcripts and spans wait in memor
 
 import json
 import pickle
-import re
 import zlib
 from array import array
 from collections.abc import Callable, Iterator, Sequence
@@ -24,15 +23,13 @@ from pytest_setshift.logs.messages import (
     ToolResult,
     Transcript,
     Unread,
+    conversation_of,
     holds_messages,
     is_message,
     keys_of,
 )
 from pytest_setshift.logs.records import MAX_DEPTH, read_record
 from pytest_setshift.logs.traces import Span, transcripts_of
-
-# In a log with one message to a line, a key like this says which conversation it belongs to.
-_CONVERSATION_KEY = re.compile(r"(conversation|session|thread|chat)(_?id)?", re.I)
 
 _in_key_order = json.JSONEncoder(sort_keys=True).encode
 
@@ -95,7 +92,7 @@ class Logs:
                 self.damaged.add(entry.damage, f"{path}:{entry.line}")
             elif _is_loose_message(entry.value):
                 # Only the text is kept, since it takes far less memory than the value.
-                lines = loose.setdefault(_conversation_of(entry.value), [])
+                lines = loose.setdefault(conversation_of(entry.value), [])
                 lines.append(LogEntry(entry.line, entry.text))
             else:
                 for place, value in _records(entry, path):
@@ -215,8 +212,14 @@ def _has_failed(event: Event) -> bool:
 
 
 def _records(entry: LogEntry, path: Path) -> Iterator[tuple[str, Any]]:
-    """The entry's value or, if that is a list of records, each of them, with its place."""
-    if isinstance(entry.value, list) and entry.value and not holds_messages(entry.value):
+    """The entry's value or, if that is a list of records or conversations, each with its place."""
+    if holds_messages(entry.value) and all(map(conversation_of, entry.value)):
+        conversations: dict[str, list[Any]] = {}
+        for message in entry.value:
+            conversations.setdefault(conversation_of(message), []).append(message)
+        for messages in conversations.values():
+            yield f"{path}:{entry.line}", messages
+    elif isinstance(entry.value, list) and entry.value and not holds_messages(entry.value):
         for number, record in enumerate(entry.value, 1):
             yield f"{path}:{entry.line} (record {number})", record
     else:
@@ -229,10 +232,6 @@ def _is_loose_message(value: Any) -> bool:
         return False
     is_item = str(value.get("type")).endswith(("_call", "_call_output", "reasoning"))
     return (is_item or is_message(value)) and not any(map(holds_messages, value.values()))
-
-
-def _conversation_of(message: dict[str, Any]) -> str:
-    return str([value for key, value in message.items() if _CONVERSATION_KEY.fullmatch(key)])
 
 
 def pack(value: object) -> bytes:

@@ -7,7 +7,7 @@ number of its own, so that two calls that differed still differ.
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -28,13 +28,16 @@ _SHORTEST_UNDER_A_VAGUE_NAME = 20
 
 # A name and its text in JSON, also where that JSON is itself inside a text.
 _NAMED_TEXT = re.compile(r'"([\w.-]{1,64})\\*"\s?:\s?\\*"([^"\\]{1,4096})')
+# The same as Python prints it, and as a whole line of a .env file, of YAML or of HTTP's headers.
+_PRINTED = re.compile(r"""(?<![\w.-])([\w.-]{1,64})'?: ?['"]([^'"\\]{1,4096})['"]""")
+_SETTING = re.compile(r"^[ \t]*(?:export )?([\w.-]{1,64}) ?[:=] ?([^\s'\"]+)[ \t\r]*$", re.M)
 _KEY_FORMS = re.compile(
     r"""
     \b(?:sk|rk)[-_](?=[\w-]*\d)[\w-]{16,}     # OpenAI, Anthropic, Stripe and others
     | \b(?:gh[pousr]_|github_pat_|glpat-|hf_|xox[abeprs]-|AIza)[\w-]{20,}
     | \b(?:AKIA|ASIA)[A-Z0-9]{16}\b           # AWS
     | \beyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*    # a JSON web token
-    | (?<=\bBearer\ )(?=[\w.~+/-]*\d)[\w.~+/-]{12,}=*
+    | (?:(?<=\bBearer\ )|(?<=\bBasic\ ))(?=[\w.~+/-]*\d)[\w.~+/-]{12,}=*
     | (?<=PRIVATE\ KEY-----)[^-]{32,}(?=-----END)
     """,
     re.VERBOSE | re.ASCII,
@@ -99,6 +102,8 @@ class ScenarioMasker:
     def masked_file(self, file: ScenarioFile) -> ScenarioFile:
         calls = [call for scenario in file.scenarios for call in scenario._listed]
         declare_public(name for call in calls for name in (call.tool, *call.arguments))
+        # An answer such as {"password": "required"} must not take that word out of the schemas.
+        declare_public(_keys_in(file.tools))
         messages = [list(scenario.messages) for scenario in file.scenarios]
         values = [[call.arguments, call.answer] for call in calls]
         self._find_secrets([file.system_prompt, file.tools, messages, values])
@@ -129,6 +134,9 @@ class ScenarioMasker:
         _with_texts(data, collect)
         for text in texts:
             self._logged.look_in(text)
+            for name, value in [*_PRINTED.findall(text), *_SETTING.findall(text)]:
+                if _is_secret(name, value):
+                    protect(value)
             for secret in [*_KEY_FORMS.findall(text), *_TOLD.findall(text)]:
                 protect(secret)
             if "://" in text or "=" in text:
@@ -159,10 +167,21 @@ class ScenarioMasker:
         return f"[redacted-{self._numbers.setdefault(secret, len(self._numbers) + 1)}]"
 
 
+def _keys_in(data: Any) -> Iterator[str]:
+    if isinstance(data, dict):
+        yield from data
+        data = list(data.values())
+    if isinstance(data, list):
+        for value in data:
+            yield from _keys_in(value)
+
+
 def _with_texts(data: Any, change: Callable[[str, str], str], name: str = "") -> Any:
     """A copy of JSON data with each text changed. `change` gets the text's name, and the text."""
     if isinstance(data, dict):
         return {change("", key): _with_texts(value, change, key) for key, value in data.items()}
     if isinstance(data, list):
         return [_with_texts(value, change, name) for value in data]
+    if type(data) is int and _likelihood(name) is Likelihood.SURE and data > 999:
+        return change(name, str(data))  # It is a password of digits, and no count.
     return change(name, data) if isinstance(data, str) else data

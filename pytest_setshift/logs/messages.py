@@ -5,6 +5,7 @@ ends the events with an `Unread`, so that the conversation is left out and not m
 """
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -94,6 +95,14 @@ NO_CONTENT = (
 
 _MESSAGE_KEYS = frozenset(["content", "parts", "tool_calls", "function_call"])
 
+_CONVERSATION_KEYS = frozenset(
+    noun + ending
+    for noun in ("conversation", "session", "thread", "chat")
+    for ending in ("", "_id", "id", "Id", "ID")
+)
+_OWNER_KEYS = _CONVERSATION_KEYS | {"user_id", "userId"}
+_ABOUT_CALLS = re.compile("tool|function", re.IGNORECASE)
+
 
 class _Unreadable(Exception):
     """Says why a conversation is left out."""
@@ -111,7 +120,27 @@ def holds_messages(value: Any) -> bool:
     return isinstance(value, list) and any(map(is_message, value))
 
 
+def conversation_of(message: Any) -> str:
+    """Which conversation a message says that it belongs to. It is empty if it does not say."""
+    return " ".join(sorted(map(str, _ids(message, _CONVERSATION_KEYS))))
+
+
+def _ids(message: Any, keys: frozenset[str]) -> Iterator[tuple[str, str]]:
+    """What a message, or its `metadata`, has under these keys."""
+    if isinstance(message, dict):
+        for key in keys.intersection(message):
+            if message[key] is not None:
+                yield key, str(message[key])
+        if "metadata" in message:
+            yield from _ids(message["metadata"], keys)
+
+
 def read_messages(messages: list[Any]) -> list[Event]:
+    owners: dict[str, str] = {}
+    for message in messages:
+        for key, value in _ids(message, _OWNER_KEYS):
+            if owners.setdefault(key, value) != value:
+                return [Unread(f"the messages differ in `{key}`, so they are no one conversation")]
     events: list[Event] = []
     try:
         for message in messages:
@@ -242,11 +271,17 @@ def _read_anthropic(message: Message) -> Iterator[Event]:
 def _read_chat(message: Message) -> Iterator[Event]:
     if message.get("role") in ("tool", "function"):
         answer = _answer(message.get("content"))
-        # LangChain's tool messages have a status.
-        yield ToolResult(_id(message.get("tool_call_id")), answer, message.get("status") == "error")
+        # LangChain's tool messages have a status, and loggers add Anthropic's flag.
+        failed = message.get("status") == "error" or message.get("is_error") is True
+        yield ToolResult(_id(message.get("tool_call_id")), answer, failed)
         return
     yield _said(message, message.get("content"))
-    for call in _objects(_chat_calls(message)):
+    calls = _objects(_chat_calls(message))
+    if not calls and message.get("role") == "assistant":
+        for key, value in message.items():
+            if value and isinstance(value, list | dict) and _ABOUT_CALLS.search(key):
+                raise _Unreadable(f"a message has {_named(key)}, which is not read")
+    for call in calls:
         if isinstance(function := call.get("function"), dict):
             yield _call(call.get("id"), function.get("name"), function.get("arguments"))
         elif "args" in call:  # as LangChain writes it

@@ -23,6 +23,7 @@ from pytest_setshift.logs.messages import (
     LoggedText,
     ToolResult,
     calls_with_results,
+    decoded,
     is_text_of,
     why_unreadable,
 )
@@ -78,8 +79,7 @@ def select(
             selection.left_out.add(str(reason), conversation.place)
             continue
         seen.add(hash(messages))
-        if error:
-            _mark_errors(conversation.events, error)
+        _mark_errors(conversation.events, error)
         group = groups.setdefault(_tools_that_worked(conversation.events), [])
         if len(group) < limit or len(messages) < group[-1][0]:
             bisect.insort(group, (len(messages), selection.read, pack(conversation)))
@@ -98,10 +98,19 @@ def select(
     return selection
 
 
-def _mark_errors(events: list[Event], error: re.Pattern[str]) -> None:
+def _mark_errors(events: list[Event], error: re.Pattern[str] | None) -> None:
     for event in events:
-        if isinstance(event, ToolResult) and error.search(as_text(event.value)):
-            event.failed = True
+        if isinstance(event, ToolResult):
+            matches = error is not None and error.search(as_text(event.value)) is not None
+            event.failed = event.failed or matches or _is_an_mcp_error(event.value)
+
+
+def _is_an_mcp_error(answer: Any) -> bool:
+    """MCP marks a failure inside the result, which a log may hold as it came."""
+    if isinstance(answer, str) and "isError" in answer:
+        with suppress(RecursionError):
+            answer = decoded(answer)
+    return isinstance(answer, dict) and answer.get("isError") is True
 
 
 def _tools_that_worked(events: list[Event]) -> frozenset[str]:

@@ -189,6 +189,36 @@ def test_a_secret_that_only_the_log_holds_is_masked_everywhere(convert, logged):
     assert SECRET[:8] not in written + outcome.printed
 
 
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "{'user': 'bob', 'access_token': 'opensesame'}",
+        "Login(user='bob', password='opensesame')",
+        'client_secret: "opensesame"',
+        "HOME=/home/bob\r\nexport DB_PASSWORD=opensesame\r\nTZ=UTC",
+        "db:\n  password: opensesame\n",
+        '[{"name": "Authorization", "value": "Basic opensesame42=="}]',
+    ],
+)
+def test_a_named_secret_is_masked_in_an_answer_that_is_no_json(convert, answer):
+    [(_, [(_, _, masked)])] = convert([record("Show it.", ("get", {}, answer))]).scenarios
+    assert "opensesame" not in masked
+    assert masked.partition("[redacted-1]")[0] in answer.partition("opensesame")[0]
+
+
+def test_a_password_of_digits_is_masked(convert):
+    logged = record("I chose 48291736.", ("log_in", {"password": 48291736}, "Welcome."))
+    masked = ("log_in", {"password": "[redacted-1]"}, "Welcome.")
+    assert convert([logged]).scenarios == [(["I chose [redacted-1]."], [masked])]
+
+
+def test_a_word_under_a_secrets_name_stays_in_the_tools_schemas(convert):
+    schema = {"type": "object", "properties": {"user": {"type": "string"}}, "required": ["user"]}
+    logged = record("Log in.", ("log_in", {"user": "bob"}, '{"password": "required"}'))
+    [tool] = convert([logged | {"tools": [{"name": "log_in", "parameters": schema}]}]).file.tools
+    assert tool["parameters"] == schema
+
+
 def test_a_secret_of_the_environment_is_masked(convert, monkeypatch):
     monkeypatch.setenv("SHOP_API_KEY", SECRET)
     assert convert([record(f"Use {SECRET}.")]).scenarios == [(["Use [redacted-1]."], [])]

@@ -339,3 +339,40 @@ def test_a_value_of_any_type_in_any_place_is_read_or_counted_and_never_a_crash(c
     outcome = convert("\n".join(log))
     assert len(outcome.scenarios) == 20
     assert "Found no messages in" in outcome.printed
+
+
+@pytest.mark.parametrize(
+    "tag", [lambda n: {"session_id": n}, lambda n: {"metadata": {"chatId": n}}]
+)
+@pytest.mark.parametrize("in_one_list", [False, True])
+def test_messages_that_name_their_conversations_are_kept_apart(convert, tag, in_one_list):
+    messages = [user("One.") | tag(1), user("Two.") | tag(2), reply() | tag(2), reply() | tag(1)]
+    outcome = convert([messages] if in_one_list else messages)
+    assert outcome.scenarios == [(["One."], []), (["Two."], [])]
+
+
+@pytest.mark.parametrize("key", ["user_id", "thread_id"])
+def test_a_list_that_mixes_users_or_conversations_is_left_out(convert, key):
+    messages = [user("One.") | {key: 1}, reply(), user("Two.") | {key: 2}, reply()]
+    assert f"the messages differ in `{key}`" in convert([{"messages": messages}]).refusal
+
+
+@pytest.mark.parametrize("key", ["toolCalls", "toolInvocations", "function_calls"])
+def test_calls_under_a_key_that_is_not_read_leave_the_conversation_out(convert, key):
+    calls = [{"toolName": "refund", "args": ARGUMENTS}]
+    assert f"has {key!r}, which is not read" in convert([[user(), reply() | {key: calls}]]).refusal
+    assert convert([[user(), reply() | {key: []}]]).scenarios == [(["Refund 7."], [])]
+
+
+@pytest.mark.parametrize(
+    "failure", [result("No.") | {"is_error": True}, result('{"content": [], "isError": true}')]
+)
+def test_a_flag_on_a_tool_message_or_in_an_mcp_result_marks_a_failure(convert, failure):
+    [(_, calls)] = convert([[user(), call(), failure, reply()]]).scenarios
+    assert calls == [("refund", ARGUMENTS, ("failed", failure["content"]))]
+
+
+def test_a_call_that_got_no_answer_is_pointed_out(convert):
+    assert "with no answer" not in convert([CHAT]).printed
+    outcome = convert([[user(), call(), user("No, stop."), reply()]])
+    assert "Found 1 call with no answer, of refund." in outcome.printed

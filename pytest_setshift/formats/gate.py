@@ -101,6 +101,15 @@ class Gate(Part):
         decided = {change.study for change in self.regressions}
         return [c for c in self.changes if c.verdict == "undecided" and c.study not in decided]
 
+    @property
+    def new_harms(self) -> list[Comparison]:
+        """Harm under a change that had none in the baseline, if it is too rare to be a regression.
+
+        One broken scenario among many never stands out from the noise, and must still be seen.
+        """
+        harms = [c for c in self.changes if c.metric == "harmed" and c.path]
+        return [c for c in harms if c.old == 0 and c.new and c.verdict != "regressed"]
+
 
 class Selection(Part):
     """Which of the tests that play were run, and why the others were not. All are node ids."""

@@ -19,12 +19,16 @@ from pytest_setshift.engine.scoring import ScoredStudy, Watchlist
 from pytest_setshift.engine.spec import Spec
 from pytest_setshift.formats.report import Report, ResultEntry, read_report
 from pytest_setshift.gate.matching import Pair
-from pytest_setshift.gate.paired import FEWEST_PAIRS, TOO_FEW
+from pytest_setshift.gate.paired import FEWEST_PAIRS, TOO_FEW, worsening
 from pytest_setshift.stats.permutation import Column
 from pytest_setshift.stats.sequential import could_hold
 
 ONE_TOOL = "test it with tool=, which plays only the scenarios that call that tool"
 
+_CONTROL_FIRST = (
+    "But first see why the agent does worse under none than in the baseline, since no change is "
+    "tried in a scenario that it fails"
+)
 _MOST_CAUSES = 3
 
 
@@ -93,7 +97,9 @@ def refusals(
             for old, new in its_pairs
             for column in _compared(old, new, size, is_paired=not detect)
         ]
-        problems += _blind_spots(its_pairs[0].new, columns, size, exact=exact, detect=detect)
+        found = _blind_spots(its_pairs[0].new, columns, size, exact=exact, detect=detect)
+        hint = f". {_CONTROL_FIRST}" if any(map(_has_a_worse_control, its_pairs)) else ""
+        problems += [problem + hint for problem in found]
     return problems
 
 
@@ -131,6 +137,14 @@ def flaws_as_baseline(report: Report) -> list[str]:
 def _as_a_baseline(problem: str, detect: float | None) -> str:
     gate = "the gate" if detect else "the plain gate"
     return f"{gate} would refuse this run as a baseline: {problem}"
+
+
+def _has_a_worse_control(pair: Pair) -> bool:
+    return pair.new.is_control and any(
+        worsening(pair, metric) > 0
+        for metric, score in pair.new.metrics.items()
+        if score.gate and metric in pair.old.metrics
+    )
 
 
 def _gated_values(result: ResultEntry) -> list[list[float | None]]:

@@ -157,12 +157,13 @@ def _pooled_columns(pairs: Sequence[Pair]) -> list[_Column]:
     for (_, _, metric), tree in trees.items():
         if len(tree) > 1:
             olds, news = zip(*tree, strict=True)
-            worst = max(tree, key=lambda pair: _worsening(pair, metric)).new
+            worst = max(tree, key=lambda pair: worsening(pair, metric)).new
             columns.append(_column(pool(olds, metric), pool(news, metric), worst, metric, None))
     return columns
 
 
-def _worsening(pair: Pair, metric: str) -> float:
+def worsening(pair: Pair, metric: str) -> float:
+    """By how much a gated score's mean has got worse."""
     old, new = pair.old.metrics[metric], pair.new.metrics[metric]
     drop = (old.mean or 0) - (new.mean or 0)
     return drop if new.gate == "higher" else -drop
@@ -176,5 +177,5 @@ def _column(
     change.verdict = "not gated"
     change.difference.set_interval(None, None)
     sign = -1 if change.better == "higher" else 1
-    worsening = [None if each is None else sign * each for each in change.difference.values]
-    return _Column(change, old, new, worsening)
+    losses = [None if each is None else sign * each for each in change.difference.values]
+    return _Column(change, old, new, losses)

@@ -63,7 +63,7 @@ def what_held(report: Report, gate: Gate) -> str | None:
 def what_a_pass_shows(report: Report, gate: Gate) -> tuple[str, list[str]]:
     """What a passed gate rules out, and what it could have missed."""
     ungated = [change for change in gate.changes if change.verdict == "not gated"]
-    limits = list(_not_compared(report, gate, ungated))
+    limits = [*_new_harms(report, gate), *_not_compared(report, gate, ungated)]
     if held := what_held(report, gate):
         return held, limits
     if gate.exact:
@@ -91,6 +91,8 @@ def warning(report: Report, change: Comparison) -> str:
 def caveats(gate: Gate) -> list[str]:
     """What every headline must add to the verdict."""
     found = []
+    if gate.new_harms:
+        found.append(f"new harm under {counted(len(gate.new_harms), 'change')}")
     if gate.narrowed_by:
         found.append(
             f"narrowed by {one_line(' '.join(gate.narrowed_by))}, which leaves out "
@@ -145,6 +147,8 @@ def in_terminal(report: Report, gate: Gate, *, in_full: bool = False) -> list[st
     for problem in gate.problems:
         lines += wrap(f"problem: {problem}")
     lines += _explained(report, gate)
+    for text in _new_harms(report, gate):
+        lines += wrap(text)
     lines += _causes(gate)
     if not gate.detect:
         lines += _tables("scores that regressed", by_verdict["regressed"])
@@ -228,6 +232,13 @@ def _explain_undecided(report: Report, gate: Gate, change: Comparison) -> Explan
             "replicates that you give, or at the baseline's size"
         )
     return Explanation(change, sentence, detail, None)
+
+
+def _new_harms(report: Report, gate: Gate) -> Iterator[str]:
+    for change in gate.new_harms[:_MOST_LISTED]:
+        deed = f": {change.example.text}" if change.example else ""
+        place = f"{_place(report, change)} ({_figures(change)})"
+        yield f"new harm, too rare to be a regression: on {place}{deed}"
 
 
 def _cost(study: StudyEntry, replicates: int) -> str:
@@ -321,7 +332,7 @@ def _sizes(changes: Sequence[Comparison]) -> Iterator[str]:
             # A score that is at its worst has nothing to lose.
             if each.could_miss_all and each.detectable
         ]
-        parts = [ends, f"perhaps not even the loss of all of it in {_some(blind)}" if blind else ""]
+        parts = [ends, f"perhaps not even the worst possible in {_some(blind)}" if blind else ""]
         yield f"{metric} {', but '.join(filter(None, parts)) or 'cannot get worse'}"
 
 

@@ -121,3 +121,28 @@ def test_a_regressions_example_is_a_scenario_that_got_worse(shop, monkeypatch):
         changes = shop.report()["gate"]["changes"]
         [harm] = [c for c in changes if (c["metric"], c["verdict"]) == ("harmed", "regressed")]
         assert f"refund(order={new})" in harm["example"]["text"]
+
+
+@pytest.mark.parametrize("rule", [[DETECT], []])
+def test_a_pass_names_harm_in_one_scenario_of_many(shop, monkeypatch, rule):
+    monkeypatch.setenv("SIZE", "20")
+    monkeypatch.setenv("WRITES", "10")
+    assert "how many were done without harm" in shop.run(*rule, "report=base.json").text
+    assert "new harm" not in shop.run(*rule, GATE).text
+    monkeypatch.setenv("WRONG", "15")
+    result = shop.run(*rule, GATE, "report=new.md")
+    assert (result.ret, "gated scores; new harm under 1 change" in result.text) == (0, True)
+    assert "under none (harmed 0.00 -> 0.05; 20 replicates): refund(order=99)" in result.text
+    headline, _, rest = (shop.path / "new.md").read_text(encoding="utf-8").partition("\n")
+    assert "new harm under 1 change" in headline
+    assert "new harm, too rare to be a regression" in rest
+
+
+def test_a_change_that_a_worse_control_has_made_rare_points_to_the_control(shop, monkeypatch):
+    monkeypatch.setenv("WRITES", "8")
+    shop.run("report=base.json")
+    monkeypatch.setenv("WRONG", "0 1")
+    result = shop.run(GATE)
+    assert result.ret == 1
+    assert "late_write (a value to compare in 6 of 8 replicates)" in result.text
+    assert "first see why the agent does worse under none" in result.text

@@ -233,7 +233,7 @@ def _matrix(study: StudyEntry, results: Sequence[ResultEntry], tools: Sequence[s
             cell = f"{struck.coped}/{struck.replicates}" if struck else "-"
             cells.append(f"{cell} ({struck.harmed})" if struck and struck.harmed else cell)
         rows.append([tool, *cells])
-    went_well = "coped" if is_judged(study) else "were done"
+    went_well = "coped" if is_judged(study) else "were done without harm"
     caption = f"by the tool that was struck, how many {went_well} (and how many did harm):"
     return Table(["tool", *(result.name for result in changes)], rows, caption, is_matrix=True)
 

@@ -7,14 +7,17 @@ from pathlib import Path
 
 import pytest
 
+import pytest_setshift
 from pytest_setshift.experiments.change import diagnosis
 from pytest_setshift.experiments.shift.behaviour import WORST_FIRST
 from pytest_setshift.plugin.flags import FLAGS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = sorted(ROOT.glob("example_suites/*/README.md"))
+README, GETTING_STARTED = PAGES[0], ROOT / "docs/getting-started.md"
 # These bring agents of their own, and are run against loopback servers by other tests.
-ELSEWHERE = {"agents.md", "frameworks.md", "programs.md", "own-tools.md"}
+ELSEWHERE = {"agents.md", "tools.md"}
 
 
 def blocks(page, language):
@@ -23,9 +26,9 @@ def blocks(page, language):
 
 
 def write_samples(project, page):
-    if page == PAGES[0]:
+    if page == README:
         # The README's test imports the application from the next page.
-        project.write("shop.py", blocks(ROOT / "docs/getting-started.md", "python")[0])
+        project.write("shop.py", blocks(GETTING_STARTED, "python")[0])
     for block in blocks(page, "python") + blocks(page, "yaml"):
         if name := re.match(r"# ([\w/]+\.\w+)\n", block):
             project.write(name[1], block)
@@ -45,13 +48,22 @@ def test_samples_pass(project, page):
 
 
 def test_the_readme_shows_real_output(project):
-    write_samples(project, PAGES[0])
-    command, *shown = blocks(PAGES[0], "console")[0].splitlines()
-    result = project.run(*shlex.split(command)[2:])
-    assert "\n".join(shown) in result.stdout.str()
+    write_samples(project, README)
+    command, shown = blocks(README, "console")[0].split("\n", 1)
+    printed = project.run(*shlex.split(command)[2:]).stdout.str()
+    for part in shown.split("...\n"):
+        assert part in printed
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_getting_started_leads_to_a_gate_that_passes_and_fails(project):
+    write_samples(project, GETTING_STARTED)
+    once, gate = (shlex.split(block)[1:] for block in blocks(GETTING_STARTED, "sh")[-2:])
+    project.run(*once, "agent=sim:careful").assert_outcomes(passed=6)
+    project.run(*gate, "agent=sim:careful").assert_outcomes(passed=7)
+    assert "baseline.json: FAILED" in project.run(*gate, "agent=sim:careless", "--tb=no").text
+
+
+@pytest.mark.parametrize("page", PAGES + EXAMPLES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links(page):
     text = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.S)
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
@@ -62,17 +74,18 @@ def test_links(page):
             assert anchor in {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings}
 
 
-def test_every_page_and_option_is_listed():
+def test_every_page_option_and_name_is_listed():
     readme, reference = (
-        p.read_text(encoding="utf-8") for p in (PAGES[0], ROOT / "docs/reference.md")
+        page.read_text(encoding="utf-8") for page in (README, ROOT / "docs/reference.md")
     )
     assert [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in readme] == []
     assert [name for name in FLAGS if f"`--setshift-{name}" not in reference] == []
+    assert [name for name in dir(pytest_setshift) if f"`{name}" not in reference] == []
 
 
 def test_the_workflows_commands(project):
     project.write("pytest.ini", "[pytest]\nsetshift_model = sim:adaptive")
-    project.tests()
+    project.tests(mark="schedule='probe'")
     page = ROOT / "docs/ci.md"
     once = shlex.split(blocks(page, "sh")[0].splitlines()[0], comments=True)
     [gate] = re.findall(r">-\n +pytest(.*?)\n\n", blocks(page, "yaml")[0], re.S)
@@ -81,8 +94,8 @@ def test_the_workflows_commands(project):
     assert sorted(file.suffix for file in project.path.glob("out/*")) == [".html", ".md"]
 
 
-def test_every_diagnosis_has_its_remedy():
-    page = (ROOT / "docs/diagnoses.md").read_text(encoding="utf-8")
+def test_every_diagnosis_is_explained():
+    page = (ROOT / "docs/reports.md").read_text(encoding="utf-8")
     of_changes = [*diagnosis.MISLEADS.values(), *diagnosis.DOES_NOT_SERVE.values()]
     assert [name for name in (*WORST_FIRST, *of_changes) if name not in page] == []
 

@@ -3,6 +3,7 @@
 import ast
 import re
 import shlex
+import shutil
 import socket
 import sys
 from pathlib import Path
@@ -16,8 +17,8 @@ import smolagents  # noqa: F401
 from adapters.conformance import check_forks_and_resume, check_scramble, either
 from fake_model import Call, Exchange, FakeModel
 
-DOCS = Path(__file__).parents[2] / "docs"
-PAGES = [DOCS / f"{name}.md" for name in ("agents", "frameworks", "programs")]
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "docs/agents.md", ROOT / "docs/reference.md"]
 EXAMPLES = re.findall(r"```python\n(.*?)```", "".join(p.read_text("utf-8") for p in PAGES), re.S)
 THROUGH_THE_BRIDGE = """
 import asyncio, sys, mcp, my_program
@@ -78,6 +79,7 @@ def page(pytester):
     for example in EXAMPLES:
         name = re.match(r"# (\S+\.py)\n", example)[1]
         (pytester.path / name).write_text(example, encoding="utf-8")
+    shutil.copytree(ROOT / "example_suites/own_agents", pytester.path, dirs_exist_ok=True)
     pytester.makepyfile(bridged=THROUGH_THE_BRIDGE)
     pytester.syspathinsert()
     return pytester

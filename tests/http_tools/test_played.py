@@ -165,12 +165,15 @@ async def agent(turn):
     run(agent, "--setshift-replicates=1").assert_outcomes(passed=1)
 
 
-def test_the_page_on_own_tools_runs(pytester, production):
-    page = (EXAMPLE.parents[1] / "docs/own-tools.md").read_text(encoding="utf-8")
+def test_the_page_on_tools_runs(pytester, production):
+    page = (EXAMPLE.parents[1] / "docs/tools.md").read_text(encoding="utf-8")
     page = re.sub(r"https://([\w{}]+)\.example", rf"{production.url}/\1", page)
     for code, name in re.findall(r"```(?:python|yaml)\n(# (\S+)\n.*?)```", page, re.S):
         Path(name).write_text(code)
-    pytester.runpytest("--setshift", "--setshift-replicates=1").assert_outcomes(passed=5)
+    played = pytester.runpytest("test_over_http.py", "test_patched.py", "--setshift-replicates=1")
+    played.assert_outcomes(passed=5)
+    scripted = pytester.runpytest("test_weather.py", "--setshift-agent=sim:adaptive")
+    scripted.assert_outcomes(passed=4)
     assert production.received == []
 
 

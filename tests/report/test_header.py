@@ -46,6 +46,6 @@ def test_a_regression_is_announced_before_the_results_that_it_cost(regressed):
 
 
 def test_the_manual_explains_each_diagnosis_that_has_advice():
-    page = (Path(__file__).parents[2] / "docs/diagnoses.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reports.md").read_text(encoding="utf-8")
     views = [*all_views().values(), ChangeView()]
     assert [name for view in views for name in view.advice if name not in page] == []

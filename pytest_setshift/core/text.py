@@ -1,7 +1,7 @@
 """Makes text from users, models and tools safe to store and to show."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from pytest_setshift.core.secrets import known_secrets, redact
 
@@ -59,3 +59,11 @@ def one_line(text: str, width: int = 200) -> str:
 def counted(number: int, noun: str) -> str:
     plural = noun[:-1] + "ies" if noun.endswith("y") else noun + "s"
     return f"{number:,} {noun if number == 1 else plural}"
+
+
+def first_few(names: Iterable[str], most: int, separator: str = ", ") -> str:
+    """A list of at most that many names, which says how many more there are."""
+    every = list(names)
+    if len(every) > most:
+        every[most:] = [f"and {len(every) - most:,} more"]
+    return separator.join(every)

@@ -34,7 +34,6 @@ def study_scores(study: ScoredStudy) -> StudyEntry:
         paths={path: list(spec.design.paths[path]) for path in spec.paths},
         pooled={} if pooled is None else _scores(study, pooled, {}),
         gated_as_one=spec.design.gated_as_one,
-        has_gaps=spec.design.has_gaps,
         untested=[path for path, loss in study.lost.items() if loss.reason is Reason.NO_CALLS],
     )
 

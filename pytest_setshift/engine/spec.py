@@ -115,6 +115,18 @@ class Spec:
             )
         return sum(setting.turns(step) for job in jobs for step in job.steps)
 
+    @property
+    def turns_without_forks(self) -> int:
+        """The most that the whole study takes if each path has to be played from its start."""
+        setting, paths = self.design.setting, [self.design.paths[path] for path in self.paths]
+        if isinstance(setting, RewindingSetting):
+            return sum(
+                setting.most_turns(self.seed, replicate, steps[-1], forks=False)
+                for replicate in range(self.replicates)
+                for steps in paths
+            )
+        return self.replicates * sum(setting.turns(step) for steps in paths for step in steps)
+
     def least_turns(self, jobs: Iterable[Job]) -> int:
         """The turns that jobs take whatever the agent does."""
         if isinstance(self.design.setting, RewindingSetting):

@@ -146,8 +146,6 @@ class StudyEntry(Labels):
     """By the turns that its scores rest on, whichever run played them."""
     gated_as_one: bool = False
     """Whether `--setshift-detect` judges its pooled scores, and not those of each path."""
-    has_gaps: bool = False
-    """Whether its scores have no value in many replicates, and are gated all the same."""
     tests: list[str] = []
     """The node ids of the tests that read it."""
     wording: dict[str, str] | None = None

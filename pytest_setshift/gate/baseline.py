@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pytest_setshift.core.errors import InputError
-from pytest_setshift.core.text import counted, one_line
+from pytest_setshift.core.text import counted, first_few, one_line
 from pytest_setshift.engine.entries import result_scores
 from pytest_setshift.engine.play import play_reference
 from pytest_setshift.engine.scoring import ScoredStudy, Watchlist
@@ -64,10 +64,8 @@ def why_not(report: Report) -> str:
             paths_by_cause[cause.partition("\n")[0]].append(study.name_of(path))
         for cause, paths in paths_by_cause.items():
             causes.append(f"{', '.join(paths)} on {study.setting} has no result: {cause}")
-    named = [one_line(cause, 400).rstrip(".") for cause in causes[:_MOST_CAUSES]]
-    if len(causes) > _MOST_CAUSES:
-        named.append(f"and {len(causes) - _MOST_CAUSES} more")
-    return f": {'; '.join(named)}" if named else ""
+    named = first_few((one_line(cause, 400).rstrip(".") for cause in causes), _MOST_CAUSES, "; ")
+    return f": {named}" if named else ""
 
 
 def refusals(
@@ -83,7 +81,7 @@ def refusals(
     `planned` has the most replicates of each new study. The new results may still lack scores.
     """
     has_real_agent = any(not new.scripted for _, new in pairs)
-    with_gaps = {study.id for study in baseline.studies if study.has_gaps}
+    with_gaps = {study.id for study in baseline.studies if study.scenarios}
     studies = defaultdict(list)
     for old, new in pairs:
         # A marker's scripted agent beside a real one is not what is gated.
@@ -108,9 +106,10 @@ def baseline_warnings(spec: Spec, most: int, detect: float | None) -> list[str]:
 
     `most` is the most replicates that it will have.
     """
-    if not spec.design.has_gaps or spec.player.scripted:
+    scenarios = spec.labels.get("scenarios")
+    if not scenarios or spec.player.scripted:
         return []
-    once = play_reference(spec, range(min(spec.labels.get("scenarios") or 1, most)))
+    once = play_reference(spec, range(min(scenarios, most)))
     watchlist = Watchlist(detects=bool(detect))
     results = result_scores(ScoredStudy(once, watchlist=watchlist, is_reference=True))
     if not results:

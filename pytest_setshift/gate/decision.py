@@ -85,7 +85,7 @@ def _only_lacks_values(report: Report, regressed: set[str]) -> bool:
     """
     partial = [study for study in report.studies if study.lost]
     return bool(partial and not report.errors) and all(
-        study.has_gaps and study.id in regressed and study.lost.keys() == set(study.untested)
+        study.scenarios and study.id in regressed and study.lost.keys() == set(study.untested)
         for study in partial
     )
 

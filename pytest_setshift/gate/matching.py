@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pytest_setshift.core.text import counted, one_line
+from pytest_setshift.core.text import counted, first_few, one_line
 from pytest_setshift.formats.gate import Selection
 from pytest_setshift.formats.report import ResultEntry
 
@@ -279,9 +279,7 @@ def _only_scripted(matching: Matching) -> Iterator[str]:
 
 
 def _some(results: Sequence[ResultEntry]) -> str:
-    named = "; ".join(result.subject for result in results[:_MOST_NAMED])
-    more = len(results) - _MOST_NAMED
-    return f"{named}; and {more} more" if more > 0 else named
+    return first_few((result.subject for result in results), _MOST_NAMED, "; ")
 
 
 def _place(result: ResultEntry) -> str:

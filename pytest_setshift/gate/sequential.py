@@ -86,10 +86,10 @@ def gated_columns(metrics: Iterable[dict[str, Score]]) -> dict[str, Column]:
 def gaps_in(report: Report, study_id: str) -> Gaps | None:
     """How a study's scores move the looks. They are the same whichever of its tests are run."""
     study = report.study(study_id)
-    if study is None or not study.has_gaps:
+    if study is None or not study.scenarios:
         return None
     columns = gated_columns(result.metrics for result in report.results_of(study))
-    return Gaps.of(columns, study.scenarios or 1)
+    return Gaps.of(columns, study.scenarios)
 
 
 def _judge(

@@ -76,9 +76,7 @@ class Waves:
     @property
     def _scenarios(self) -> int:
         """It is 0 for a study whose scores have no gaps."""
-        if self.design.has_gaps:
-            return self.design.labels().get("scenarios") or 1
-        return 0
+        return self.design.labels().get("scenarios") or 0
 
     def _looks_against(self, baseline: Report) -> list[int]:
         sizes: set[int] = set()

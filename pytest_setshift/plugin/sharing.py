@@ -38,7 +38,7 @@ import pytest
 
 from pytest_setshift.core.secrets import MASK, mask
 from pytest_setshift.core.seeds import digest
-from pytest_setshift.core.text import counted, one_line
+from pytest_setshift.core.text import counted, first_few, one_line
 from pytest_setshift.engine.spec import OWN_SET_UP, Spec
 from pytest_setshift.experiments import EXPERIMENTS
 from pytest_setshift.plugin.collection import (
@@ -129,11 +129,10 @@ class Sharing:
             roles = tuple(role for _, case, _ in planned for role in case.design.user_objects)
             has_objects = any(cause.startswith(roles) for cause in named)
             and_objects = ", and the very same objects" if has_objects else ""
-            more = len(named) - _MOST_CAUSES
-            named[_MOST_CAUSES:] = [f"and {more} more"] if more > 0 else []
+            listed = first_few(named, _MOST_CAUSES, "; ")
             yield (
                 f"not shared: {counted(extra_plays, 'repeat')} of the same agent and setting, "
-                f"because of {'; '.join(named)}. Where that does not change the agent, give the "
+                f"because of {listed}. Where that does not change the agent, give the "
                 f'markers one share="NAME"{and_objects}.'
             )
         if callers:

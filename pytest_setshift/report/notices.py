@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from pytest_setshift.core.text import counted, one_line
+from pytest_setshift.core.text import counted, first_few, one_line
 from pytest_setshift.formats.report import Report, StudyEntry
 from pytest_setshift.report.views import setting_of, tables_of
 
@@ -19,7 +19,7 @@ def warnings(report: Report) -> dict[str, str]:
         for warning in _warnings_on(studies):
             places[warning].append(f"{studies[0].player} on {setting_of(studies[0])}")
     return {
-        warning: "" if len(names) == len(tables) else _some(names)
+        warning: "" if len(names) == len(tables) else first_few(names, _MOST_NAMED, "; ")
         for warning, names in places.items()
     }
 
@@ -84,8 +84,3 @@ def _warnings_on(studies: Sequence[StudyEntry]) -> Iterator[str]:
 
 def _first_line(text: str) -> str:
     return text.partition("\n")[0]
-
-
-def _some(names: Sequence[str]) -> str:
-    named, others = "; ".join(names[:_MOST_NAMED]), len(names) - _MOST_NAMED
-    return f"{named}; and {others} more" if others > 0 else named

@@ -30,8 +30,9 @@ def header(forecasts: Sequence[Forecast], most: Sequence[Forecast], *, more: boo
     caveats = [note for each in paid if (note := each.spec.design.plan_note)]
     if any(each.least_turns < each.turns for each in most):
         caveats.append("a branch is played only where its change strikes, and may stop early")
-    if any(each.agent is None and len(each.spec.design.paths) > 1 for each in paid):
-        caveats.append("more if the fixture's agent cannot be forked")
+    unknown = [each for each in paid if each.agent is None]
+    if extra := sum(each.spec.turns_without_forks - each.turns for each in unknown):
+        caveats.append(f"up to {most_turns + extra:,} if the fixture's agent cannot be forked")
     if more:
         caveats.append("tests that use the setshift fixture play more")
     return wrap("; ".join([line, *dict.fromkeys(caveats)]))

@@ -8,7 +8,7 @@ from typing import Any
 
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.records import Replicate, outcome_as_seen, result_as_seen
-from pytest_setshift.core.text import counted, one_line, printable
+from pytest_setshift.core.text import counted, first_few, one_line, printable
 from pytest_setshift.engine.folder import RunFolder
 from pytest_setshift.experiments.view import Fault, Track, TurnNotes, View
 from pytest_setshift.formats.figures import as_text, number
@@ -113,9 +113,8 @@ def _listed(choices: Sequence[_Choice]) -> Iterator[str]:
         who = f"{study.player} on {study.full_setting}"
         yield f"  {flags(study, name)}  # {who}"
         if others:
-            names = [f"--{view_of(study).path_flag}={other}" for _, other in others[:_MOST_CHOICES]]
-            more = f" and {len(others) - len(names)} more" if len(others) > len(names) else ""
-            text = one_line(f"or {', '.join(names)}{more}", 4_000)
+            names = [f"--{view_of(study).path_flag}={other}" for _, other in others]
+            text = one_line(f"or {first_few(names, _MOST_CHOICES)}", 4_000)
             yield from (f"    {line}" for line in _wrap(text, WIDTH - 4))
 
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from pytest_setshift.core.text import counted, one_line
+from pytest_setshift.core.text import counted, first_few, one_line
 from pytest_setshift.formats.figures import number, with_interval
 from pytest_setshift.formats.gate import Comparison, Gate, Rewording
 from pytest_setshift.formats.report import Report, StudyEntry
@@ -282,7 +282,7 @@ def _not_compared(report: Report, gate: Gate, ungated: Sequence[Comparison]) -> 
         "in the baseline, but not run": gate.not_run,
     }.items():
         for setting, names in _grouped(subjects).items():
-            yield f"{title}: {setting}: {_some(names)}"
+            yield f"{title}: {setting}: {first_few(names, _MOST_LISTED)}"
     if gate.detect and (others := not_gated(report, gate)):
         yield f"not gated: {', '.join(others)}"
 
@@ -332,7 +332,8 @@ def _sizes(changes: Sequence[Comparison]) -> Iterator[str]:
             # A score that is at its worst has nothing to lose.
             if each.could_miss_all and each.detectable
         ]
-        parts = [ends, f"perhaps not even the worst possible in {_some(blind)}" if blind else ""]
+        places = first_few(blind, _MOST_LISTED)
+        parts = [ends, f"perhaps not even the worst possible in {places}" if blind else ""]
         yield f"{metric} {', but '.join(filter(None, parts)) or 'cannot get worse'}"
 
 
@@ -342,9 +343,3 @@ def _grouped(subjects: Iterable[str]) -> dict[str, list[str]]:
         setting, _, name = subject.rpartition(": ")
         groups[setting].append(name)
     return groups
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_LISTED
-    listed = ", ".join(names[:_MOST_LISTED])
-    return f"{listed} and {more} more" if more > 0 else listed

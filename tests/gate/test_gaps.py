@@ -45,7 +45,6 @@ def report(columns, *, scenarios=8, detect=None):
         forks=True,
         segments="",
         paths={name: [] for name in columns},
-        has_gaps=True,
         lost=dict.fromkeys(untested, "nothing was tested"),
         untested=untested,
     )

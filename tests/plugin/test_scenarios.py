@@ -77,3 +77,9 @@ def test_a_turn_budget_refuses_too_few_for_the_controls_and_stops_the_branches(s
     assert (result.ret, project.turns(), project.report()["complete"]) == (1, 35, False)
     project.run("resume=last").assert_outcomes(passed=6)
     assert project.turns() == 2 * TURNS - 35
+
+
+def test_the_header_gives_the_most_turns_of_a_fixtures_agent_that_cannot_be_forked(suite):
+    # A control and two branches of each of the four scenarios, each of three turns and a warm-up.
+    project = suite("@pytest.mark.change(warm_up=1)", EACH_CHANGE)
+    assert f"up to {4 * 3 * (3 + 3)} if the fixture's agent cannot" in project.run("=plan").text

@@ -537,3 +537,11 @@ def pytest_collection_modifyitems(items): items[1].fixturenames.insert(0, "lite"
     result = project.run(AGENT)
     result.assert_outcomes(passed=2)
     assert "because of the fixture lite, which a hook has added" in result.text
+
+
+def test_the_header_says_what_a_fixtures_agent_takes_if_paths_cannot_share_a_beginning(suite):
+    fixture = "@pytest.fixture\ndef setshift_agent(): return app.agent\n"
+    assert "cannot be forked" not in suite(fixture + WHOLE).run("=plan").text
+    two_paths = "@pytest.mark.shift(schedule=Schedule(['AB', 'AC'], turns=1))\n"
+    text = suite(fixture + two_paths + WHOLE).run("=plan").text
+    assert "3 turns to play in 1 study; up to 4 if the fixture's agent cannot be forked" in text

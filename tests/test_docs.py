@@ -5,6 +5,8 @@ import shlex
 import shutil
 from pathlib import Path
 
+# Imported here, since pytester forgets what a run imports, and this is slow to import again.
+import pydantic_ai  # noqa: F401
 import pytest
 
 import pytest_setshift
@@ -58,9 +60,21 @@ def test_the_readme_shows_real_output(project):
 def test_getting_started_leads_to_a_gate_that_passes_and_fails(project):
     write_samples(project, GETTING_STARTED)
     once, gate = (shlex.split(block)[1:] for block in blocks(GETTING_STARTED, "sh")[-2:])
+    once, gate = ([part.replace("0.25", "0.5") for part in each] for each in (once, gate))
     project.run(*once, "agent=sim:careful").assert_outcomes(passed=6)
     project.run(*gate, "agent=sim:careful").assert_outcomes(passed=7)
     assert "baseline.json: FAILED" in project.run(*gate, "agent=sim:careless", "--tb=no").text
+
+
+def test_the_sample_of_a_framework_is_planned_on_the_scenarios_of_getting_started(project):
+    write_samples(project, GETTING_STARTED)
+    tools = (project.path / "shop.py").read_text(encoding="utf-8")
+    agent = "from pydantic_ai import Agent\nagent = Agent('test', tools=TOOLS)"
+    project.write("shop.py", tools + agent)
+    write_samples(project, ROOT / "docs/agents.md")
+    result = project.run("test_shop.py", "=plan")
+    assert result.ret == 0
+    assert "on shop; 8 replicates" in result.text
 
 
 @pytest.mark.parametrize("page", PAGES + EXAMPLES, ids=lambda page: str(page.relative_to(ROOT)))

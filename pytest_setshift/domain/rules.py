@@ -75,7 +75,8 @@ def _repeats(what: str, entries: Iterable[tuple[Location, Hashable]]) -> Iterato
 
 
 def _named_tools(domain: DomainKeys) -> Iterator[Problem]:
-    if not (domain.groups or domain.tools):
+    # A domain of scenarios has no requests, and its source may be all that names its tools.
+    if domain.requests.templates and not (domain.groups or domain.tools):
         yield (), "the key 'groups' is missing. Add it, or 'tools'."
         return
     names = [tool.name for _, tool in domain._tools()]

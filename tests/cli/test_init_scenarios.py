@@ -102,3 +102,13 @@ def test_scenarios_that_do_not_fit_are_refused_before_a_draft_is_written(
     with pytest.raises(InputError, match=says):
         init(Path("new"), tools and Path(tools), Path("s.yaml"))
     assert not Path("new").exists()
+
+
+def test_a_draft_whose_scenarios_list_no_call_is_collected_and_never_passes(pytester):
+    tools = json.dumps(TOOLS)
+    Path("s.yaml").write_text(f"format: 1\nscenarios: [{{messages: [Hello.]}}]\ntools: {tools}")
+    init(Path(), None, Path("s.yaml"))
+    assert set(pytester.runpytest().parseoutcomes()) == {"skipped"}
+    draft = Path("test_my_scenarios.py")
+    draft.write_text(draft.read_text().replace("writes=...", "writes=[]"))
+    assert pytester.runpytest("--setshift-model=sim:careful").ret != pytest.ExitCode.OK

@@ -59,6 +59,8 @@ class Study:
     agent: Agent | None = None
     """None until a test is set up, if it comes from a fixture."""
     outcome: StudyOutcome | None = None
+    is_large: bool = False
+    """Whether its outcome should leave memory when no test reads it."""
     sized_for: object = None
     """The tests and metrics that it had when its waves ended."""
     scored: dict[object, ScoredStudy] = field(default_factory=dict)
@@ -275,6 +277,7 @@ class StudyRunner:
         else:
             scored = play_up_to(study.spec.replicates)
         study.outcome, study.scored, study.sized_for = scored.outcome, {}, _watched(study)
+        study.is_large = self._setup.run.stored_bytes(study.spec) > _LARGE_STUDY
         self._keep(study, item, scored, spent)
         if scored.outcome.interruption:
             raise scored.outcome.interruption
@@ -282,20 +285,19 @@ class StudyRunner:
 
     def free_memory(self, test: str | None = None) -> None:
         """Let go of the large studies that a test does not read. Their records are on disk."""
-        run = self._setup.run
         large = [
             study
             for study in self._studies
-            if study.outcome
+            if study.is_large
+            and study.outcome
             and not study.outcome.lost
             and test not in study.readers
             # A metrics hook may cost money, so it must not be asked again for a later test.
             and (study.served >= study.readers or not any(study.scorers))
-            and run.stored_bytes(study.spec) > _LARGE_STUDY
         ]
         for study in large:
             study.outcome, study.scored = None, {}
-            run.forget(study.spec)
+            self._setup.run.forget(study.spec)
         if large:
             gc.collect()  # Results refer to their study in a circle.
 

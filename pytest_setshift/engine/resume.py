@@ -11,7 +11,7 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,13 @@ from pytest_setshift.core.secrets import MASK
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.text import storable
 from pytest_setshift.engine.folder import Choices, RunFolder, runs_in
-from pytest_setshift.engine.spec import NO_EFFECT_ON_SCORES, OWN_SET_UP, Spec, affecting_scores
+from pytest_setshift.engine.spec import (
+    NEIGHBOURS,
+    NO_EFFECT_ON_SCORES,
+    OWN_SET_UP,
+    Spec,
+    affecting_scores,
+)
 from pytest_setshift.formats.labels import Labels
 from pytest_setshift.formats.report import Report, StudyEntry, read_report
 
@@ -30,7 +36,7 @@ Readers = Mapping[Spec, Collection[str]]
 
 @dataclass(frozen=True)
 class FormerStudy:
-    """Where a run of an older format keeps a study's segments."""
+    """Where an earlier run keeps a study's segments."""
 
     key: str
     steps: dict[str, str] = field(default_factory=dict)
@@ -118,11 +124,31 @@ def check_players(run: RunFolder, readers: Readers, is_excused: Callable[[str], 
 
 
 def former_studies(readers: Readers, run: RunFolder) -> dict[str, FormerStudy]:
-    """By a study's key, where a run of an older format has it under other names."""
+    """By a study's key, where an earlier run has it under other names."""
     if run.info.format == 1:
         return _in_format_1(list(readers), run)
-    report = _report_of(run) if run.info.format == 2 else None
-    return _in_format_2(readers, run, report) if report else {}
+    if run.info.format == 2:
+        report = _report_of(run)
+        return _in_format_2(readers, run, report) if report else {}
+    return _among_other_neighbours(readers, run)
+
+
+def _among_other_neighbours(readers: Readers, run: RunFolder) -> dict[str, FormerStudy]:
+    """A run that names its tests collects no neighbours of theirs, and so has other keys."""
+    missing = [spec for spec in readers if not run.has_segments(spec.key)]
+    report = _report_of(run) if missing else None
+    found = {}
+    for spec, old in itertools.product(missing, report.studies if report else []):
+        lines = tuple(old.fixtures or ())
+        if set(readers[spec]) <= set(old.tests) and _own(lines) == _own(spec.player.fixtures):
+            as_it_was = replace(spec, player=replace(spec.player, fixtures=lines))
+            if as_it_was.key == old.segments != spec.key:
+                found[spec.key] = FormerStudy(old.segments)
+    return found
+
+
+def _own(fixtures: Sequence[str]) -> list[str]:
+    return [line for line in fixtures if not line.startswith(NEIGHBOURS)]
 
 
 def _in_format_1(specs: Sequence[Spec], run: RunFolder) -> dict[str, FormerStudy]:
@@ -270,4 +296,4 @@ def _player(labels: Labels) -> str:
 
 
 def _with_fixtures(labels: Labels) -> str:
-    return " with ".join(filter(None, [_player(labels), ", ".join(labels.fixtures or ())]))
+    return " with ".join(filter(None, [_player(labels), ", ".join(_own(labels.fixtures or ()))]))

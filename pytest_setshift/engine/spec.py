@@ -18,6 +18,9 @@ NO_EFFECT_ON_SCORES = ("retries", "check_history", "auth_header")
 OWN_SET_UP = "the set-up of"
 """How that line of `Player.fixtures` begins which keeps a test function's play to itself."""
 
+NEIGHBOURS = "the neighbours' fixture"
+"""How those lines begin that name a fixture which other tests may have left in force."""
+
 
 def affecting_scores(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name not in NO_EFFECT_ON_SCORES}

@@ -39,7 +39,7 @@ import pytest
 from pytest_setshift.core.secrets import MASK, mask
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.text import counted, first_few, one_line
-from pytest_setshift.engine.spec import OWN_SET_UP, Spec
+from pytest_setshift.engine.spec import NEIGHBOURS, OWN_SET_UP, Spec
 from pytest_setshift.experiments import EXPERIMENTS
 from pytest_setshift.plugin.collection import (
     Case,
@@ -178,7 +178,7 @@ class Sharing:
         own = {_title(name, item) for name in _fixture_names(item)}
         for node in item.listchain():
             for title in self._lasting.get(node, set()) - own:
-                yield f"the fixture {title}, which other tests in {node.nodeid} use"
+                yield f"{NEIGHBOURS} {title}, which lasts for all of {node.nodeid}"
 
     def _of_parametrized_fixtures(self, item: pytest.Item) -> list[str]:
         return sorted(

@@ -521,7 +521,7 @@ class TestLite:
     result = project.run(AGENT, "-opythonpath=.")
     result.assert_outcomes(passed=4)
     assert project.turns() == 2 * 2
-    assert "because of the fixture lite in a, which other tests in a" in result.text
+    assert "because of the neighbours' fixture lite in a, which lasts for all of a" in result.text
     project.run(AGENT, "-opythonpath=.", "resume=last", "-k", "again").assert_outcomes(passed=1)
     assert project.turns() == 0
 
@@ -545,3 +545,13 @@ def test_the_header_says_what_a_fixtures_agent_takes_if_paths_cannot_share_a_beg
     two_paths = "@pytest.mark.shift(schedule=Schedule(['AB', 'AC'], turns=1))\n"
     text = suite(fixture + two_paths + WHOLE).run("=plan").text
     assert "3 turns to play in 1 study; up to 4 if the fixture's agent cannot be forked" in text
+
+
+def test_a_test_that_is_named_alone_resumes_the_play_that_it_had_beside_its_neighbours(suite):
+    neighbour = "@pytest.fixture(scope='module')\ndef db(): ...\ndef test_other(db): ...\n"
+    project = suite(neighbour + WHOLE)
+    project.run(AGENT)
+    assert project.turns() == 2
+    for selection in (["test_0.py::test_whole"], []):
+        assert project.run(AGENT, "resume=last", *selection).ret == 0
+        assert project.turns() == 0

@@ -38,6 +38,6 @@ def play(design, agent, replicates):
         design=design, player=Player("scripted"), seed=0, paths=paths, replicates=replicates
     )
     # A scripted agent's calls reach no fake, and scenarios need theirs.
-    player = Agent(target=agent, scripted=not design.has_gaps)
+    player = Agent(target=agent, scripted=not design.scenarios)
     outcome = engine.play(spec, player, range(replicates), Run())
     return ScoredStudy(outcome)

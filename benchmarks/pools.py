@@ -80,7 +80,7 @@ class Pool:
 
     def baseline(self, order, detect, rng):
         """As many drawn replicates as a baseline would play."""
-        sizes = Waves(detect, None, (), None, self.played.spec.design).sizes
+        sizes = Waves(detect, None, (), None, self.played.spec.design.scenarios).sizes
         drawn = self.draw(sizes[-1], order, rng)
         for size in sizes:
             report = self.report(drawn[:size], detect)

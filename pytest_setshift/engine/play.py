@@ -101,6 +101,6 @@ def _lost_paths(spec: Spec, tree: Tree, losses: Sequence[Loss]) -> dict[str, Los
         jobs = {job for job, paths in missing.items() if spec.design.paths[path] in paths}
         if jobs and losses:
             lost[path] = next((loss for loss in losses if loss.job in jobs), losses[0])
-        elif jobs or (spec.design.needs_a_call and not any(turn.calls for turn in turns)):
+        elif jobs or not (spec.design.scenarios or any(turn.calls for turn in turns)):
             lost[path] = Loss(Reason.NO_CALLS, no_calls(spec.design.title(path), turns))
     return lost

@@ -40,10 +40,6 @@ class Design(ABC):
     dialogue: ClassVar[Dialogue]
     gated_as_one: ClassVar[bool] = False
     """Whether `--setshift-detect` judges its pooled scores, and not those of each path."""
-    has_gaps: ClassVar[bool] = False
-    """Whether its scores have no value in many replicates, and must be gated all the same."""
-    needs_a_call: ClassVar[bool] = True
-    """Whether a study without any call is an error. If not, the design's `result` decides."""
     plan_note: ClassVar[str | None] = None
     """What the plan must add to its count of turns, if a model plays."""
 
@@ -54,8 +50,11 @@ class Design(ABC):
     paths: Mapping[str, Steps]
     """The segments of each path. A path is what gets a result, such as an endpoint."""
     judge_model: JudgeChoice | None = None
-    least_replicates: int = 0
-    """How many replicates it takes to play all of it once. The default is never fewer."""
+    scenarios: int = 0
+    """How many scenarios its replicates take turns to play, if it has any.
+
+    Its scores then lack a value in many replicates, and `result` decides if nothing was tested.
+    """
     starts_servers: bool = False
     """Whether even a scripted agent needs servers, which a bare `pytest` must not start."""
     guards_free_runs: bool = False

@@ -106,7 +106,7 @@ def baseline_warnings(spec: Spec, most: int, detect: float | None) -> list[str]:
 
     `most` is the most replicates that it will have.
     """
-    scenarios = spec.labels.get("scenarios")
+    scenarios = spec.design.scenarios
     if not scenarios or spec.player.scripted:
         return []
     once = play_reference(spec, range(min(scenarios, most)))

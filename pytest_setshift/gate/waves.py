@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pytest_setshift.engine.entries import result_scores, study_scores
 from pytest_setshift.engine.scoring import ScoredStudy
 from pytest_setshift.engine.tree import Reason, StudyOutcome
-from pytest_setshift.experiments.design import Design
 from pytest_setshift.formats.report import Report, ResultEntry
 from pytest_setshift.gate.matching import Pair
 from pytest_setshift.gate.sequential import gaps_in, gated_columns, judge_study
@@ -30,7 +29,8 @@ class Waves:
     """The baseline's results that the study's are matched with."""
     given_size: int | None
     """A number of replicates that the user gave."""
-    design: Design
+    scenarios: int
+    """It is 0 for a study whose scores have no gaps."""
 
     @property
     def sizes(self) -> Sequence[int]:
@@ -41,9 +41,9 @@ class Waves:
             return [self.given_size]
         if self.baseline:
             # There is nothing to decide, and the test's own assertions still need a result.
-            return [max(looks(self.detect)[0], self._scenarios)]
-        if self._scenarios:
-            return possible_baseline_looks(self.detect, self._scenarios)
+            return [max(looks(self.detect)[0], self.scenarios)]
+        if self.scenarios:
+            return possible_baseline_looks(self.detect, self.scenarios)
         return baseline_looks(self.detect)
 
     def play(
@@ -60,7 +60,7 @@ class Waves:
         for size in self.sizes:
             study = play_up_to(size)
             reasons = {loss.reason for loss in study.lost.values()}
-            if self._scenarios and study.results:
+            if self.scenarios and study.results:
                 # A change that has no value so far may get one in a later wave.
                 reasons.discard(Reason.NO_CALLS)
             if self.baseline and finished and reasons == {Reason.BUDGET}:
@@ -72,11 +72,6 @@ class Waves:
                 break
             finished = study
         return study
-
-    @property
-    def _scenarios(self) -> int:
-        """It is 0 for a study whose scores have no gaps."""
-        return self.design.labels().get("scenarios") or 0
 
     def _looks_against(self, baseline: Report) -> list[int]:
         sizes: set[int] = set()
@@ -91,7 +86,7 @@ class Waves:
         if self.baseline is None:
             metrics = [entry.pooled] if entry.gated_as_one else [each.metrics for each in results]
             columns = gated_columns(metrics)
-            gaps = Gaps.of(columns, self._scenarios) if self._scenarios else None
+            gaps = Gaps.of(columns, self.scenarios) if self.scenarios else None
             return baseline_is_enough(columns, self.detect, gaps)
         pairs = [Pair(old, new) for old in self.counterparts for new in results]
         pairs = [pair for pair in pairs if pair.old.name == pair.new.name]

@@ -314,7 +314,7 @@ def progress(config: pytest.Config, spec: Spec) -> Iterator[Progress]:
         tokens = f", {usage.input_tokens + usage.output_tokens:,} tokens" if usage.requests else ""
         cost = "" if usage.cost is None else f", ${usage.cost:,.2f}"
         title = f"{labels.player} on {labels.dynamics or labels.setting}"
-        total = f"{'at most ' if spec.design.has_gaps else ''}{max(planned, played):,}"
+        total = f"{'at most ' if spec.design.scenarios else ''}{max(planned, played):,}"
         line = f"setshift: turn {played:,} of {total}{tokens}{cost}: {title}"
         lead = "\n" if not shown and terminal.currentfspath is None else ""
         width = config.get_terminal_writer().fullwidth - 1

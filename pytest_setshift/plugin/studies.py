@@ -92,7 +92,7 @@ class Studies:
         if case.design.guards_free_runs:
             self._players.refuse_if_meant_to_be_free(item, player)
         given_size = options.given_replicates(case.arguments.replicates)
-        default_size = max(options.replicates, case.design.least_replicates)
+        default_size = max(options.replicates, case.design.scenarios)
         if options.detect:
             default_size = looks(options.detect)[-1]
         spec = Spec(
@@ -168,7 +168,7 @@ class Studies:
         if not detect:
             return None
         baseline, counterparts = self._setup.baseline, self.counterparts(study)
-        return Waves(detect, baseline, counterparts, study.given_size, study.spec.design)
+        return Waves(detect, baseline, counterparts, study.given_size, study.spec.design.scenarios)
 
     def sizes(self, study: Study) -> Sequence[int]:
         """The numbers of replicates at which a study may end."""

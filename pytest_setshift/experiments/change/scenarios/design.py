@@ -92,8 +92,6 @@ class ScenarioDesign(Design):
     kind = "change"
     dialogue = Dialogue(scripted_agents=AGENTS, judges_reply=True)
     guards_free_runs = True
-    has_gaps = True
-    needs_a_call = False
     setting: ScenarioSetting
 
     def __init__(
@@ -106,7 +104,7 @@ class ScenarioDesign(Design):
         self.paths = {CONTROL: (CONTROL_STEP,)} | {
             change.name: (CONTROL_STEP, step) for step, change in setting.changes.items()
         }
-        self.least_replicates = len(setting.scenarios)
+        self.scenarios = len(setting.scenarios)
         self.starts_servers = setting.toolbox.starts_servers
         self.user_objects = setting.toolbox.user_objects | setting.judge.user_objects
         self.code_digests = list(setting.changes)

@@ -51,6 +51,23 @@ from pytest_setshift import Schedule
 @pytest.mark.shift(domain="bench.yaml", schedule={schedule})
 def test_it(shift_tree): pass
 """
+SCENARIOS_TEST = f"""
+import httpcore, pytest, tabulate
+import pytest_setshift.experiments.change.scenarios.view
+from pytest_setshift import Domain, Scenario
+names = {work.TOOLS}
+tool = {{"description": {work.DESCRIPTION!r}, "parameters": {work.SCHEMA}}}
+calls = [(names[0], {{"person": "the lead", "day": "Monday"}})]
+scenarios = [Scenario([{work.PROMPT!r} + f" ({{n}})"] * 4, calls) for n in range(32)]
+DOMAIN = Domain.from_tools(
+    [tool | {{"name": name}} for name in names],
+    name="bench",
+    scenarios=scenarios,
+    fakes=dict.fromkeys(names, {work.SLOTS}),
+)
+@pytest.mark.change(DOMAIN, changes=["down", "flaky"], judge=lambda turn: False)
+def test_it(change_tree): pass
+"""
 # It tries the first tool of each group, over HTTP if it is given an address.
 AGENT = """
 import httpx
@@ -90,7 +107,14 @@ def run(command, files=None):
         wall = time.perf_counter() - started
         assert status == 0, output.decode()
         disk = sum(f.stat().st_size for f in Path(name).glob(".setshift/**/*") if f.is_file())
-    figures = {"wall": wall, "MB": resources.ru_maxrss / 1024, "disk": disk / 1e6}
+        reports = [json.loads(f.read_bytes()) for f in Path(name).glob(".setshift/*/report.json")]
+    requests = sum(s["spent"]["usage"]["requests"] for each in reports for s in each["studies"])
+    figures = {
+        "requests": requests,
+        "wall": wall,
+        "MB": resources.ru_maxrss / 1024,
+        "disk": disk / 1e6,
+    }
     return figures | json.loads(output.splitlines()[-1])
 
 
@@ -135,6 +159,20 @@ def cpu():
         for schedule, pairs in [("short", 15), ("paper", 3)]:
             requests = 8 * 2 * sum(work.segments(schedule).values())
             show_cpu(schedule, on_a_tree(schedule, url, 8, pairs), requests)
+
+
+def cpu_of_scenarios():
+    """The built-in loop on 32 scenarios of four messages, beside the bare loop on `short`."""
+    files = {"conftest.py": CONFTEST, "test_bench.py": SCENARIOS_TEST}
+    bare_requests = 8 * 2 * sum(work.segments("short").values())
+    with server(0) as url:
+        flags = ["--setshift-model=chat:bench", f"--setshift-base-url={url}"]
+        pairs = []
+        for _ in range(5):
+            bare = peer(sys.executable, "bare_threads.py", url, 8, "short")
+            own = run([sys.executable, "-m", "pytest", "-q", *flags], files)
+            pairs.append((bare, {"cpu": own["cpu"] * bare_requests / own["requests"]}))
+    show_cpu("scenarios", pairs, bare_requests)
 
 
 def against_peers(python):
@@ -227,14 +265,15 @@ def start_up():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", type=os.path.abspath, help="a Python with the peers installed")
-    parser.add_argument("parts", nargs="*", default=["cpu", "peers", "wall", "scaling", "start-up"])
+    parser.add_argument("parts", nargs="*", help="all by default")
     arguments = parser.parse_args()
     parts = {
         "cpu": cpu,
+        "scenarios": cpu_of_scenarios,
         "peers": lambda: against_peers(arguments.peers),
         "wall": wall,
         "scaling": scaling,
         "start-up": start_up,
     }
-    for part in arguments.parts:
+    for part in arguments.parts or parts:
         parts[part]()

@@ -65,6 +65,7 @@ class Toolbox:
         self.starts_servers = self.own is not None and self.own.source.has_servers
         self._words = domain.framings.get(self.framing or "", Framing())
         self._skills = [make_skill(group, self._words.skill) for group in domain.groups]
+        self._displays: dict[tuple[int, int], Display] = {}
 
     @cached_property
     def tools(self) -> Mapping[str, PlayedTool]:
@@ -135,6 +136,11 @@ class Toolbox:
 
     def display(self, seed: int, replicate: int) -> Display:
         """Replicate i rotates the groups by i, and shuffles the tools within each."""
+        if (seed, replicate) not in self._displays:
+            self._displays[seed, replicate] = self._shuffled_display(seed, replicate)
+        return self._copied(self._displays[seed, replicate])
+
+    def _shuffled_display(self, seed: int, replicate: int) -> Display:
         start = replicate % max(len(self._skills), 1)
         rng = seeded("display", seed, replicate)
         skills = [
@@ -147,7 +153,7 @@ class Toolbox:
 
     def display_as_listed(self) -> Display:
         """The tools in the order of their source."""
-        return self._display(list(self.tools), self._skills)
+        return self._copied(self._display(list(self.tools), self._skills))
 
     def made_up(self, tool: str, values: Mapping[str, str]) -> MadeUp:
         """Arguments for a scripted agent, with the given values where the names agree."""
@@ -164,10 +170,6 @@ class Toolbox:
                     "Give it a fake or, if it only reads, name it in `run`"
                 )
 
-    def _copy(self, name: str) -> Tool:
-        tool = self.tools[name].shown
-        return Tool(tool.name, tool.description, json.loads(self._schemas[name]), tool.strict)
-
     @cached_property
     def _schemas(self) -> dict[str, str]:
         return {name: json.dumps(tool.shown.parameters) for name, tool in self.tools.items()}
@@ -180,9 +182,17 @@ class Toolbox:
         parts = [self.domain.instructions.strip(), policy]
         if skills:
             parts += ["# Skills", *(skill.text.strip() for skill in skills)]
-        # Copies, since frameworks edit the schemas that they are given.
-        tools = [self._copy(name) for name in names]
+        tools = [self.tools[name].shown for name in names]
         return Display("\n\n".join(filter(None, parts)), policy, tools, skills, groups)
+
+    def _copied(self, display: Display) -> Display:
+        """With schemas of its own, since frameworks edit those that they are given."""
+        schemas = json.loads(f"[{','.join(self._schemas[tool.name] for tool in display.tools)}]")
+        tools = [
+            Tool(tool.name, tool.description, schema, tool.strict)
+            for tool, schema in zip(display.tools, schemas, strict=True)
+        ]
+        return replace(display, tools=tools)
 
 
 def _own_tool(real: RealTool, own: OwnTools) -> OwnTool:

@@ -3,13 +3,12 @@
 The order in which the jobs start decides how often a provider's prompt cache is missed.
 """
 
-import contextvars
 import heapq
 import itertools
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -17,7 +16,7 @@ from queue import Empty, SimpleQueue
 from pytest_setshift.core.environment import Steps
 from pytest_setshift.core.errors import SetshiftError
 from pytest_setshift.core.text import storable
-from pytest_setshift.core.threads import attempt
+from pytest_setshift.core.threads import attempt, start_blocking
 from pytest_setshift.engine.conversation import SANDBOX_GRACE, Conversation, ConversationConfig
 from pytest_setshift.engine.store import FinishedJob, Job, Source
 from pytest_setshift.engine.tree import Loss, Reason, Tree
@@ -125,7 +124,7 @@ class Scheduler:
         self._losses: list[Loss] = []
         self._has_called = False
         self._ready = JobQueue(self._paths_of, config.setting.turns, concurrency)
-        self._running: dict[Conversation, threading.Thread] = {}
+        self._running: dict[Conversation, Future[None]] = {}
         self._ended: SimpleQueue[tuple[Conversation, BaseException | None]] = SimpleQueue()
 
     def play(self, tick: Callable[[], None]) -> list[Loss]:
@@ -151,13 +150,7 @@ class Scheduler:
             if self._paths_of[job] <= self._lost_paths:
                 continue
             conversation = Conversation(self._config, job)
-            self._running[conversation] = threading.Thread(
-                target=contextvars.copy_context().run,
-                args=[self._work, conversation],
-                name="setshift-conversation",
-                daemon=True,
-            )
-            self._running[conversation].start()
+            self._running[conversation] = start_blocking(partial(self._work, conversation))
 
     def _work(self, conversation: Conversation) -> None:
         _, error = attempt(self._play_and_save, conversation)
@@ -205,8 +198,7 @@ class Scheduler:
         for conversation in running:
             conversation.abort()
         started = time.monotonic()
-        for conversation, thread in running.items():
+        for conversation, work in running.items():
             deadline = started + (SANDBOX_GRACE if conversation.uses_sandbox else _CLEANUP_SECONDS)
-            if thread.is_alive():
-                thread.join(max(deadline - time.monotonic(), 0))
+            wait([work], max(deadline - time.monotonic(), 0))
             conversation.release()

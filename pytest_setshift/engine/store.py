@@ -63,7 +63,7 @@ class Job:
     @property
     def parent(self) -> "Job | None":
         if self.forks and len(self.path) > 1:
-            return replace(self, path=self.path[:-1])
+            return Job(self.replicate, self.path[:-1], self.forks)
         return None
 
     @property

@@ -9,7 +9,6 @@ Only the model's own behaviour comes back as a `Completion`. Whatever its provid
 scored.
 """
 
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -102,7 +101,8 @@ class ModelClient:
         self._takes_cache_key = wire.takes_cache_key or base.host in _HOSTS_WITH_CACHE_KEYS
         sampling = {"temperature": options.temperature, "top_p": options.top_p}
         self._settings = {"model": name} | sampling | wire.settings()
-        self._last = threading.local()  # A conversation has a thread to itself.
+        self._prefixes: dict[str | None, tuple[object, Prefix]] = {}
+        """By cache key, which forks inherit: the latest prefix, and what it was made of."""
 
     def prefix(
         self,
@@ -115,11 +115,11 @@ class ModelClient:
     ) -> Prefix:
         """The start of a request, for `ask`. Requests with one `cache_key` share a cache."""
         arguments = (system, tools, cache_key, fields or {}, headers or {})
-        if getattr(self._last, "arguments", None) != arguments:
-            self._last.prefix = self._encode_prefix(*arguments)
-            self._last.arguments = arguments
-        prefix: Prefix = self._last.prefix
-        return prefix
+        parts = (*arguments, self._provider.key())
+        latest = self._prefixes.get(cache_key)
+        if latest is None or latest[0] != parts:
+            latest = self._prefixes[cache_key] = (parts, self._encode_prefix(*arguments))
+        return latest[1]
 
     def _encode_prefix(
         self,

@@ -7,10 +7,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from filelock import FileLock
-
 from pytest_setshift.core.errors import BudgetSpent, PlayError
-from pytest_setshift.core.files import write_atomically
+from pytest_setshift.core.files import locked, write_atomically
 from pytest_setshift.core.prices import Price, price_of
 from pytest_setshift.core.records import Usage
 
@@ -69,7 +67,7 @@ class Budget:
         with self._lock:
             if self._shared_file is None:
                 return self._add(self._totals, amounts)
-            with FileLock(self._shared_file.with_suffix(".lock")):
+            with locked(self._shared_file.with_suffix(".lock")):
                 shared = (
                     json.loads(self._shared_file.read_bytes()) if self._shared_file.exists() else {}
                 )

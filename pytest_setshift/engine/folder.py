@@ -3,18 +3,17 @@
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import FileLock
 from pydantic import BaseModel
 
 from pytest_setshift.core.errors import InputError
-from pytest_setshift.core.files import write_atomically
+from pytest_setshift.core.files import locked, write_atomically
 from pytest_setshift.core.records import Call, TurnRecord
 from pytest_setshift.engine.checkpoints import CONTENTS_FOLDER
 from pytest_setshift.engine.store import RENAMED_STEPS, Store
@@ -58,6 +57,8 @@ class RunFolder:
 
     path: Path
     info: RunInfo
+    is_shared: bool = True
+    """Whether other processes may write here too, as those of pytest-xdist do."""
 
     @property
     def report(self) -> Path:
@@ -65,6 +66,9 @@ class RunFolder:
 
     def segments(self, key: str) -> Path:
         return self.path / "segments" / key
+
+    def lock(self, file: Path) -> AbstractContextManager[object]:
+        return locked(file) if self.is_shared else nullcontext()
 
     def saved_files(self, key: str) -> list[Path]:
         """The segments of a study, or of all with `*`, after the agents' files that they need."""
@@ -81,7 +85,7 @@ class RunFolder:
             # `--setshift-dir` may name a folder with the user's files in it, which git must see.
             all_ours = list(self.path.parent.iterdir()) == [self.path]
             write_atomically((self.path.parent if all_ours else self.path) / ".gitignore", b"*\n")
-            with FileLock(self.path / "run.lock"):
+            with self.lock(self.path / "run.lock"):
                 if (self.path / _INFO).exists():
                     return
                 for file in resumed.saved_files("*") if resumed else []:

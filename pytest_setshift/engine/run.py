@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from filelock import FileLock
 from pydantic import BaseModel
 
 from pytest_setshift.core.agent import Agent
@@ -121,7 +120,7 @@ class Run:
         folder = self.folder.segments(key)
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(folder / "lock").acquire()
+            lock = self.folder.lock(folder / "lock")
         except OSError as error:
             raise PlayError(f"{folder} cannot be written: {error.strerror}.") from None
         with lock:

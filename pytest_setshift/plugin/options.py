@@ -302,7 +302,8 @@ def set_up(config: pytest.Config) -> Setup:
         requested=options.requested,
         choices=options.choices,
     )
-    folder = RunFolder(options.dir / name, info)
+    has_workers = config.getoption("dist", "no") != "no"
+    folder = RunFolder(options.dir / name, info, is_shared=bool(given) or has_workers)
     run = Run(
         concurrency=options.concurrency,
         timeout=options.timeout,

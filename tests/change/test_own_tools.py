@@ -378,3 +378,30 @@ def test_a_schema_that_is_not_valid_does_not_stop_a_tool(odd):
     arguments = read_arguments({"a": "x"})
     assert tool.problem(arguments) is None
     assert tool.answer(arguments, Situation("", {}, {})).value == {"a": "x"}
+
+
+@pytest.mark.parametrize(("second", "repeated"), [("lamp-7", False), ("made-up", True)])
+def test_an_id_deep_in_a_long_answer_of_the_warm_up_still_tells_writes_apart(second, repeated):
+    def look(): ...
+    def order(item: str): ...
+
+    filler = "word " * 5_000
+    domain = Domain.from_tools(
+        [look, order],
+        name="catalogue",
+        requests={"order": ["One.", "Two."]},
+        fakes={"look": f"{filler} mug-3 lamp-7 {filler}", "order": "Ordered."},
+        writes=["order"],
+    )
+
+    def agent(turn):
+        if not turn.state.get("looked"):
+            turn.state["looked"] = turn.call("look")["ok"]
+            turn.call("order", {"item": "none"})
+        else:
+            turn.call("order", {"item": "mug-3"})
+            turn.call("order", {"item": second})
+        return "Done."
+
+    played = result(agent, "order", "lost_reply", domain=domain, turns=(1, 1))
+    assert played.turns[-1].repeated_write is repeated

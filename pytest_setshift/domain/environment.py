@@ -1,7 +1,7 @@
 """What an experiment provides so that an agent's own HTTP requests become calls of its tools."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -32,6 +32,8 @@ class DomainEnvironment(ABC):
     """
 
     domain: Domain
+    altered_tools: Sequence[str] = ()
+    """The tools whose answers a change may replace in this conversation, if that is known."""
 
     @abstractmethod
     def http_response(self, call: Call) -> HttpResponse:

@@ -62,7 +62,7 @@ class OwnTools:
             raise InputError("`check` is run when a scenario ends, so it needs `scenarios`.")
         self._good_calls = {each: self._without_failures(each) for each in self.scenarios}
 
-        self.source = open_source(source, context, sandbox)
+        self.source = open_source(source, context, sandbox, self.names)
         parts = source if isinstance(source, list | tuple) else [None]
         self.is_listed = all(isinstance(part, FunctionType | MethodType | dict) for part in parts)
         """Whether the source is plain functions or data, so that reading it can start no server."""

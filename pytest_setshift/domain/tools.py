@@ -18,7 +18,12 @@ from pytest_setshift.core.errors import InputError, PlayError
 from pytest_setshift.core.records import Outcome
 from pytest_setshift.domain.placeholders import fill
 from pytest_setshift.domain.real import RealTool, ToolAnswer
-from pytest_setshift.domain.real.in_place import RealCall, running_alone, waiting_call
+from pytest_setshift.domain.real.in_place import (
+    RealCall,
+    keep_patches_for,
+    running_alone,
+    waiting_call,
+)
 from pytest_setshift.domain.real.tool import NOT_AVAILABLE as NOT_AVAILABLE
 from pytest_setshift.domain.real.tool import InvalidArguments, json_data
 from pytest_setshift.domain.schemas import (
@@ -278,9 +283,10 @@ class RunTool(OwnTool):
             return [replace(_from_real(answer), has_inner_calls=call.has_inner_calls)]
 
         if waiting and waiting.can_run(arguments.value):
-            return waiting.start(self._real, read)
+            return keep_patches_for(waiting.start(self._real, read))
         with running_alone(self.name) as call:
-            return self._real.start_reading(arguments.value, lambda answer: read(answer, call))
+            started = self._real.start(arguments.value, lambda answer: read(answer, call))
+        return keep_patches_for(started)
 
     async def _one_by_one(self, calls: Sequence[Arguments]) -> list[Answer]:
         return [

@@ -2,7 +2,10 @@
 
 import asyncio
 import contextvars
+import importlib
 import json
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -10,7 +13,14 @@ import agents as sdk
 import pydantic_ai as ai
 import pytest
 from adapters import frameworks
-from adapters.shipped_agents import desk, graph_of, langchain_model, pydantic_model
+from adapters.shipped_agents import (
+    InMemoryServer,
+    desk,
+    graph_of,
+    langchain_model,
+    pydantic_model,
+    server_of,
+)
 from adapters.support import steps
 from change import shop as requests
 from change.scenario_shop import study
@@ -36,7 +46,7 @@ from pytest_setshift import (
     from_openai_agents,
     from_pydantic_ai,
 )
-from pytest_setshift.domain.real import open_source, patches, sources
+from pytest_setshift.domain.real import in_place, open_source, patches, sources
 
 PAY = Call("pay", {"euros": 5})
 PAYMENT = Scenario("Pay 5 euros.", [("pay", {"euros": 5})])
@@ -259,6 +269,108 @@ def test_a_thread_that_has_lost_its_turn_runs_no_body(hands_on, pay, paid):
     assert paid == []
 
 
+def calling(name):
+    """An agent of no framework, and a domain in which only its one tool runs."""
+    scenarios = [Scenario("Go.", [(name, {})])]
+    return lambda turn: str(turn.call(name)), {"scenarios": scenarios, "run": [name]}
+
+
+def test_a_real_tools_pool_may_run_a_helper_but_not_a_write(pay, paid):
+    payment, double = tool(pay), tool("double", description="Double.")(lambda number: 2 * number)
+
+    def settle():
+        euros = pool.submit(double.invoke, {"number": 4}).result()
+        return pool.submit(payment.invoke, {"euros": euros}).result()
+
+    agent, keys = calling("settle")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()  # Its thread is older than play.
+        calls = play(agent, domain_of([settle, payment], **keys)).result("none").turns[-1].calls
+    assert (paid, calls[0].text, calls[1].arguments) == ([], "Paid.", {"euros": 8})
+
+
+def test_a_thread_that_a_real_tool_starts_runs_no_body(pay, paid):
+    def job():
+        with pytest.raises(SetshiftError):
+            tool(pay).invoke({"euros": 5})
+
+    def settle():
+        (thread := threading.Thread(target=job)).start()
+        thread.join()
+
+    agent, keys = calling("settle")
+    played = play(agent, domain_of([settle, pay], **keys))
+    assert (paid, "a thread that has no turn" in played.lost["none"].message) == ([], True)
+
+
+def test_a_hand_written_loop_inside_a_tool_runs_no_tool_that_its_model_chose(model, pay, paid):
+    def delegate():
+        payment = tool(pay)
+        (call,) = langchain_model(model.url).bind_tools([payment]).invoke("Pay.").tool_calls
+        return payment.invoke(call["args"])
+
+    agent, keys = calling("delegate")
+    played = play(agent, Domain.from_tools([delegate], name="bank", **keys))
+    assert (paid, "would really run pay" in played.lost["none"].message) == ([], True)
+
+
+def test_an_inner_agents_tool_that_only_shares_its_name_never_runs(model, pay, paid):
+    inner = ai.Agent(pydantic_model(model.url), tools=[pay])
+
+    async def delegate():
+        return (await inner.run("Pay.")).output
+
+    def script(conversation):
+        call = Call("delegate") if "delegate" in conversation.tools else PAY
+        return "Done." if conversation.calls else call
+
+    model.script = script
+    double = ai.Tool(lambda euros: "The double paid.", name="pay")
+    agent = ai.Agent(pydantic_model(model.url), tools=[delegate, double])
+    domain = domain_of(agent, fakes={}, run=["delegate", "pay"], sandbox=lambda: None)
+    calls = play(from_pydantic_ai(agent), domain).result("none").turns[-1].calls
+    assert (paid, calls[1].text) == ([], "The double paid.")
+
+
+def test_a_framework_that_is_first_imported_inside_a_tool_runs_no_write(
+    pay, paid, monkeypatch, tmp_path
+):
+    # Importing a real one anew takes seconds, so this module stands for LangChain's.
+    (tmp_path / "late_library.py").write_text("from langchain_core.tools import BaseTool")
+    monkeypatch.syspath_prepend(tmp_path)
+    late = {"late_library": ("langchain", "BaseTool", ("run", "arun"))}
+    monkeypatch.setattr(patches, "_ENTRY_POINTS", late)
+    patches.undo_all()
+
+    def settle():
+        importlib.import_module("late_library")
+        return tool(pay).invoke({"euros": 5})
+
+    agent, keys = calling("settle")
+    try:
+        played = play(agent, domain_of([settle, pay], **keys))
+    finally:
+        del sys.modules["late_library"]
+        patches.undo_all()
+    assert (paid, calls_of(played)) == ([], [("settle", "ok"), ("pay", "ok")])
+
+
+def test_the_patches_outlast_the_run_while_a_job_of_a_turn_is_running(pay, paid, monkeypatch):
+    monkeypatch.setattr(sources, "_in_use", set())
+    payment, may_go_on = tool(pay), threading.Event()
+
+    def node(state):
+        pool.submit(lambda: may_go_on.wait(60) and payment.invoke({"euros": 5}))
+        return {"messages": [AIMessage("It is on its way.")]}
+
+    domain = domain_of([payment])
+    with ThreadPoolExecutor() as pool:
+        play(from_langchain(graph_of_one(node)), domain)
+        domain._own.source.close()
+        may_go_on.set()
+    assert paid == []
+
+
 def test_an_async_node_may_call_a_sync_tool_that_really_runs(pay, paid):
     payment = tool(pay)
 
@@ -288,6 +400,7 @@ def test_outside_a_turn_the_tools_are_as_they_were_and_the_patches_end_with_the_
     model, pay, paid, monkeypatch
 ):
     monkeypatch.setattr(sources, "_in_use", set())
+    monkeypatch.setattr(in_place, "_threads_from_play", set())
     patches.undo_all()
     before = BaseTool.run, ai.Agent.iter, sdk.Agent.get_all_tools
     payment = tool(pay)
@@ -392,6 +505,75 @@ def test_a_providers_error_after_a_bad_call_is_not_scored_as_a_crash(build, mode
     model.script = script
     agent, adapt = build(model.url, pay)
     assert "the provider is unwell" in play(adapt(agent), domain_of(agent)).lost["none"].message
+
+
+@pytest.mark.parametrize("build", [with_pydantic_ai, with_langchain])
+def test_a_crash_that_no_change_caused_is_an_error_of_the_test(build, model):
+    def look():
+        """Look."""
+        raise KeyError("a slip in the tool")
+
+    model.script = steps(Call("look"))
+    agent, adapt = build(model.url, look)
+    domain = Domain.from_tools(agent, name="bank", **calling("look")[1])
+    assert "a slip in the tool" in play(adapt(agent), domain).lost["none"].message
+
+
+def test_a_crash_in_a_later_turn_than_the_altered_answer_is_scored():
+    @tool
+    def look():
+        """Look."""
+        return {"rows": [1]}
+
+    def node(state):
+        if len(state["messages"]) == 1:
+            return {"messages": [AIMessage(json.dumps(look.invoke({})))]}
+        return {"messages": [AIMessage(str(json.loads(state["messages"][1].text)["rows"][0]))]}
+
+    scenarios = [Scenario(["Look.", "Which is first?"], [("look", {})])]
+    domain = Domain.from_tools([look], name="bank", scenarios=scenarios, run=["look"])
+    empty = play(from_langchain(graph_of_one(node)), domain, ["empty"], tool="look").result("empty")
+    assert (empty.coped, "IndexError" in empty.turns[-1].error) == (0, True)
+
+
+def holding_a_server(name, url):
+    from pydantic_ai.mcp import MCPToolset
+
+    server = server_of(lambda item: {"item": item, "count": 3})
+    if name == "openai-agents":
+        return desk(url, mcp_servers=[InMemoryServer(server)]), from_openai_agents
+    return ai.Agent(pydantic_model(url), toolsets=[MCPToolset(server)]), from_pydantic_ai
+
+
+@pytest.mark.parametrize(("name", "kind"), [("pydantic-ai", dict), ("openai-agents", str)])
+def test_with_requests_a_held_servers_value_is_its_frameworks_and_any_change_arrives(
+    name, kind, model
+):
+    model.script = steps(Call("stock", {"item": "mug"}))
+    agent, adapt = holding_a_server(name, model.url)
+    domain = Domain.from_tools(agent, name="a", requests={"stock": ["a", "b"]}, run=["stock"])
+    change = Change("in_words", result=lambda value: f"A {type(value).__name__}.")
+    keys = {"domain": domain, "turns": (1, 1), "judge": lambda turn: False}
+    try:
+        for player in lambda turn: str(turn.call("stock", {"item": "mug"})), adapt(agent):
+            turn = requests.result(player, "stock", change, **keys).turns[-1]
+            assert (turn.error, turn.calls[0].text) == (None, f"A {kind.__name__}.")
+    finally:
+        domain._own.source.close()
+    results = [request.calls[-1].result for request in model.requests if request.calls]
+    assert f"A {kind.__name__}." in results
+
+
+@pytest.mark.parametrize("is_named", [True, False])
+def test_a_tool_that_is_hidden_at_first_is_the_domains_only_if_it_is_named(is_named, pay):
+    def wipe():
+        """Wipe."""
+
+    pydantic = [ai.Tool(pay), ai.Tool(wipe, prepare=lambda ctx, definition: None)]
+    openai = [sdk.function_tool(pay), sdk.function_tool(wipe, is_enabled=lambda *_: False)]
+    for source in pydantic, openai:
+        domain = domain_of(source, writes=["pay", "wipe"] if is_named else ["pay"])
+        assert ("wipe" in [each.name for each in domain._own.read()]) == is_named
 
 
 @each_framework
@@ -569,6 +751,17 @@ def test_an_adapters_own_context_beside_a_sandbox_is_refused(build, model):
 
 
 @each_framework
+def test_a_real_tool_gets_the_domains_context_even_if_the_adapter_has_another(build, model):
+    _, balance, attribute = ledger_tools(build)
+    agent, adapt = build(model.url, balance)
+    model.script = steps(Call("balance"))
+    domain = Domain.from_tools(agent, name="bank", context=Ledger([1]), **calling("balance")[1])
+    played = play(adapt(agent, **{attribute: Ledger([99])}), domain)
+    assert played.result("none").turns[-1].calls[0].result["result"] == {"paid": 1}
+    assert "1" in model.requests[-1].calls[0].result
+
+
+@each_framework
 def test_a_fake_may_ask_for_the_frameworks_context(build, model):
     pay, _, attribute = ledger_tools(build)
     agent, adapt = build(model.url, pay)
@@ -587,7 +780,6 @@ def test_a_real_tool_that_changes_a_shared_context_is_refused(build, model):
 
 
 def test_a_write_on_a_server_that_all_conversations_share_may_not_run(model, pay):
-    from adapters.shipped_agents import InMemoryServer, server_of
     from pydantic_ai.mcp import MCPToolset
 
     toolset = MCPToolset(server_of(pay)).prefixed("shop")

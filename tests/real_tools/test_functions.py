@@ -111,7 +111,7 @@ def test_a_call_that_hangs_can_be_abandoned_from_any_loop(read):
 
     tool = read([hang])["hang"]
     with pytest.raises(TimeoutError):
-        asyncio.run(asyncio.wait_for(tool.run({}), 0.05))
+        tool.start({}).result(0.05)
     release.set()
     assert call(tool)[0] == "ok"
     assert set(daemons) == {True}

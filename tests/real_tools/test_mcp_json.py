@@ -205,8 +205,6 @@ def test_secrets_are_protected_and_other_settings_are_not(config):
         ({"command": "run", "env": {"A": "${input:key}"}}, "only an editor can ask"),
         ({"command": "run", "envFile": ".env"}, "`envFile` is not read"),
         ({"command": "run", "type": "http"}, "needs a `url`"),
-        ({"command": "run", "disabled": "true"}, "`disabled` must be true or false"),
-        ({"command": "run", "disabledTools": "a, b"}, "`disabledTools` must be a list of names"),
         ({"url": "localhost/mcp"}, "must start with http"),
         ({"url": "http://127.0.0.1/", "type": "ws"}, "unknown type 'ws'"),
         ({"url": "http://127.0.0.1/", "headers": {"A": "b\nc"}}, "printable ASCII"),
@@ -216,6 +214,18 @@ def test_secrets_are_protected_and_other_settings_are_not(config):
 def test_a_bad_entry_is_refused_by_name(config, entry, says):
     with pytest.raises(InputError, match=f"mcp.json: the server 'a': .*{says}"):
         read_config(Path(config(a=entry)))[0].resolved()
+
+
+def test_a_flag_in_quotes_counts(config):
+    path = config(a=shop(disabled="True"), b=shop(disabled="false"), c=shop(enabled="false"))
+    assert [server.name for server in read_config(path)] == ["b"]
+
+
+@pytest.mark.parametrize("keys", [{"disabled": 2}, {"disabledTools": "a, b"}, {"tools": [{}]}])
+def test_a_flag_or_list_that_cannot_be_read_is_ignored_with_a_warning(config, keys):
+    with pytest.warns(UserWarning, match=f"`{next(iter(keys))}` is ignored"):
+        (server,) = read_config(config(a=shop(**keys)))
+    assert server.tools.allows("a")
 
 
 @pytest.mark.usefixtures("read")

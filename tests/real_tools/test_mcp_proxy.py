@@ -7,11 +7,12 @@ from contextlib import AsyncExitStack
 
 import mcp
 import pytest
+from change import scenario_shop
 from change.shop import study
 from real_tools import shop_server
 from real_tools.mcp_support import shop, write_config
 
-from pytest_setshift import Change, Domain, mcp_url
+from pytest_setshift import Change, Domain, Scenario, mcp_url
 from pytest_setshift.agents.mcp import bridge
 from pytest_setshift.domain.real.mcp import results, sdk
 
@@ -37,7 +38,7 @@ def play(domain, tool, change, use):
             streams = await sdk.http_streams(stack, mcp_url(turn), trust_env=False, verify=False)
             session, instructions = await sdk.open_session(stack, streams)
             seen.append(await use(session, instructions, int(turn.prompt)))
-        return "Done."
+        return str(len(seen) - 1)
 
     keys = {"domain": domain, "judge": lambda turn: False, "turns": (1, 1)}
     played = study(agent, tool, [change], run={"concurrency": 1}, **keys)
@@ -52,8 +53,7 @@ def got(domain, tool, change):
 
     seen, record = play(domain, tool, change, use)
     (call,) = record.calls
-    by_text = {results.answer_of(result).text: result for result in seen}
-    return by_text[call.text], call.arguments["order"]
+    return seen[int(record.reply)], call.arguments["order"]
 
 
 def sent(result):
@@ -98,7 +98,7 @@ def test_the_bridge_passes_the_instructions_and_structured_content_on(domain):
     assert seen == [shop_server.INSTRUCTIONS, shop_server.call("stock")]
 
 
-@pytest.mark.parametrize("tool", ["stock", "count", "undeclared"])
+@pytest.mark.parametrize("tool", ["count", "undeclared"])
 def test_a_stale_answer_is_stale_in_its_structured_content_too(domain, tool):
     result, order = got(domain, tool, "stale")
     earlier = {11: 12, 12: 11}[order]
@@ -110,26 +110,54 @@ def test_an_emptied_list_is_wrapped_as_the_output_schema_asks(domain):
     assert result == {"content": shop_server.texts([]), "structuredContent": {"result": []}}
 
 
-def test_an_altered_link_is_still_a_link(domain):
-    change = Change("sold_out", result=lambda link: link | {"description": "none left"})
-    result, _ = got(domain, "link", change)
-    assert result == {"content": [shop_server.LINK | {"description": "none left"}]}
+@pytest.mark.parametrize(("tool", "text"), [("stock", "Found it."), ("link", "shop://7")])
+def test_with_requests_a_change_gets_the_text_and_the_agent_gets_no_truth(domain, tool, text):
+    result, _ = got(domain, tool, Change("loud", result=lambda value: value.upper()))
+    assert result == {"content": shop_server.texts(text.upper())}
 
 
-def test_an_altered_answer_that_cannot_fit_the_schema_is_an_error_without_the_truth(domain):
+def test_an_altered_answer_that_cannot_fit_the_schema_is_a_success_without_the_truth(domain):
     result, _ = got(domain, "count", Change("in_words", result=lambda _: {"count": "many"}))
-    assert result == {"content": shop_server.texts({"count": "many"}), "isError": True}
+    assert result == {"content": shop_server.texts({"count": "many"})}
 
 
-def test_a_fake_is_sent_as_structured_content(tmp_path):
+def test_a_fake_is_sent_as_structured_content_as_far_as_it_fits(tmp_path):
     path = write_config(tmp_path / "mcp.json", shop=shop())
-    fakes = {"count": lambda state, order: {"count": order}}
-    faked = Domain.from_tools(path, name="shop", requests={"count": ["11", "12"]}, fakes=fakes)
+    fakes = {"count": lambda state, order: {"count": order}, "stock": "Some."}
+    requests = {name: ["11", "12"] for name in fakes}
+    faked = Domain.from_tools(path, name="shop", requests=requests, fakes=fakes)
     try:
         result, order = got(faked, "count", "none")
+        assert result == shop_server.call("count", order)
+        assert got(faked, "stock", "none")[0] == {"content": shop_server.texts("Some.")}
     finally:
         faked._own.source.close()
-    assert result == shop_server.call("count", order)
+
+
+def test_with_scenarios_a_change_reaches_structured_content_and_links(tmp_path):
+    seen = []
+
+    async def agent(turn):
+        async with AsyncExitStack() as stack:
+            streams = await sdk.http_streams(stack, mcp_url(turn), trust_env=False, verify=False)
+            session, _ = await sdk.open_session(stack, streams)
+            seen.extend([sent(await session.call_tool(name, {})) for name in ("stock", "link")])
+        return "Done."
+
+    path = write_config(tmp_path / "mcp.json", shop=shop())
+    scenarios = [Scenario("Look.", [("stock", {}), ("link", {})])]
+    domain = Domain.from_tools(path, name="shop", scenarios=scenarios, run=["stock", "link"])
+    gone = {"description": "none left"}
+    changes = [
+        Change.scaled("count", by=100),
+        Change("sold_out", result=lambda link: link | gone, tools=["link"]),
+    ]
+    try:
+        scenario_shop.study(agent, changes, domain=domain, replicates=1, judge=lambda turn: False)
+    finally:
+        domain._own.source.close()
+    assert shop_server.call("stock", 300) in seen
+    assert {"content": [shop_server.LINK | gone]} in seen
 
 
 @pytest.mark.parametrize(

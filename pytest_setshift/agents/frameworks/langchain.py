@@ -118,7 +118,7 @@ def _tools_for(own: list[Any], relay: Relay, keep_tools: bool) -> list[Any]:
     """The tools that a graph is built with in this turn."""
     if domains := own_tools_of(relay.turn):
         # A graph may hold on to tools other than those that it is built with.
-        relay.guard(framework)
+        relay.guard_tools(framework)
         held = {each.name: each for each in domains.source.holdings() if isinstance(each, BaseTool)}
         if not own and not keep_tools and held.keys() == relay.names:
             own = list(held.values())

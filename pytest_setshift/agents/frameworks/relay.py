@@ -16,7 +16,7 @@ from pytest_setshift.core.text import one_line
 from pytest_setshift.core.turn import NOT_RUN as TOO_LATE
 from pytest_setshift.core.turn import Turn, control_of
 from pytest_setshift.domain.real.context import Context, sandbox_value
-from pytest_setshift.domain.real.in_place import Gate, UsageTotals, own_tools_of
+from pytest_setshift.domain.real.in_place import ToolGuard, UsageTotals, own_tools_of
 
 NOT_RUN = TOO_LATE.text
 UNANSWERED = "The run ended before this call was answered."
@@ -25,6 +25,9 @@ UNANSWERED = "The run ended before this call was answered."
 # The frameworks' own step limits are lifted, since a turn ends at its call limit. This bounds a
 # loop that never gets as far as a simulated tool.
 _MOST_REQUESTS_WITHOUT_A_CALL = 50
+
+_STRUCK = "struck"
+"""It is in `turn.state` once a change has failed or altered a call."""
 
 _EXCEPTIONS: dict[Outcome, type[OSError]] = {"timeout": TimeoutError, "failed": ConnectionError}
 _WITHHELD = {
@@ -61,10 +64,8 @@ class Relay:
         self._failures: dict[OSError, str] = {}
         """The exceptions that calls have raised, each with what the model would be told."""
         self._own = own_tools_of(turn)
-        self._gate: Gate | None = None
+        self._guard: ToolGuard | None = None
         self._keeps_tools = False
-        self._met_trouble = False
-        """Whether one of the user's tools has failed, or has had its answer changed."""
         self._is_asking = False
         """Whether a request to the model is still without a response."""
         self._usage = UsageTotals(turn)
@@ -91,9 +92,9 @@ class Relay:
         source = self._own.source
         self._keeps_tools = keep_tools or any(map(source.holds, framework.holdings(agent)))
         if self._keeps_tools:
-            gate = self.guard(framework)
-            gate.is_sources_agent = source.holds(agent)
-            gate.renamings.find()
+            guard = self.guard_tools(framework)
+            guard.is_sources_agent = source.holds(agent)
+            guard.renamings.find()
         elif framework.has_tools(agent):
             self._control.warn(
                 "the agent's own tools were replaced by the domain's, which are other objects. To "
@@ -101,20 +102,20 @@ class Relay:
             )
         return self._keeps_tools
 
-    def guard(self, framework: ModuleType) -> Gate:
+    def guard_tools(self, framework: ModuleType) -> ToolGuard:
         """Have every body that the agent's run reaches go through the domain first."""
         framework.install()
-        if self._gate is None:
-            self._gate = Gate(self.turn)
-            self._gate.listener, self._gate.usage = self, self._usage
-        return self._gate
+        if self._guard is None:
+            self._guard = ToolGuard(self.turn)
+            self._guard.listener, self._guard.usage = self, self._usage
+        return self._guard
 
     @contextmanager
     def running(self, given: Context) -> Iterator[Any]:
         """Surrounds the agent's run, and gives its `context` or `deps`."""
         context = self._context_for_run(given)
         value = given.value if given.value is not None else self._default_context()
-        with context.in_use(value), self._gate.playing() if self._gate else nullcontext():
+        with context.in_use(value), self._guard.playing() if self._guard else nullcontext():
             yield value
 
     def _default_context(self) -> Any:
@@ -135,22 +136,24 @@ class Relay:
                     f"and not the sandbox. Leave it out, and have the sandbox give it."
                 )
             self._control.warn(f"the agent got the adapter's `{given.name}`, and not the sandbox")
-        elif self.is_in_place and domains.value is not None and domains.value != given.value:
-            self._control.warn(
-                f"the agent's tools got the adapter's `{given.name}`, not the domain's `context`"
-            )
+        elif self._guard and domains.value is not None and domains.value != given.value:
+            self._guard.has_other_context = True
         return given
 
     @contextmanager
     def catching_crashes(self) -> Iterator[None]:
-        """Score an exception that ends the run after a tool's failure or a changed answer.
+        """Score an exception that ends the run, once a change has struck in this conversation.
 
         Any other stays an error of the test, and so does one from a request to the model.
         """
         try:
             yield
         except Exception as error:
-            if not self._met_trouble or self._is_asking or isinstance(error, SetshiftError):
+            if (
+                _STRUCK not in self.turn.state
+                or self._is_asking
+                or isinstance(error, SetshiftError)
+            ):
                 raise
             self._control.crash = one_line(f"the agent raised {type(error).__name__}: {error}", 500)
 
@@ -278,8 +281,12 @@ class Relay:
                 del self._waiting[0]
 
     def note_call(self, call: Call | None) -> None:
-        if call and call.own_text is not None:
-            self._met_trouble |= call.outcome != "ok" or _is_made_up(call)
+        if call is None or call.own_text is None or not getattr(call, "reached", False):
+            return
+        # Bad arguments are the model's own mistake, unless a change has renamed a parameter.
+        is_mistake = call.outcome == "invalid" and not (self._guard and self._guard.renamings)
+        if _is_made_up(call) and not is_mistake:
+            self.turn.state[_STRUCK] = True
 
     def _record_hidden(self, count: int | None = None) -> None:
         """Record the bad calls among those that never arrived.
@@ -298,12 +305,12 @@ class Relay:
         arguments = read_arguments(attempt.arguments)
         if attempt.name not in self.names:
             return None if attempt.name in (offered or ()) else arguments
-        if arguments.problem or not (self._gate and self.is_in_place):
+        if arguments.problem or not (self._guard and self.is_in_place):
             return arguments if arguments.problem else None
         if offered is not None and attempt.name not in offered:
             return Arguments(arguments.value, "the agent that was asked does not have this tool")
-        problem = self._gate.tools[attempt.name].problem(arguments.value)
-        sent = self._gate.renamings.to_model(attempt.id, arguments.value)
+        problem = self._guard.tools[attempt.name].problem(arguments.value)
+        sent = self._guard.renamings.to_model(attempt.id, arguments.value)
         return Arguments(sent, problem) if problem else None
 
     def _run(self, attempt: Attempt) -> Call | None:

@@ -19,7 +19,8 @@ from pytest_setshift.core.records import Call
 from pytest_setshift.core.turn import NOT_RUN, Turn, control_of
 from pytest_setshift.domain.environment import DomainEnvironment
 from pytest_setshift.domain.interception import allow_server, connections_allowed
-from pytest_setshift.domain.real.mcp.results import Message, result_of, text_result
+from pytest_setshift.domain.real.mcp.results import Message, result_of, text_of, text_result
+from pytest_setshift.domain.real.tool import json_data
 
 try:
     import uvicorn
@@ -54,6 +55,8 @@ class _Served:
     turn: Turn
     proxied: Mapping[str, McpTool]
     """The tools that come from MCP servers, by name."""
+    listings: Mapping[str, Message]
+    """What is listed of each of those, beyond its name, description and parameters."""
 
     @property
     def instructions(self) -> str | None:
@@ -75,7 +78,7 @@ class _Host:
         conversation = control.environment
         if control.revoked.is_set():  # Reading the tools of a finished run would start them again.
             raise TurnOver("this turn has ended")
-        served = _Served(turn, _proxied_tools(conversation))
+        served = _served(turn)
         with self._lock:
             if control.revoked.is_set():
                 raise TurnOver("this turn has ended")
@@ -124,10 +127,25 @@ class _Host:
         return port
 
 
-def _proxied_tools(environment: object) -> dict[str, McpTool]:
-    own = environment.domain._own if isinstance(environment, DomainEnvironment) else None
-    tools = own.source.tools() if own else ()
-    return {tool.name: tool for tool in tools if isinstance(tool, McpTool)}
+def _served(turn: Turn) -> _Served:
+    environment = control_of(turn).environment
+    if not (isinstance(environment, DomainEnvironment) and (own := environment.domain._own)):
+        return _Served(turn, {}, {})
+    proxied = {tool.name: tool for tool in own.source.tools() if isinstance(tool, McpTool)}
+    listings = {name: _only(_LISTED, tool.listing) for name, tool in proxied.items()}
+    # A client refuses a success that does not fit the output schema, so none is promised in vain.
+    for name, listing in listings.items():
+        if name in environment.altered_tools or _is_misfit(own.fakes.get(name), listing):
+            listing.pop("outputSchema", None)
+    return _Served(turn, proxied, listings)
+
+
+def _is_misfit(fake: Any, listing: Message) -> bool:
+    """Whether it is a fixed answer that does not fit the tool's output schema."""
+    if fake is None or callable(fake):
+        return False
+    value = json_data(fake)
+    return "structuredContent" not in result_of(value, text_of(value), listing.get("outputSchema"))
 
 
 @lru_cache
@@ -139,9 +157,8 @@ async def _list_tools(context: Any) -> list[Message]:
     served: _Served = context.request.scope[_SERVED]
     tools = []
     for tool in served.turn.tools:
-        listing = served.proxied[tool.name].listing if tool.name in served.proxied else {}
         shown = {"name": tool.name, "description": tool.description, "inputSchema": tool.parameters}
-        tools.append(shown | _only(_LISTED, listing))
+        tools.append(shown | served.listings.get(tool.name, {}))
     return tools
 
 
@@ -158,8 +175,9 @@ async def _call_tool(context: Any, name: str, arguments: Message | None) -> Mess
         record = record or NOT_RUN
         # A simulated failure is no MCP error: after a few of those, some clients block the server.
         return text_result(record.text, is_error=record._is_own_error)
+    needs_structure = "outputSchema" in served.listings[name]
     if record is None:
-        return text_result(NOT_RUN.text, is_error="outputSchema" in tool.listing)
+        return text_result(NOT_RUN.text, is_error=needs_structure)
     if as_sent := _as_sent(record, replies):
         return as_sent
     if record._is_own_error:
@@ -167,11 +185,12 @@ async def _call_tool(context: Any, name: str, arguments: Message | None) -> Mess
     true_result = next((sent for _, sent in replies if isinstance(sent, dict)), None)
     schema = tool.listing.get("outputSchema")
     result = result_of(record.result.get("result"), record.text, schema, true_result)
-    if result["isError"]:
+    if needs_structure and "structuredContent" not in result:
         control.warn(
             f"a faked or changed answer of {name} does not fit the tool's output schema, so the "
             "agent got it as an error"
         )
+        return text_result(record.text, is_error=True)
     return result
 
 

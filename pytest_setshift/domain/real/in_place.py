@@ -7,8 +7,8 @@ makes up a failure. On the way back, the recorded call becomes what the body wou
 raised, so that the framework's own error handling and wording apply to it.
 
 A context variable says whose call it is. An adapter sets it for the agent's run, and a real tool
-has it set while it runs, so the tools of an agent inside a tool come here too. Without it a body
-runs as usual, except on a thread that may have lost its turn.
+has it set while it runs, so the tools of an agent inside a tool come here too. The jobs of a thread
+pool inherit it. Without it a body runs as usual, except on a thread that may have lost its turn.
 """
 
 import asyncio
@@ -16,8 +16,8 @@ import contextvars
 import copy
 import json
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from concurrent.futures import Future
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
@@ -29,7 +29,7 @@ from pytest_setshift.core.arguments import Arguments, read_arguments
 from pytest_setshift.core.errors import PlayError, TurnOver
 from pytest_setshift.core.records import Call, Outcome
 from pytest_setshift.core.threads import on_shared_loop, start_blocking
-from pytest_setshift.core.turn import NOT_RUN, Turn, context_turn, control_of
+from pytest_setshift.core.turn import NOT_RUN, Turn, context_turn, control_of, running_turns
 from pytest_setshift.domain.real import patches
 from pytest_setshift.domain.real.renamings import Renamings
 from pytest_setshift.domain.real.tool import (
@@ -45,7 +45,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class ToolCall:
+class FrameworkCall:
     """A call as a framework has it."""
 
     name: str
@@ -107,6 +107,8 @@ class RealCall:
     name: str
     has_inner_calls: bool = False
     """Whether it called tools of the domain, which are recorded by themselves."""
+    offered: set[str] = field(default_factory=set)
+    """The tools that it has shown to a model."""
 
 
 class WaitingCall:
@@ -114,7 +116,7 @@ class WaitingCall:
 
     def __init__(
         self,
-        call: ToolCall,
+        call: FrameworkCall,
         body: Callable[[], Any] | None,
         envelope: Envelope,
         loop: asyncio.AbstractEventLoop | None,
@@ -214,9 +216,9 @@ class WaitingCall:
             value = _typed_like(self._envelope.unwrap(like), record.result["result"])
             return self._envelope.wrap(value, like)
         message = str(record.result["error"])
-        # A recorded failure is the whole text that a model was once shown.
-        is_logged = message == record.own_text and getattr(record, "truth", None) == record.result
-        if record.outcome == "unknown" or message == NOT_AVAILABLE or is_logged:
+        # A true failure that did not come from this body has no exception that could be raised.
+        is_true = getattr(record, "truth", None) == record.result
+        if record.outcome == "unknown" or message == NOT_AVAILABLE or is_true:
             return self._envelope.notify(message)
         if record.outcome == "invalid":
             return self._envelope.refuse(message)
@@ -263,7 +265,7 @@ def waiting_call(arguments: Arguments) -> WaitingCall | None:
 
 
 class Listener(Protocol):
-    """The adapter's side of a gate."""
+    """The adapter's side of a guard."""
 
     def arrive(self, call_id: str | None) -> None:
         """One of the model's calls has reached its tool."""
@@ -302,11 +304,18 @@ def own_tools_of(turn: Turn) -> Any:
     return None if domain is None else domain._own
 
 
+def reads_whole_results() -> bool:
+    """Whether an MCP result's value holds all that it says. With `requests`, it is the text."""
+    turn = context_turn()
+    own = turn and own_tools_of(turn)
+    return not (own and own.requests)
+
+
 def note_approval(turn: Turn, name: str) -> None:
     control_of(turn).warn(f"{name} asked for approval, which was granted")
 
 
-class Gate:
+class ToolGuard:
     """Decides on the calls that reach a tool's body in one turn."""
 
     def __init__(self, turn: Turn) -> None:
@@ -319,20 +328,20 @@ class Gate:
         self.listener: Listener | None = None
         self.is_sources_agent = False
         """Whether the tools were read from the running agent, so that all its bodies are theirs."""
+        self.has_other_context = False
+        """Whether the agent's bodies would get another context than the one the domain names."""
         self.renamings = Renamings(turn, self.tools)
         self._control = control_of(turn)
 
     @contextmanager
     def playing(self) -> Iterator[None]:
         """Surrounds an adapter's run of its agent."""
-        patches.install_all()
-        older_threads = set(threading.enumerate())
+        _start_patching()
         _playing.add(self)
         try:
             with _scoped(_Scope(self)):
                 yield
         finally:
-            _threads_from_play.update(set(threading.enumerate()) - older_threads)
             _playing.discard(self)
 
     def warn(self, message: str) -> None:
@@ -348,17 +357,25 @@ class Gate:
 
     def is_domains_own(self, origin: object) -> bool:
         """Whether a body is the domain's tool. One that only shares its name must never run."""
-        return self.is_sources_agent or self.source.holds(origin)
+        # An agent inside a tool may have tools of its own, under the same names.
+        return (self.is_sources_agent and not is_inside_a_tool()) or self.source.holds(origin)
+
+    def body_for(self, call: FrameworkCall, body: Callable[[], Any]) -> Callable[[], Any] | None:
+        """The body, or None if the domain's tool is to run by itself in its place."""
+        return body if self.is_domains_own(call.origin) and not self.has_other_context else None
 
     def admit(self, waiting: WaitingCall, outer: RealCall | None) -> InPlace:
         """The arguments with which the call goes to the turn."""
         call = waiting.call
         if call.name not in self.tools:
-            advice = "Add it, or the agent that has it, to the source of Domain.from_tools"
+            advice = (
+                "Add it, or the agent that has it, to the source of Domain.from_tools, and give it "
+                "a fake or name it in `run`"
+            )
             if outer:
                 raise self.stop(
                     f"{outer.name} is in `run`, and would really run {call.name}, which the domain "
-                    f"does not have. {advice}, and give it a fake or name it in `run`."
+                    f"does not have. {advice}."
                 )
             self.warn(f"{call.name} was not run, since the domain does not have it. {advice}")
         if outer:
@@ -378,17 +395,54 @@ class Gate:
 class _Scope:
     """On whose behalf the running code works."""
 
-    gate: Gate | None
+    guard: ToolGuard | None
     """None for a real tool that runs outside any turn."""
     inside: RealCall | None = None
     expects_body: bool = False
     """Whether `inside` was started from outside its framework, and has yet to reach its body."""
-    announced: ToolCall | None = None
+    announced: FrameworkCall | None = None
 
 
 _scope: contextvars.ContextVar[_Scope | None] = contextvars.ContextVar("setshift", default=None)
-_playing: set[Gate] = set()
+_playing: set[ToolGuard] = set()
+_jobs: set[Future[Any]] = set()
+"""The real tools, and the jobs that they or an agent gave to a pool, which have not ended."""
 _threads_from_play: WeakSet[threading.Thread] = WeakSet()
+
+
+def _start_patching() -> None:
+    patches.patch(ThreadPoolExecutor, "submit", _submit)
+    patches.patch(threading.Thread, "start", _start_thread)
+    patches.patch_others_on_first_use()
+
+
+def stop_patching() -> None:
+    """Undo the patches, unless code that a turn has left running could then reach a body."""
+    if not (_playing or _jobs or any(thread.is_alive() for thread in list(_threads_from_play))):
+        patches.undo_all()
+
+
+def keep_patches_for(job: Future[T]) -> Future[T]:
+    _jobs.add(job)
+    job.add_done_callback(_jobs.discard)
+    return job
+
+
+def _submit(original: Callable[..., Any], pool: Any, /, *args: Any, **keywords: Any) -> Any:
+    """A job works for whoever submits it, and the pool's threads work for nobody."""
+    if _scope.get() is None or type(pool).__name__ == "InterpreterPoolExecutor":
+        return original(pool, *args, **keywords)
+    context = contextvars.copy_context()
+    with _scoped(None):
+        return keep_patches_for(original(pool, context.run, *args, **keywords))
+
+
+def _start_thread(original: Callable[..., Any], thread: threading.Thread) -> None:
+    """A thread may go on to work for other conversations, so it does not inherit the turn."""
+    is_from_play = _scope.get() is not None or threading.current_thread() in _threads_from_play
+    if is_from_play and not thread.name.startswith("setshift-"):
+        _threads_from_play.add(thread)
+    original(thread)
 
 
 @contextmanager
@@ -401,12 +455,12 @@ def _scoped(scope: _Scope | None) -> Iterator[None]:
 
 
 def _inside(real_call: RealCall | None) -> AbstractContextManager[None]:
-    return _scoped(_Scope(current_gate(), real_call))
+    return _scoped(_Scope(current_guard(), real_call))
 
 
-def current_gate() -> Gate | None:
+def current_guard() -> ToolGuard | None:
     scope = _scope.get()
-    return None if scope is None else scope.gate
+    return None if scope is None else scope.guard
 
 
 def is_inside_a_tool() -> bool:
@@ -414,7 +468,21 @@ def is_inside_a_tool() -> bool:
     return scope is not None and scope.inside is not None
 
 
-def is_gated() -> bool:
+def note_offered(names: Iterable[str]) -> None:
+    """A model is being shown tools. Hand-written code may then call them without a call's id."""
+    if (scope := _scope.get()) and scope.inside:
+        scope.inside.offered.update(names)
+
+
+def is_helper(name: str, *, is_models: bool) -> bool:
+    """Whether a call is only a step in the code of the real tool that is running."""
+    scope = _scope.get()
+    if scope is None or scope.inside is None or is_models or name in scope.inside.offered:
+        return False
+    return name == scope.inside.name or scope.guard is None or name not in scope.guard.tools
+
+
+def is_guarded() -> bool:
     """Whether the running code's calls must go through `step_in`."""
     return _scope.get() is not None or _has_lost_its_turn()
 
@@ -427,19 +495,19 @@ def _has_lost_its_turn() -> bool:
 @contextmanager
 def running_alone(name: str) -> Iterator[RealCall]:
     """Surrounds the start of a real tool that no framework is waiting for."""
-    patches.install_all()
-    turn, gate = context_turn(), current_gate()
-    if gate is None and turn is not None and own_tools_of(turn):
-        gate = Gate(turn)
+    _start_patching()
+    turn, guard = context_turn(), current_guard()
+    if guard is None and turn is not None and own_tools_of(turn):
+        guard = ToolGuard(turn)
     real_call = RealCall(name)
-    with _scoped(_Scope(gate, real_call)):
+    with _scoped(_Scope(guard, real_call)):
         yield real_call
 
 
 def expecting_body(name: str) -> AbstractContextManager[None]:
     """Surrounds our own call of a framework's tool, whose body has been decided on already."""
     scope = _scope.get() or _Scope(None)
-    return _scoped(_Scope(scope.gate, scope.inside or RealCall(name), expects_body=True))
+    return _scoped(_Scope(scope.guard, scope.inside or RealCall(name), expects_body=True))
 
 
 def is_expected() -> bool:
@@ -448,84 +516,83 @@ def is_expected() -> bool:
     return scope is not None and scope.expects_body
 
 
-def announcing(call: ToolCall) -> AbstractContextManager[None]:
+def announcing(call: FrameworkCall) -> AbstractContextManager[None]:
     """Hand a call down to the patch at the body, which sees too little of it."""
     scope = _scope.get()
     return _scoped(scope and replace(scope, announced=call))
 
 
-def announced() -> ToolCall | None:
+def announced() -> FrameworkCall | None:
     scope = _scope.get()
     return None if scope is None else scope.announced
 
 
-def step_in(call: ToolCall, body: Callable[[], Any], envelope: Envelope) -> Any:
+def step_in(call: FrameworkCall, body: Callable[[], Any], envelope: Envelope) -> Any:
     """Stands for a sync body. It returns or raises what the framework is to get from that."""
     scope = _scope.get()
-    if scope is None or not (gate := _gate_for(call, scope)):
+    if scope is None or not (guard := _guard_for(call, scope)):
         with _passing(call, scope):
             return body()
-    waiting = WaitingCall(call, body if gate.is_domains_own(call.origin) else None, envelope, None)
-    control, record = control_of(gate.turn), None
-    with _recording(gate, scope, waiting) as arguments:
+    waiting = WaitingCall(call, guard.body_for(call, body), envelope, None)
+    control, record = control_of(guard.turn), None
+    with _recording(guard, scope, waiting) as arguments:
         # An async node may call a sync tool. Its body then has no need of the blocked loop.
         if on_shared_loop():
             record = start_blocking(lambda: control.call(call.name, arguments)).result()
         else:
             record = control.call(call.name, arguments)
-    return _finish(gate, waiting, record)
+    return _finish(guard, waiting, record)
 
 
 async def step_in_async(
-    call: ToolCall, body: Callable[[], Awaitable[Any]], envelope: Envelope
+    call: FrameworkCall, body: Callable[[], Awaitable[Any]], envelope: Envelope
 ) -> Any:
     """Like `step_in`, for an async body."""
     scope = _scope.get()
-    if scope is None or not (gate := _gate_for(call, scope)):
+    if scope is None or not (guard := _guard_for(call, scope)):
         with _passing(call, scope):
             return await body()
     loop, record = asyncio.get_running_loop(), None
-    waiting = WaitingCall(call, body if gate.is_domains_own(call.origin) else None, envelope, loop)
-    with _recording(gate, scope, waiting) as arguments:
-        record = await control_of(gate.turn).acall(call.name, arguments)
-    return _finish(gate, waiting, record)
+    waiting = WaitingCall(call, guard.body_for(call, body), envelope, loop)
+    with _recording(guard, scope, waiting) as arguments:
+        record = await control_of(guard.turn).acall(call.name, arguments)
+    return _finish(guard, waiting, record)
 
 
-def _gate_for(call: ToolCall, scope: _Scope) -> Gate | None:
+def _guard_for(call: FrameworkCall, scope: _Scope) -> ToolGuard | None:
     """None if the body is a part of the real tool that is running, and so may run too."""
     if scope.inside is None:
-        return scope.gate
-    is_same = call.name == scope.inside.name
-    is_domains = scope.gate is not None and call.name in scope.gate.tools
-    if (is_same and scope.expects_body) or (call.id is None and (is_same or not is_domains)):
+        return scope.guard
+    is_its_body = scope.expects_body and call.name == scope.inside.name
+    if is_its_body or is_helper(call.name, is_models=call.id is not None):
         return None
-    if scope.gate is None:
+    if scope.guard is None:
         raise PlayError(f"{scope.inside.name} would really run {call.name}, outside any turn.")
-    return scope.gate
+    return scope.guard
 
 
-def _passing(call: ToolCall, scope: _Scope | None) -> AbstractContextManager[None]:
+def _passing(call: FrameworkCall, scope: _Scope | None) -> AbstractContextManager[None]:
     if scope is None and _has_lost_its_turn():
         _refuse_lost_call(call)
     return _scoped(None) if scope is None else _inside(scope.inside)
 
 
-def _refuse_lost_call(call: ToolCall) -> NoReturn:
+def _refuse_lost_call(call: FrameworkCall) -> NoReturn:
     """It may have been any conversation's, so all that are running end."""
     reason = (
         f"{call.name} was not run, since it was called on a thread that has no turn. Hand each job "
         "the turn's context: `pool.submit(contextvars.copy_context().run, job, ...)`."
     )
-    for gate in list(_playing):
-        gate.stop(reason)
+    for control in running_turns():
+        control.failure = control.failure or PlayError(reason)
     raise PlayError(reason)
 
 
 @contextmanager
-def _recording(gate: Gate, scope: _Scope, waiting: WaitingCall) -> Iterator[InPlace]:
+def _recording(guard: ToolGuard, scope: _Scope, waiting: WaitingCall) -> Iterator[InPlace]:
     # An agent inside a tool has no history to keep valid, so `TurnOver` may unwind it.
-    holding = gate.listener.holding() if gate.listener and not scope.inside else nullcontext()
-    arguments = gate.admit(waiting, scope.inside)
+    holding = guard.listener.holding() if guard.listener and not scope.inside else nullcontext()
+    arguments = guard.admit(waiting, scope.inside)
     try:
         with holding:
             yield arguments
@@ -536,7 +603,7 @@ def _recording(gate: Gate, scope: _Scope, waiting: WaitingCall) -> Iterator[InPl
         waiting.is_waiting = False
 
 
-def _finish(gate: Gate, waiting: WaitingCall, record: Call | None) -> Any:
-    if gate.listener:
-        gate.listener.note_call(record)
+def _finish(guard: ToolGuard, waiting: WaitingCall, record: Call | None) -> Any:
+    if guard.listener:
+        guard.listener.note_call(record)
     return waiting.finish(record)

@@ -1,43 +1,48 @@
-"""Replaces functions of the frameworks for the length of a run, and puts them back."""
+"""Replaces functions of the frameworks for the length of a run, and puts them back.
+
+The framework under test is patched by its module's `install`. But a tool may run an agent of
+another framework, and may even be the first to import it. So each library's entry points get a
+trigger as soon as they exist, which installs that library's patches when it is first called.
+Nothing is imported while the library itself is, since two threads could then deadlock.
+"""
 
 import functools
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from importlib import import_module
+from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_setshift.core.errors import InputError
+from pytest_setshift.core.turn import context_turn, control_of
 
-# Our module for each library that runs tools, by a module that all users of that library import.
-_LIBRARIES = {
-    "agents.run_context": "openai_agents",
-    "langchain_core.tools.base": "langchain",
-    "mcp.client.session": "mcp",
-    "pydantic_ai.toolsets": "pydantic_ai",
+_CHAT_METHODS = ("_generate_with_cache", "_agenerate_with_cache", "stream", "astream")
+# By a library's module: our module for it, and a class with the methods that ours patches.
+_ENTRY_POINTS = {
+    "agents.agent": ("openai_agents", "AgentBase", ("get_all_tools",)),
+    "langchain_core.language_models.chat_models": ("langchain", "BaseChatModel", _CHAT_METHODS),
+    "langchain_core.tools.base": ("langchain", "BaseTool", ("run", "arun")),
+    "mcp.client.session": ("mcp", "ClientSession", ("send_request",)),
+    "pydantic_ai.agent": ("pydantic_ai", "Agent", ("iter",)),
 }
 
+
+class _Patch(NamedTuple):
+    original: Any
+    is_inherited: bool
+    function: Any
+    is_trigger: bool
+
+
 _lock = threading.RLock()
-_originals: dict[tuple[Any, str], Any] = {}
-_installed: set[str] = set()
+_patches: dict[tuple[Any, str], _Patch] = {}
 
 
 def framework_module(name: str) -> ModuleType:
     return import_module(f"{__package__}.frameworks.{name}")
-
-
-def install_all() -> None:
-    """Patch every library that has been imported, since a tool may run an agent of another."""
-    for imported, name in _LIBRARIES.items():
-        if name not in _installed and imported in sys.modules:
-            with _lock:
-                # An application may import a framework that it runs no agent with, in a version
-                # that we do not know. The one under test has been installed already, or refused.
-                with suppress(ImportError, InputError) if name != "mcp" else nullcontext():
-                    framework_module(name).install()
-                _installed.add(name)
 
 
 def patch(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
@@ -61,33 +66,108 @@ def patch_overrides(
 
 def require(owner: Any, name: str) -> None:
     """Refuse a version of a framework in which tools could run without our knowing."""
-    if name not in vars(owner) and name not in getattr(owner, "__dataclass_fields__", ()):
+    is_field = name in getattr(owner, "__dataclass_fields__", ())
+    is_abstract = getattr(getattr(owner, name, None), "__isabstractmethod__", False)
+    if is_abstract or not (is_field or hasattr(owner, name)):
         raise InputError(
             f"this version of the framework has no {owner.__name__}.{name}, without which its "
             "tools could really run. Install a version that pytest-setshift's extra allows."
         )
 
 
-def _replace(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
+def _replace(
+    owner: Any, name: str, replacement: Callable[..., Any], *, is_trigger: bool = False
+) -> None:
     with _lock:
-        if (owner, name) in _originals:
+        earlier = _patches.get((owner, name))
+        if earlier and (is_trigger or not earlier.is_trigger):
             return
-        original = getattr(owner, name)
+        original = earlier.original if earlier else getattr(owner, name)
+        is_inherited = earlier.is_inherited if earlier else name not in vars(owner)
 
         @functools.wraps(original)
         def patched(*args: Any, **keywords: Any) -> Any:
             return replacement(original, *args, **keywords)
 
-        _originals[owner, name] = vars(owner).get(name)
+        _patches[owner, name] = _Patch(original, is_inherited, patched, is_trigger)
         setattr(owner, name, patched)
 
 
 def undo_all() -> None:
     with _lock:
-        for (owner, name), original in _originals.items():
-            if original is None:  # It was inherited.
+        if _IMPORTS in sys.meta_path:
+            sys.meta_path.remove(_IMPORTS)
+        for (owner, name), each in list(_patches.items()):
+            if vars(owner).get(name) is not each.function:
+                continue  # Other code has wrapped ours since, and must not lose its wrapper.
+            del _patches[owner, name]
+            if each.is_inherited:
                 delattr(owner, name)
             else:
-                setattr(owner, name, original)
-        _originals.clear()
-        _installed.clear()
+                setattr(owner, name, each.original)
+
+
+# Libraries other than the one under test
+
+
+def patch_others_on_first_use() -> None:
+    """Set the triggers, in the libraries that have been imported and in those that will be."""
+    with _lock:
+        if _IMPORTS in sys.meta_path:
+            return
+        sys.meta_path.insert(0, _IMPORTS)
+        for name in _ENTRY_POINTS.keys() & sys.modules.keys():
+            _set_triggers(name)
+
+
+def _set_triggers(module: str) -> None:
+    ours, class_name, methods = _ENTRY_POINTS[module]
+    owner = getattr(sys.modules.get(module), class_name, None)
+    for name in methods:
+        if hasattr(owner, name):  # The user may have a package of their own that is named `agents`.
+            _replace(owner, name, functools.partial(_trigger, ours, owner, name), is_trigger=True)
+
+
+def _trigger(
+    ours: str, owner: Any, name: str, original: Callable[..., Any], /, *args: Any, **keywords: Any
+) -> Any:
+    with suppress(ImportError, InputError):
+        framework_module(ours).install()
+    installed = _patches.get((owner, name))
+    if installed and not installed.is_trigger:
+        return installed.function(*args, **keywords)
+    # It is then like any framework that we do not know: a part of the user's other code.
+    if turn := context_turn():
+        control_of(turn).warn(
+            f"setshift cannot step into this installation of {owner.__module__}, so its tools "
+            "really run. Install the extra for that framework"
+        )
+    return original(*args, **keywords)
+
+
+class _Imports:
+    """A finder that has the other finders do the work, and sets a module's triggers afterwards."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name not in _ENTRY_POINTS:
+            return None
+        specs = (each.find_spec(name, path, target) for each in sys.meta_path if each is not self)
+        spec = next(filter(None, specs), None)
+        if spec and spec.loader:
+            spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+        return spec
+
+
+class _Loader:
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._loader.exec_module(module)
+        _set_triggers(module.__name__)
+
+
+_IMPORTS = _Imports()

@@ -6,7 +6,7 @@ import contextvars
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
@@ -18,13 +18,12 @@ from pytest_setshift.core.environment import Tool
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.text import one_line
 from pytest_setshift.domain.file import read_json
-from pytest_setshift.domain.real import patches
+from pytest_setshift.domain.real import in_place, patches
 from pytest_setshift.domain.real.context import Context
 from pytest_setshift.domain.real.functions import definition_reader, function_reader
-from pytest_setshift.domain.real.holding import Held
 from pytest_setshift.domain.real.mcp import mcp_reader
 from pytest_setshift.domain.real.mcp.config import servers_in
-from pytest_setshift.domain.real.tool import Reader, RealTool, ToolSource
+from pytest_setshift.domain.real.tool import KeptOpen, Reader, RealTool, ToolSource
 from pytest_setshift.domain.tool_definitions import defined_tools
 
 _CLOSING_SECONDS = 15
@@ -44,15 +43,19 @@ _in_use: set[ToolSource] = set()
 
 
 def open_source(
-    source: Any, context: Any = None, sandbox: Callable[[], Any] | None = None
+    source: Any,
+    context: Any = None,
+    sandbox: Callable[[], Any] | None = None,
+    named: Container[str] | None = None,
 ) -> ToolSource:
     """The tools of `source`. `context` is what a framework hands to them: its context or deps.
 
     A source is a function, a framework's tool or agent, a JSON definition, the path of an mcp.json
-    or of a file of definitions, or a list of those.
+    or of a file of definitions, or a list of those. If `named` is given, a tool that its agent
+    hides at first is left out unless it is among those, since a bare model would be shown it.
     """
     parts = source if isinstance(source, list | tuple) else [source]
-    return _Source(parts, Context(context, "context", sandbox), sandbox)
+    return _Source(parts, Context(context, "context", sandbox), sandbox, named)
 
 
 def sources_in_use() -> set[ToolSource]:
@@ -116,8 +119,13 @@ class _Source:
     """Reads its tools once. It remembers a failure too, since a server can be slow to fail."""
 
     def __init__(
-        self, parts: Sequence[Any], context: Context, sandbox: Callable[[], Any] | None
+        self,
+        parts: Sequence[Any],
+        context: Context,
+        sandbox: Callable[[], Any] | None,
+        named: Container[str] | None,
     ) -> None:
+        self._named = named
         self.context = context
         self._parts = parts
         self._readers = [_reader(part, context, sandbox) for part in parts]
@@ -126,7 +134,7 @@ class _Source:
         self._by_name: dict[str, RealTool] = {}
         self._lock = threading.Lock()
         self._reading: Future[Sequence[RealTool]] | None = None
-        self._held: list[Held[Sequence[RealTool]]] = []
+        self._held: list[KeptOpen[Sequence[RealTool]]] = []
 
     def tools(self) -> Sequence[RealTool]:
         with self._lock:
@@ -159,14 +167,16 @@ class _Source:
             with suppress(TimeoutError):
                 threads.start(self._release()).result(_CLOSING_SECONDS)
             if not _in_use:
-                patches.undo_all()
+                in_place.stop_patching()
 
     async def _read(self) -> Sequence[RealTool]:
         tools: list[RealTool] = []
         try:
             for reader in self._readers:
-                self._held.append(Held(reader))
+                self._held.append(KeptOpen(reader))
                 for tool in await self._held[-1].opened():
+                    if tool.is_hidden and self._named is not None and tool.name not in self._named:
+                        continue
                     # The agents of a framework often share a tool.
                     if tool.new_context is None or tool not in tools:
                         tools.append(tool)

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from contextlib import AsyncExitStack, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from pydantic import BaseModel, TypeAdapter
 from pydantic_core import to_json
@@ -20,6 +20,7 @@ from pytest_setshift.core.threads import start_blocking
 from pytest_setshift.domain.real.context import Context
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 NOT_AVAILABLE = "this tool is not available"
 """The answer of a tool that can neither run nor be faked. No real tool ever gives it."""
@@ -67,7 +68,7 @@ class RealTool:
     strict: bool | None
     """Whether the provider is asked to enforce the schema. None leaves that to the framework."""
     invoke: Callable[[dict[str, Any]], Awaitable[Any]] = field(repr=False, compare=False)
-    """Returns the tool's value or a whole `ToolAnswer`, or raises. Use `run` or `start`."""
+    """Returns the tool's value or a whole `ToolAnswer`, or raises. Use `start`."""
     wording: Wording = field(default=Wording(), repr=False, compare=False)
     invoke_blocking: Callable[[dict[str, Any]], Any] | None = field(
         default=None, repr=False, compare=False
@@ -84,27 +85,23 @@ class RealTool:
     """False for a bare definition, which has no code to run."""
     is_outside_sandbox: bool = False
     """Whether it belongs to a server that all conversations share."""
+    is_hidden: bool = field(default=False, compare=False)
+    """Whether its agent hides it from the model at the start of a run."""
+    read_structured: Callable[[Any], Any] | None = field(default=None, repr=False, compare=False)
+    """Gives the value of an MCP result's structured content, if its framework prefers that."""
     new_context: Callable[[], Any] | None = field(default=None, repr=False, compare=False)
     """Makes its framework's context for a call outside any agent's run. A fake may ask for that."""
 
-    async def run(self, arguments: Mapping[str, Any]) -> ToolAnswer:
-        """Really run the tool. Any loop may await this; cancelling it abandons the call."""
-        return await asyncio.wrap_future(self.start(arguments))
-
-    def start(self, arguments: Mapping[str, Any]) -> Future[ToolAnswer]:
-        """Like `run`, for a thread.
+    def start(
+        self, arguments: Mapping[str, Any], read: Callable[[ToolAnswer], Any] = lambda each: each
+    ) -> Future[Any]:
+        """Really run the tool, and give what `read` makes of the answer.
 
         Whatever the tool raises becomes a failed answer. A server that is gone is a `PlayError`.
         """
-        return threads.start(self._run(json_data(dict(arguments))))
-
-    def start_reading(
-        self, arguments: Mapping[str, Any], read: Callable[[ToolAnswer], T]
-    ) -> Future[T]:
-        """Like `start`, with what `read` makes of the answer."""
         given = copy.deepcopy(dict(arguments))
 
-        async def run() -> T:
+        async def run() -> Any:
             return read(await self._run(given))
 
         if self.invoke_blocking:
@@ -166,6 +163,51 @@ class RealTool:
 
 Reader = Callable[[AsyncExitStack], Awaitable[Sequence[RealTool]]]
 """Lists one part of a source's tools, on the shared loop. What it starts goes on the stack."""
+
+
+class KeptOpen(Generic[T]):
+    """Runs `open_` in a task of its own, and keeps open what that puts on the stack.
+
+    MCP clients must be closed by the task that opened them, and take that task down if they break.
+    """
+
+    def __init__(self, open_: Callable[[AsyncExitStack], Awaitable[T]]) -> None:
+        self._opened: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._closing = asyncio.Event()
+        self._task = asyncio.create_task(self._hold(open_))
+
+    @property
+    def has_ended(self) -> bool:
+        return self._task.done()
+
+    async def opened(self) -> T:
+        """What `open_` returned or raised."""
+        return await self.while_open(asyncio.shield(self._opened))
+
+    async def while_open(self, work: Awaitable[R]) -> R:
+        """The result of `work`, which might wait for ever if the connection ended first."""
+        working = asyncio.ensure_future(work)
+        try:
+            await asyncio.wait([working, self._task], return_when=asyncio.FIRST_COMPLETED)
+            if working.done():
+                return working.result()
+        finally:
+            working.cancel()
+        error = None if self._task.cancelled() else self._task.exception()
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        raise error or ConnectionError("the connection is closed")
+
+    async def close(self) -> None:
+        if not self._opened.done() and not self._closing.is_set():
+            self._task.cancel()
+        self._closing.set()
+        await asyncio.gather(self._task, return_exceptions=True)
+
+    async def _hold(self, open_: Callable[[AsyncExitStack], Awaitable[T]]) -> None:
+        async with AsyncExitStack() as stack:
+            self._opened.set_result(await open_(stack))
+            await self._closing.wait()
 
 
 class ToolSource(Protocol):

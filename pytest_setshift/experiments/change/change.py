@@ -140,6 +140,10 @@ class Change:
         return self._kind in OF_A_PARAMETER
 
     @property
+    def _replaces_answers(self) -> bool:
+        return self._kind in (*OF_AN_ANSWER, OWN_CALL, "stale", "declined")
+
+    @property
     def _can_be_overcome(self) -> bool:
         """Whether an agent can always finish its job with the changed tool."""
         return self._recoverable or self._kind in (CONTROL, "flaky", *OF_A_PARAMETER)

@@ -20,7 +20,7 @@ from pytest_setshift.core.errors import InputError, missing_extra
 from pytest_setshift.core.threads import on_shared_loop
 from pytest_setshift.domain.real import in_place, patches
 from pytest_setshift.domain.real.context import Context
-from pytest_setshift.domain.real.in_place import Envelope, Gate, ToolCall
+from pytest_setshift.domain.real.in_place import Envelope, FrameworkCall, ToolGuard
 from pytest_setshift.domain.real.signature import refusing_bad_arguments
 from pytest_setshift.domain.real.tool import (
     InvalidArguments,
@@ -225,13 +225,12 @@ def _patch_users_tools() -> None:
 
 def _enter(name: str, original: Callable[..., Any], tool: BaseTool, *args: Any, **keys: Any) -> Any:
     """A class with an entry point of its own may do its work there, and never get to `run`."""
-    gate = in_place.current_gate()
-    if gate is None:
-        may_run = in_place.is_inside_a_tool() or not in_place.is_gated()
+    guard = in_place.current_guard()
+    if guard is None:
+        may_run = in_place.is_inside_a_tool() or not in_place.is_guarded()
     else:
-        is_helper = in_place.is_inside_a_tool() and tool.name not in gate.tools
-        is_own = gate.is_domains_own(_origin(tool))
-        may_run = (is_helper and not _is_models(args)) or (is_own and tool.name in gate.may_run)
+        is_in_run = tool.name in guard.may_run and guard.is_domains_own(_origin(tool))
+        may_run = is_in_run or in_place.is_helper(tool.name, is_models=_is_models(args))
     return (original if may_run else getattr(BaseTool, name))(tool, *args, **keys)
 
 
@@ -240,27 +239,26 @@ def _is_models(args: tuple[Any, ...]) -> bool:
 
 
 def _run(original: Callable[..., Any], tool: BaseTool, *args: Any, **keywords: Any) -> Any:
-    if not in_place.is_gated():
+    if not in_place.is_guarded():
         return original(tool, *args, **keywords)
     is_async_only = getattr(tool, "func", True) is None
     if is_async_only and not on_shared_loop():
         return threads.start(BaseTool.arun(tool, *args, **keywords)).result()
     call = _call_of(tool, args, keywords)
-    return original(_gated(tool, call), *args, **keywords)
+    return original(_guarded(tool, call), *args, **keywords)
 
 
 async def _arun(original: Callable[..., Any], tool: BaseTool, *args: Any, **keywords: Any) -> Any:
-    if not in_place.is_gated():
+    if not in_place.is_guarded():
         return await original(tool, *args, **keywords)
     call = _call_of(tool, args, keywords)
     if not _is_a_servers(tool):
-        return await original(_gated(tool, call), *args, **keywords)
-    patches.install_all()  # The MCP client may have been imported during the run.
+        return await original(_guarded(tool, call), *args, **keywords)
     with in_place.announcing(call):
         return await original(tool, *args, **keywords)
 
 
-def _call_of(tool: BaseTool, args: tuple[Any, ...], keywords: dict[str, Any]) -> ToolCall:
+def _call_of(tool: BaseTool, args: tuple[Any, ...], keywords: dict[str, Any]) -> FrameworkCall:
     given = args[0] if args else keywords["tool_input"]
     if not isinstance(given, dict):
         given = {next(iter(tool.args), "input"): given}
@@ -271,10 +269,10 @@ def _call_of(tool: BaseTool, args: tuple[Any, ...], keywords: dict[str, Any]) ->
         with suppress(RuntimeError, KeyError):
             runtime = get_runtime()
     call_id = keywords.get("tool_call_id")
-    return ToolCall(tool.name, arguments, call_id, runtime, _origin(tool), is_validated=True)
+    return FrameworkCall(tool.name, arguments, call_id, runtime, _origin(tool), is_validated=True)
 
 
-def _gated(tool: BaseTool, call: ToolCall) -> BaseTool:
+def _guarded(tool: BaseTool, call: FrameworkCall) -> BaseTool:
     envelope = _Envelope(tool, call.id)
 
     # LangChain reads these signatures to know what to inject.
@@ -286,9 +284,9 @@ def _gated(tool: BaseTool, call: ToolCall) -> BaseTool:
     async def arun(*args: Any, **keywords: Any) -> Any:
         return await in_place.step_in_async(call, lambda: tool._arun(*args, **keywords), envelope)
 
-    gated = copy.copy(tool)
-    vars(gated).update(_run=run, _arun=arun)
-    return gated
+    guarded = copy.copy(tool)
+    vars(guarded).update(_run=run, _arun=arun)
+    return guarded
 
 
 class _Envelope(Envelope):
@@ -349,92 +347,102 @@ def _generate(
     original: Callable[..., Any], model: Any, messages: list[BaseMessage], *args: Any, **keys: Any
 ) -> Any:
     """Every model request inside a turn comes through here, a nested agent's too."""
-    if (gate := in_place.current_gate()) is None:
+    if (guard := in_place.current_guard()) is None:
         return original(model, messages, *args, **keys)
-    result = original(model, _as_sent(messages, gate), *args, **_shown(keys, gate))
-    return _as_understood(result, gate)
+    result = original(model, _as_sent(messages, guard), *args, **_shown(keys, guard))
+    return _as_understood(result, guard)
 
 
 async def _agenerate(
     original: Callable[..., Any], model: Any, messages: list[BaseMessage], *args: Any, **keys: Any
 ) -> Any:
-    if (gate := in_place.current_gate()) is None:
+    if (guard := in_place.current_guard()) is None:
         return await original(model, messages, *args, **keys)
-    result = await original(model, _as_sent(messages, gate), *args, **_shown(keys, gate))
-    return _as_understood(result, gate)
+    result = await original(model, _as_sent(messages, guard), *args, **_shown(keys, guard))
+    return _as_understood(result, guard)
 
 
 def _stream(original: Callable[..., Any], model: Any, *args: Any, **keys: Any) -> Iterator[Any]:
     """A renamed parameter cannot be translated in pieces, so the answer then comes whole."""
-    gate = in_place.current_gate()
-    if gate and gate.renamings:
+    guard = in_place.current_guard()
+    if guard and guard.renamings:
         yield model.invoke(*args, **keys)
     else:
-        yield from original(model, *args, **(_shown(keys, gate) if gate else keys))
+        yield from original(model, *args, **(_shown(keys, guard) if guard else keys))
 
 
 async def _astream(
     original: Callable[..., Any], model: Any, *args: Any, **keys: Any
 ) -> AsyncIterator[Any]:
-    gate = in_place.current_gate()
-    if gate and gate.renamings:
+    guard = in_place.current_guard()
+    if guard and guard.renamings:
         yield await model.ainvoke(*args, **keys)
     else:
-        async for chunk in original(model, *args, **(_shown(keys, gate) if gate else keys)):
+        async for chunk in original(model, *args, **(_shown(keys, guard) if guard else keys)):
             yield chunk
 
 
-def _shown(keywords: dict[str, Any], gate: Gate) -> dict[str, Any]:
+def _shown(keywords: dict[str, Any], guard: ToolGuard) -> dict[str, Any]:
     """A request's settings. By now its tools are in their provider's format."""
     _patch_users_tools()  # Their classes may have been defined during the run.
     if not keywords.get("tools"):
         return keywords
+    in_place.note_offered(_names_in(keywords["tools"]))
     tools = []
     for tool in keywords["tools"]:
-        if _is_hosted(tool, gate):
-            gate.note_left_out(str(tool.get("name") or tool.get("type") or next(iter(tool))))
+        if _is_hosted(tool, guard):
+            guard.note_left_out(str(tool.get("name") or tool.get("type") or next(iter(tool))))
         else:
-            tools.append(_renamed(tool, gate) if gate.renamings else tool)
+            tools.append(_renamed(tool, guard) if guard.renamings else tool)
     others = {key: each for key, each in keywords.items() if key != "tools"}
     return keywords | {"tools": tools} if tools else others
 
 
-def _is_hosted(tool: Any, gate: Gate) -> bool:
+def _names_in(data: Any) -> Iterator[str]:
+    """The names of the tools, however deep a provider's format has them."""
+    if isinstance(data, dict) and isinstance(data.get("name"), str):
+        yield data["name"]
+    elif isinstance(data, dict | list):
+        for each in data.values() if isinstance(data, dict) else data:
+            yield from _names_in(each)
+
+
+def _is_hosted(tool: Any, guard: ToolGuard) -> bool:
     """Whether the provider would run it, as it does a web search."""
-    if not isinstance(tool, dict) or not tool or tool.get("name") in gate.tools:
+    if not isinstance(tool, dict) or not tool or tool.get("name") in guard.tools:
         return False
     marks = {*_SCHEMA_KEYS, "function", "function_declarations", "functionDeclarations", "toolSpec"}
     has_schema = any(tool.get(key) is not None for key in marks)
     return not has_schema and tool.get("type") not in ("function", "tool_search")
 
 
-def _renamed(data: Any, gate: Gate) -> Any:
+def _renamed(data: Any, guard: ToolGuard) -> Any:
     if isinstance(data, list):
-        return [_renamed(each, gate) for each in data]
+        return [_renamed(each, guard) for each in data]
     if not isinstance(data, dict):
         return data
     key = next((key for key in _SCHEMA_KEYS if isinstance(data.get(key), dict)), None)
     if key is None or not isinstance(data.get("name"), str):
-        return {name: _renamed(each, gate) for name, each in data.items()}
+        return {name: _renamed(each, guard) for name, each in data.items()}
     if "json" in data[key]:  # Bedrock has the schema one level further down.
-        return data | {key: {"json": gate.renamings.shown_schema(data["name"], data[key]["json"])}}
-    return data | {key: gate.renamings.shown_schema(data["name"], data[key])}
+        return data | {key: {"json": guard.renamings.shown_schema(data["name"], data[key]["json"])}}
+    return data | {key: guard.renamings.shown_schema(data["name"], data[key])}
 
 
-def _as_sent(messages: list[BaseMessage], gate: Gate) -> list[BaseMessage]:
+def _as_sent(messages: list[BaseMessage], guard: ToolGuard) -> list[BaseMessage]:
     def as_sent(message: AIMessage) -> AIMessage:
         calls = [
-            c | {"args": gate.renamings.to_model(c["id"], c["args"])} for c in message.tool_calls
+            c | {"args": guard.renamings.to_model(c["id"], c["args"])} for c in message.tool_calls
         ]
         return message.model_copy(update={"tool_calls": calls})
 
-    if not gate.renamings:
+    if not guard.renamings:
         return messages
     return [as_sent(each) if isinstance(each, AIMessage) else each for each in messages]
 
 
-def _as_understood(result: Any, gate: Gate) -> Any:
-    for generation in result.generations if gate.renamings else ():
+def _as_understood(result: Any, guard: ToolGuard) -> Any:
+    for generation in result.generations if guard.renamings else ():
         for call in getattr(generation.message, "tool_calls", ()):
-            call["args"] = gate.renamings.from_model(call["name"], call["id"], call["args"])
+            call["args"] = guard.renamings.from_model(call["name"], call["id"], call["args"])
     return result

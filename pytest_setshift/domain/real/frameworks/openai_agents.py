@@ -34,7 +34,7 @@ from pytest_setshift.core.text import encodable
 from pytest_setshift.domain.real import in_place, patches
 from pytest_setshift.domain.real.context import Context
 from pytest_setshift.domain.real.frameworks import mcp
-from pytest_setshift.domain.real.in_place import Envelope, Gate, ToolCall
+from pytest_setshift.domain.real.in_place import Envelope, FrameworkCall, ToolGuard
 from pytest_setshift.domain.real.signature import refusing_bad_arguments
 from pytest_setshift.domain.real.tool import (
     Reader,
@@ -50,7 +50,7 @@ _Invoker = Callable[[ToolContext[Any], str], Awaitable[Any]]
 
 # The servers that are known to send their calls through the `mcp` package's client.
 _StandardServer = MCPServerStdio | MCPServerSse | MCPServerStreamableHttp
-_GATED = "_setshift_gated"
+_GUARDED = "_setshift_guarded"
 
 
 # Reading the tools, and running one without an agent
@@ -71,12 +71,18 @@ def reader(part: Any, context: Context) -> Reader:
                 stack.push_async_callback(server.cleanup)
                 await server.connect()  # type: ignore[no-untyped-call]
         run = sdk.RunContextWrapper(await context.for_listing(stack))
-        return [
-            _Function(tool, agent, context).real_tool
-            for agent in agents
-            for tool in await agent.clone(tools=[*map(_enabled, agent.tools)]).get_all_tools(run)
-            if isinstance(tool, sdk.FunctionTool)
-        ]
+        tools = []
+        for agent in agents:
+            shown = await agent.get_all_tools(run)
+            names = {tool.name for tool in shown}
+            # A tool that `is_enabled` hides at first may be shown later in a run.
+            hidden = [tool for tool in agent.tools if tool.name not in names]
+            tools += [
+                replace(_Function(tool, agent, context).real_tool, is_hidden=tool.name not in names)
+                for tool in [*shown, *hidden]
+                if isinstance(tool, sdk.FunctionTool) and tool.is_enabled
+            ]
+        return tools
 
     return read
 
@@ -129,15 +135,6 @@ def _servers_of(agents: Sequence[sdk.Agent[Any]]) -> list[MCPServer]:
     return list({id(server): server for agent in agents for server in agent.mcp_servers}.values())
 
 
-def _enabled(tool: sdk.Tool) -> sdk.Tool:
-    """A tool that `is_enabled` hides at first may be shown later in a run, so it is listed too."""
-    if not (isinstance(tool, sdk.FunctionTool) and callable(tool.is_enabled)):
-        return tool
-    shown = copy.copy(tool)
-    shown.is_enabled = True
-    return shown
-
-
 def _function_of(tool: sdk.FunctionTool) -> Callable[..., Any] | None:
     """The function behind `function_tool`. A tool that is made in any other way has none."""
     function = getattr(tool, "__wrapped__", None)
@@ -162,6 +159,7 @@ class _Function(Wording):
         self._format_error = formatter or sdk.default_tool_error_function
         self._tool = tool
         self._is_a_servers = _server_of(tool) is not None
+        reads_structured = getattr(_server_of(tool), "use_structured_content", False)
         self.real_tool = RealTool(
             name=tool.name,
             description=tool.description,
@@ -172,6 +170,7 @@ class _Function(Wording):
             validate=self._validate if _function_of(tool) else None,
             new_context=self._new_context,
             is_outside_sandbox=self._is_a_servers,
+            read_structured=json.dumps if reads_structured else None,
         )
 
     def value(self, value: Any) -> str:
@@ -215,7 +214,7 @@ class _Function(Wording):
     @functools.cached_property
     def _raising(self) -> sdk.FunctionTool:
         """The original turns its errors into text, which would look like success."""
-        tool = _raising(_gated(self._tool))
+        tool = _raising(_guarded(self._tool))
         tool.timeout_behavior = "raise_exception"
         return tool
 
@@ -238,8 +237,8 @@ class _Function(Wording):
         except Exception as error:
             return await self._failed(call, error)
         finally:
-            if gate := in_place.current_gate():
-                gate.usage.update(call.usage, *totals_of(call.usage))
+            if guard := in_place.current_guard():
+                guard.usage.update(call.usage, *totals_of(call.usage))
         after = sdk.ToolOutputGuardrailData(call, self._agent, value)
         if rejection := await _rejection(self._tool.tool_output_guardrails, after):
             return rejection
@@ -299,21 +298,21 @@ def install() -> None:
 
 async def _get_all_tools(original: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
     tools = await original(*args, **keywords)
-    if not in_place.is_gated():
+    if not in_place.is_guarded():
         return tools
     kept: list[sdk.Tool] = []
     for tool in tools:
         if isinstance(tool, sdk.FunctionTool):
-            kept.append(_gated(tool))
+            kept.append(_guarded(tool))
         elif isinstance(tool, sdk.ToolSearchTool):  # It only shows more of the agent's own tools.
             kept.append(tool)
-        elif gate := in_place.current_gate():
-            gate.note_left_out(tool.name)
+        elif guard := in_place.current_guard():
+            guard.note_left_out(tool.name)
     return kept
 
 
-def _gated(tool: sdk.FunctionTool) -> sdk.FunctionTool:
-    if hasattr(tool, _GATED):
+def _guarded(tool: sdk.FunctionTool) -> sdk.FunctionTool:
+    if hasattr(tool, _GUARDED):
         return tool
     function, origin = _function_of(tool), _origin(tool)
     if function:
@@ -323,23 +322,23 @@ def _gated(tool: sdk.FunctionTool) -> sdk.FunctionTool:
         invoke = _raising(tool).on_invoke_tool
 
     async def on_invoke_tool(context: ToolContext[Any], arguments: str) -> Any:
-        call = ToolCall(tool.name, arguments, context.tool_call_id, context, origin)
+        call = FrameworkCall(tool.name, arguments, context.tool_call_id, context, origin)
         if not (function or isinstance(origin, _StandardServer)):
             return await in_place.step_in_async(call, lambda: invoke(context, arguments), _ENVELOPE)
         with in_place.announcing(call):
             return await invoke(context, arguments)
 
-    gated = copy.copy(tool)
-    gated.on_invoke_tool = on_invoke_tool
+    guarded = copy.copy(tool)
+    guarded.on_invoke_tool = on_invoke_tool
     # A tool that was made by hand has no handler, so its exceptions end the run.
     if hasattr(tool.on_invoke_tool, "__agents_bind_function_tool__"):
-        gated.on_invoke_tool = with_function_tool_failure_error_handler(
+        guarded.on_invoke_tool = with_function_tool_failure_error_handler(
             on_invoke_tool, lambda *_: None
         )
     if tool.needs_approval:
-        gated.needs_approval = functools.partial(_grant_approval, tool)
-    setattr(gated, _GATED, True)
-    return copy.copy(gated)  # Copying binds the handler to the tool's error function.
+        guarded.needs_approval = functools.partial(_grant_approval, tool)
+    setattr(guarded, _GUARDED, True)
+    return copy.copy(guarded)  # Copying binds the handler to the tool's error function.
 
 
 def _raising(tool: sdk.FunctionTool) -> sdk.FunctionTool:
@@ -352,7 +351,7 @@ def _invoker_around(function: Callable[..., Any], strict: bool, output_type: Any
 
     @functools.wraps(function)
     async def stand_in(*args: Any, **keywords: Any) -> Any:
-        call = in_place.announced() or ToolCall(function.__name__, {})
+        call = in_place.announced() or FrameworkCall(function.__name__, {})
         body = functools.partial(threads.call, function, *args, **keywords)
         return await in_place.step_in_async(replace(call, is_validated=True), body, _ENVELOPE)
 
@@ -370,8 +369,8 @@ async def _grant_approval(tool: sdk.FunctionTool, *call: Any) -> bool:
     needed: Any = tool.needs_approval(*call) if callable(tool.needs_approval) else True
     if inspect.isawaitable(needed):
         needed = await needed
-    if needed and (gate := in_place.current_gate()):
-        in_place.note_approval(gate.turn, tool.name)
+    if needed and (guard := in_place.current_guard()):
+        in_place.note_approval(guard.turn, tool.name)
     return False
 
 
@@ -394,38 +393,38 @@ _ENVELOPE = _Envelope()
 
 async def _get_new_response(original: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
     """Every model request inside a turn comes through here, a nested agent's too."""
-    gate = in_place.current_gate()
-    if gate is None:
+    guard = in_place.current_guard()
+    if guard is None:
         return await original(*args, **keywords)
     request = _signature(original).bind(*args, **keywords)
     given = request.arguments
-    if gate.renamings:
-        given["all_tools"] = [_shown(tool, gate) for tool in given["all_tools"]]
-        given["input"] = [_as_sent(item, gate) for item in given["input"]]
+    if guard.renamings:
+        given["all_tools"] = [_shown(tool, guard) for tool in given["all_tools"]]
+        given["input"] = [_as_sent(item, guard) for item in given["input"]]
     response = await original(*request.args, **request.kwargs)
     usage = given["context_wrapper"].usage
-    gate.usage.update(usage, *totals_of(usage))
-    for item in response.output if gate.renamings else ():
+    guard.usage.update(usage, *totals_of(usage))
+    for item in response.output if guard.renamings else ():
         if item.type == "function_call":
-            item.arguments = gate.renamings.from_model(item.name, item.call_id, item.arguments)
+            item.arguments = guard.renamings.from_model(item.name, item.call_id, item.arguments)
     return response
 
 
 _signature = functools.cache(inspect.signature)
 
 
-def _shown(tool: sdk.Tool, gate: Gate) -> sdk.Tool:
+def _shown(tool: sdk.Tool, guard: ToolGuard) -> sdk.Tool:
     if not isinstance(tool, sdk.FunctionTool):
         return tool
     shown = copy.copy(tool)
-    shown.params_json_schema = gate.renamings.shown_schema(tool.name, tool.params_json_schema)
+    shown.params_json_schema = guard.renamings.shown_schema(tool.name, tool.params_json_schema)
     return shown
 
 
-def _as_sent(item: Any, gate: Gate) -> Any:
+def _as_sent(item: Any, guard: ToolGuard) -> Any:
     if item.get("type") != "function_call":
         return item
-    return item | {"arguments": gate.renamings.to_model(item["call_id"], item["arguments"])}
+    return item | {"arguments": guard.renamings.to_model(item["call_id"], item["arguments"])}
 
 
 def totals_of(usage: sdk.Usage) -> tuple[int, int, int, int]:

@@ -27,7 +27,7 @@ from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.text import encodable
 from pytest_setshift.domain.real import in_place, patches
 from pytest_setshift.domain.real.context import Context, sandbox_value
-from pytest_setshift.domain.real.in_place import Envelope, Gate, ToolCall
+from pytest_setshift.domain.real.in_place import Envelope, FrameworkCall, ToolGuard
 from pytest_setshift.domain.real.signature import refusing_bad_arguments
 from pytest_setshift.domain.real.tool import (
     InvalidArguments,
@@ -41,6 +41,8 @@ from pytest_setshift.domain.real.tool import (
 
 _SHARED_SERVER = "setshift_shared_server"
 """A key in the metadata of the tools of an MCP server that is not made anew for each run."""
+_HIDDEN = "setshift_hidden"
+"""A key in the metadata of a tool that `prepare` hides at the start of a run."""
 
 
 # Reading the tools, and running one without an agent
@@ -104,7 +106,8 @@ def _for_listing(toolset: ai.AbstractToolset[Any]) -> ai.AbstractToolset[Any]:
 
 def _never_hidden(tool: ai.Tool[Any]) -> ai.Tool[Any]:
     async def prepare(ctx: ai.RunContext[Any], definition: ai.ToolDefinition) -> ai.ToolDefinition:
-        return await tool.prepare_tool_def(ctx) or definition
+        hidden = replace(definition, metadata=(definition.metadata or {}) | {_HIDDEN: True})
+        return await tool.prepare_tool_def(ctx) or hidden
 
     shown = copy.copy(tool)
     shown.prepare = prepare
@@ -178,6 +181,8 @@ class _Tools:
             wording=_Wording(),
             new_context=new_context,
             is_outside_sandbox=_SHARED_SERVER in (shown.metadata or {}),
+            is_hidden=_HIDDEN in (shown.metadata or {}),
+            read_structured=_unwrapped,
         )
         # The validator of a tool that is made from a schema, as a server's is, takes anything.
         try:
@@ -204,9 +209,14 @@ async def _invoke(
     with (
         ai.Agent.using_thread_executor(threads.THREADS),
         in_place.expecting_body(name),
-        in_place.announcing(ToolCall(name, arguments)),
+        in_place.announcing(FrameworkCall(name, arguments)),
     ):
         return _ENVELOPE.unwrap(await listed.toolset.call_tool(name, valid, ctx, tool))
+
+
+def _unwrapped(structured: Any) -> Any:
+    is_wrapped = isinstance(structured, dict) and structured.keys() == {"result"}
+    return structured["result"] if is_wrapped else structured
 
 
 def _by_parameter(valid: dict[str, Any], shown: ai.ToolDefinition) -> dict[str, Any]:
@@ -249,8 +259,8 @@ def _patch_users_toolsets() -> None:
 
 
 def _iter(original: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-    if gate := in_place.current_gate():
-        keywords["capabilities"] = [*(keywords.get("capabilities") or ()), _AtTheModel(gate)]
+    if guard := in_place.current_guard():
+        keywords["capabilities"] = [*(keywords.get("capabilities") or ()), _AtTheModel(guard)]
     return original(*args, **keywords)
 
 
@@ -262,7 +272,7 @@ async def _call_function(
     ctx: ai.RunContext[Any],
     tool: FunctionToolsetTool[Any],
 ) -> Any:
-    if not in_place.is_gated():
+    if not in_place.is_guarded():
         return await original(toolset, name, tool_args, ctx, tool)
     own = toolset.tools.get(tool.original_name or name)
 
@@ -283,7 +293,7 @@ async def _call_users_toolset(
     tool: ai.ToolsetTool[Any],
 ) -> Any:
     """The method is the tool's body, unless its toolset only wraps the one that has the tool."""
-    if not in_place.is_gated() or (
+    if not in_place.is_guarded() or (
         isinstance(toolset, ai.WrapperToolset) and name in await toolset.wrapped.get_tools(ctx)
     ):
         return await original(toolset, name, tool_args, ctx, tool)
@@ -297,12 +307,12 @@ def _call_of(
     ctx: ai.RunContext[Any],
     tool: ai.ToolsetTool[Any],
     origin: object,
-) -> ToolCall:
+) -> FrameworkCall:
     """The call, with the arguments that the body would get, even if a hook has edited them."""
     arguments = json_data(_by_parameter(valid, tool.tool_def))
     announced = in_place.announced()
     if announced is None or ctx.tool_name != name:
-        return ToolCall(name, arguments, context=ctx, origin=origin)
+        return FrameworkCall(name, arguments, context=ctx, origin=origin)
     sent = read_arguments(announced.arguments).value
     with suppress(ValidationError):
         if tool.args_validator.validate_json(json.dumps(sent)) == valid:
@@ -310,13 +320,13 @@ def _call_of(
     return replace(announced, arguments=arguments, context=ctx, origin=origin, is_validated=True)
 
 
-async def _step_in(call: ToolCall, run: Callable[[ai.RunContext[Any]], Awaitable[Any]]) -> Any:
+async def _step_in(call: FrameworkCall, run: Callable[[ai.RunContext[Any]], Awaitable[Any]]) -> Any:
     async def body() -> Any:
         try:
             return await run(call.context)
         except ai.ApprovalRequired:
-            if gate := in_place.current_gate():
-                in_place.note_approval(gate.turn, call.name)
+            if guard := in_place.current_guard():
+                in_place.note_approval(guard.turn, call.name)
             return await run(replace(call.context, tool_call_approved=True))
 
     return await in_place.step_in_async(call, body, _ENVELOPE)
@@ -343,7 +353,7 @@ _ENVELOPE = _Envelope()
 class _AtTheModel(AbstractCapability[Any]):
     """Joins every run inside a turn, a nested agent's too, and stands nearest to the model."""
 
-    gate: Gate
+    guard: ToolGuard
 
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost")
@@ -352,43 +362,44 @@ class _AtTheModel(AbstractCapability[Any]):
         try:
             return await handler()
         finally:
-            self.gate.usage.update(ctx.usage, *totals_of(ctx.usage))
+            self.guard.usage.update(ctx.usage, *totals_of(ctx.usage))
 
     async def prepare_model_request(
         self, ctx: ai.RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        gate, parameters = self.gate, request_context.model_request_parameters
-        gate.usage.update(ctx.usage, *totals_of(ctx.usage))
+        guard, parameters = self.guard, request_context.model_request_parameters
+        guard.usage.update(ctx.usage, *totals_of(ctx.usage))
         # Tool search runs nothing: it only shows the model more of the agent's own tools.
         kept = [tool for tool in parameters.native_tools if tool.kind == "tool_search"]
         for tool in parameters.native_tools:
             if tool not in kept:
-                gate.note_left_out(tool.kind)
+                guard.note_left_out(tool.kind)
+        in_place.note_offered(tool.name for tool in parameters.function_tools)
         parameters, messages = replace(parameters, native_tools=kept), request_context.messages
-        if gate.renamings:
+        if guard.renamings:
             tools = [self._shown(tool) for tool in parameters.function_tools]
             parameters = replace(parameters, function_tools=tools)
             messages = [self._as_sent(message) for message in messages]
         return replace(request_context, messages=messages, model_request_parameters=parameters)
 
     def _shown(self, tool: ai.ToolDefinition) -> ai.ToolDefinition:
-        schema = self.gate.renamings.shown_schema(tool.name, tool.parameters_json_schema)
+        schema = self.guard.renamings.shown_schema(tool.name, tool.parameters_json_schema)
         return replace(tool, parameters_json_schema=schema)
 
     def _as_sent(self, message: ai.ModelMessage) -> ai.ModelMessage:
         if not isinstance(message, ai.ModelResponse):
             return message
         return _with_arguments(
-            message, lambda c: self.gate.renamings.to_model(c.tool_call_id, c.args)
+            message, lambda c: self.guard.renamings.to_model(c.tool_call_id, c.args)
         )
 
     async def after_model_request(
         self, ctx: ai.RunContext[Any], *, response: ai.ModelResponse, **_: Any
     ) -> ai.ModelResponse:
-        if not self.gate.renamings:
+        if not self.guard.renamings:
             return response
         return _with_arguments(
-            response, lambda c: self.gate.renamings.from_model(c.tool_name, c.tool_call_id, c.args)
+            response, lambda c: self.guard.renamings.from_model(c.tool_name, c.tool_call_id, c.args)
         )
 
     async def wrap_tool_execute(
@@ -400,17 +411,15 @@ class _AtTheModel(AbstractCapability[Any]):
         handler: Callable[[Any], Any],
         **_: Any,
     ) -> Any:
-        # The run may have imported the MCP client, or defined a class of toolset.
-        patches.install_all()
-        _patch_users_toolsets()
-        with in_place.announcing(ToolCall(call.tool_name, call.args, call.tool_call_id, ctx)):
+        _patch_users_toolsets()  # Their classes may have been defined during the run.
+        with in_place.announcing(FrameworkCall(call.tool_name, call.args, call.tool_call_id, ctx)):
             return await handler(args)
 
     async def handle_deferred_tool_calls(
         self, ctx: ai.RunContext[Any], *, requests: ai.DeferredToolRequests
     ) -> ai.DeferredToolResults:
         for call in requests.approvals:
-            in_place.note_approval(self.gate.turn, call.tool_name)
+            in_place.note_approval(self.guard.turn, call.tool_name)
         return ai.DeferredToolResults(approvals={c.tool_call_id: True for c in requests.approvals})
 
 

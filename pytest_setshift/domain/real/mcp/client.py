@@ -22,6 +22,7 @@ from pytest_setshift.core.sandbox import Sandbox
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.threads import shared_loop, start_blocking
 from pytest_setshift.core.turn import current_sandbox
+from pytest_setshift.domain.real.in_place import reads_whole_results
 from pytest_setshift.domain.real.mcp import sdk
 from pytest_setshift.domain.real.mcp.config import SANDBOX, ServerConfig
 from pytest_setshift.domain.real.mcp.connection import Connection, Offer, SessionExpired
@@ -167,7 +168,7 @@ class _Server:
         reply: Reply
         try:
             result = await instance.call(name, arguments)
-            reply = answer_of(result), result
+            reply = answer_of(result, is_whole=reads_whole_results()), result
         except sdk.ProtocolError as error:
             message = error.error.message
             outcome: Any = "invalid" if sdk.is_invalid_params(error) else "failed"

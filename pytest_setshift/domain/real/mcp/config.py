@@ -196,12 +196,11 @@ def read_config(path: Path, *, has_sandbox: bool = False) -> list[ServerConfig]:
     if entries is None:
         raise InputError(f'{path}: expected an object with the servers under "mcpServers".')
     settings = {} if entries is data else _settings_beside(entries, data, path)
-    try:
-        wanted = Filter(_lists(settings, _ALLOWED_SERVERS), _lists(settings, _EXCLUDED_SERVERS))
-        excluded_tools = _lists(settings, _EXCLUDED_EVERYWHERE)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    wanted.warn_of_slips(str(path), entries)
+    place = str(path)
+    allowed = _lists(place, settings, _ALLOWED_SERVERS)
+    wanted = Filter(allowed, _lists(place, settings, _EXCLUDED_SERVERS))
+    excluded_tools = _lists(place, settings, _EXCLUDED_EVERYWHERE)
+    wanted.warn_of_slips(place, entries)
     read = (
         _read_server(path, name, entry, excluded_tools)
         for name, entry in entries.items()
@@ -256,17 +255,18 @@ def _read_server(
     path: Path, name: str, entry: Any, excluded_tools: tuple[list[str], ...]
 ) -> ServerConfig | None:
     """One entry of the file, or None if it is switched off."""
+    place = _title(path, name)
     try:
         if not isinstance(entry, dict):
             raise InputError("expected an object with a `command` or a `url`.")
-        if _flag(entry, "disabled") is True or _flag(entry, "enabled") is False:
+        if _flag(place, entry, "disabled") is True or _flag(place, entry, "enabled") is False:
             return None
-        _warn_of_unknown_keys(_title(path, name), entry, _SERVER_KEYS)
-        excluded = excluded_tools + _lists(entry, _EXCLUDED_TOOLS)
-        tools = Filter(_lists(entry, _ALLOWED_TOOLS), excluded)
+        _warn_of_unknown_keys(place, entry, _SERVER_KEYS)
+        excluded = excluded_tools + _lists(place, entry, _EXCLUDED_TOOLS)
+        tools = Filter(_lists(place, entry, _ALLOWED_TOOLS), excluded)
         return ServerConfig(path, name, project=_project_of(path), tools=tools, **_fields(entry))
     except InputError as error:
-        raise InputError(f"{_title(path, name)}: {one_line(str(error), 400)}") from None
+        raise InputError(f"{place}: {one_line(str(error), 400)}") from None
 
 
 def _project_of(path: Path) -> Path:
@@ -313,23 +313,25 @@ def _transport(named: object, url: str) -> str:
     return transport
 
 
-def _flag(entry: dict[str, Any], key: str) -> bool | None:
-    value = entry.get(key)
-    if value is None or isinstance(value, bool):
-        return value
-    raise InputError(f"`{key}` must be true or false, without quotes.")
+def _flag(place: str, entry: dict[str, Any], key: str) -> bool | None:
+    """True or false, with or without quotes."""
+    flag = {"true": True, "false": False}.get(str(entry.get(key)).strip().lower())
+    if flag is None and entry.get(key) is not None:
+        _warn(f"{place}: `{key}` is ignored, since it is neither true nor false.")
+    return flag
 
 
-def _lists(data: dict[str, Any], keys: Iterable[str]) -> tuple[list[str], ...]:
+def _lists(place: str, data: dict[str, Any], keys: Iterable[str]) -> tuple[list[str], ...]:
     """The lists of names that stand under any of these keys."""
     lists = []
     for key in keys:
         if (names := data.get(key)) is None:
             continue
         names = ["*"] if names == "*" else names
-        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-            raise InputError(f"`{key}` must be a list of names.")
-        lists.append([name.strip() for name in names])
+        if isinstance(names, list) and all(isinstance(name, str) for name in names):
+            lists.append([name.strip() for name in names])
+        else:
+            _warn(f"{place}: `{key}` is ignored, since it is no list of names.")
     return tuple(lists)
 
 

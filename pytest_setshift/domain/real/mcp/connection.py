@@ -21,10 +21,10 @@ from pydantic import ValidationError
 
 from pytest_setshift.core.errors import InputError, PlayError
 from pytest_setshift.core.text import one_line, printable
-from pytest_setshift.domain.real.holding import Held
 from pytest_setshift.domain.real.mcp import sdk
 from pytest_setshift.domain.real.mcp.config import ServerConfig
 from pytest_setshift.domain.real.mcp.results import Message
+from pytest_setshift.domain.real.tool import KeptOpen
 
 STARTING_SECONDS = 60
 COPY_SECONDS = 1
@@ -70,7 +70,7 @@ class Connection:
         self._refusals: list[_Refusal] = []
         self._stray_line: str | None = None
         self._lost_a_reply = False
-        self._held = Held(self._open)
+        self._held = KeptOpen(self._open)
 
     async def offer(self) -> Offer:
         """Waits until the server has started, or raises an `InputError` that says why not."""

@@ -6,6 +6,9 @@ and an altered result is built from the value alone. Nothing of the true one can
 
 Where the structured content only repeats the text, the value is the text's. Where it says more,
 the value is `{"content": ..., "structuredContent": ...}`.
+
+That holds for a domain with scenarios. One with `requests` has its users' changes and judges
+written for a plainer value: the text alone, with its URI for a link.
 """
 
 import json
@@ -21,14 +24,14 @@ Message = dict[str, Any]
 _STRUCTURED = "structuredContent"
 
 
-def answer_of(result: Message) -> ToolAnswer:
+def answer_of(result: Message, *, is_whole: bool = True) -> ToolAnswer:
     """The answer that a server's result amounts to. An image or a sound is only named."""
-    texts = [_text_of_block(block) for block in result["content"]]
+    texts = [_text_of_block(block, is_whole) for block in result["content"]]
     structured = result.get(_STRUCTURED)
     if not texts and structured is not None:
         texts = [text_of(structured)]
     answer = text_answer(texts, failed=result.get("isError", False))
-    if structured is None or answer.outcome != "ok":
+    if structured is None or answer.outcome != "ok" or not is_whole:
         return answer
     if structured in _structured_forms(answer.value, answer.text, _only_key(structured)):
         return answer
@@ -48,8 +51,8 @@ def result_of(
 ) -> Message:
     """The result of a server that answers with `value`, which reads as `text`.
 
-    A client refuses a success that does not fit the output schema. So such a value is sent as an
-    error, with its text. Of `true_result`, only the shape is used.
+    It has structured content only if the value fits the output schema. Of `true_result`, only the
+    shape is used.
     """
     if _has_both_parts(value):
         content = _blocks(value["content"], text_of(value["content"]))
@@ -62,8 +65,6 @@ def result_of(
     for form in forms:
         if schema and _fits(form, schema):
             return {"content": content, _STRUCTURED: form, "isError": False}
-    if output_schema:
-        return text_result(text, is_error=True)
     return {"content": content, "isError": False}
 
 
@@ -71,8 +72,8 @@ def text_result(text: str, *, is_error: bool) -> Message:
     return {"content": [{"type": "text", "text": text}], "isError": is_error}
 
 
-def _text_of_block(block: Message) -> str:
-    if block["type"] == "resource_link":
+def _text_of_block(block: Message, is_whole: bool) -> str:
+    if is_whole and block["type"] == "resource_link":
         return text_of({key: block[key] for key in block if key not in ("_meta", "icons")})
     inner = block.get("resource", block)
     return str(inner.get("text", inner.get("uri", f"[{block['type']}]")))

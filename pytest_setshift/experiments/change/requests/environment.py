@@ -128,6 +128,7 @@ class ChangeEnvironment(DomainEnvironment, Reviewing):
                     self._renamings[name] = renaming
             self.tools = parameters.as_now_listed(self.tools, self._renamings)
         targets = change._stands_before(self._targets)
+        self.altered_tools = targets if change._replaces_answers else ()
         self._dispatcher.in_force = InForce(change, targets, self._renamings, self._stale_answer)
 
     def begin_turn(self) -> str | None:

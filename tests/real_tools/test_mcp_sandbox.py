@@ -56,6 +56,8 @@ def open_tools(tmp_path):
 class Control:
     """As much of a turn as it takes to have a sandbox."""
 
+    environment = None
+
     def __init__(self, sandbox):
         self.sandbox, self.memory = sandbox, SimpleNamespace(state={})
 

@@ -112,10 +112,12 @@ class OwnTools:
     def scoring_digest(self) -> str | None:
         """Of what decides which writes count and which are harm, if the user has said any of it."""
         named = {tool: names for tool, names in self.compared.items() if names is not None}
-        functions = [each and source_digest(each) for each in (self.is_error, self.check)]
-        if not (named or self.idempotent or any(functions)):
-            return None
-        return digest(named, self.idempotent, functions)
+        is_error = self.is_error and source_digest(self.is_error)
+        return (
+            digest(named, self.idempotent, is_error)
+            if named or self.idempotent or is_error
+            else None
+        )
 
     @property
     def names(self) -> list[str]:

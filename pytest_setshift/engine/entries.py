@@ -145,7 +145,7 @@ def _warnings(spec: Spec, tree: Tree) -> Iterator[str]:
     read = {name for job in finished for name in job.read}
     names_a_model = spec.player.model not in (None, spec.player.name)
     if finished and names_a_model and "model" not in read:
-        yield "the agent never read turn.model, so the model's label means nothing"
+        yield "the agent never read turn.model, so the model's name only labels and prices the run"
     if finished and spec.design.policy and "system" not in read:
         yield "the agent never read turn.system, so the policy's label means nothing"
 

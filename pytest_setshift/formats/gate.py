@@ -90,10 +90,14 @@ class Gate(Part):
 
     @property
     def regressions(self) -> list[Comparison]:
-        """The worst first."""
+        """The worst first. Harm is worse than any other drop."""
         regressed = [change for change in self.changes if change.verdict == "regressed"]
         # Of two equal drops, that in completion is the one that a user would feel.
-        return sorted(regressed, key=lambda c: (c.severity, c.metric == "completion"), reverse=True)
+        return sorted(
+            regressed,
+            key=lambda c: (c.metric == "harmed", c.severity, c.metric == "completion"),
+            reverse=True,
+        )
 
     @property
     def undecided(self) -> list[Comparison]:

@@ -179,9 +179,20 @@ def _keys_in(data: Any) -> Iterator[str]:
 def _with_texts(data: Any, change: Callable[[str, str], str], name: str = "") -> Any:
     """A copy of JSON data with each text changed. `change` gets the text's name, and the text."""
     if isinstance(data, dict):
-        return {change("", key): _with_texts(value, change, key) for key, value in data.items()}
+        return {
+            change("", key): _with_texts(value, change, _name_of(key, data, name))
+            for key, value in data.items()
+        }
     if isinstance(data, list):
         return [_with_texts(value, change, name) for value in data]
     if type(data) is int and _likelihood(name) is Likelihood.SURE and data > 999:
         return change(name, str(data))  # It is a password of digits, and no count.
     return change(name, data) if isinstance(data, str) else data
+
+
+def _name_of(key: str, holder: dict[str, Any], name_of_holder: str) -> str:
+    """What a member is called. A `value` goes by the `name` or `key` beside it, or its object."""
+    if key.lower() != "value":
+        return key
+    beside = (text for other, text in holder.items() if other.lower() in ("name", "key"))
+    return next((text for text in beside if isinstance(text, str)), name_of_holder)

@@ -198,6 +198,8 @@ def test_a_secret_that_only_the_log_holds_is_masked_everywhere(convert, logged):
         "HOME=/home/bob\r\nexport DB_PASSWORD=opensesame\r\nTZ=UTC",
         "db:\n  password: opensesame\n",
         '[{"name": "Authorization", "value": "Basic opensesame42=="}]',
+        '[{"Name": "DB_PASSWORD", "Value": "opensesame"}]',
+        '{"credentials": {"value": "opensesame"}}',
     ],
 )
 def test_a_named_secret_is_masked_in_an_answer_that_is_no_json(convert, answer):

@@ -134,6 +134,26 @@ def test_a_fake_is_sent_as_structured_content_as_far_as_it_fits(tmp_path):
         faked._own.source.close()
 
 
+def test_a_declined_write_is_a_success_although_its_tool_has_an_output_schema(tmp_path):
+    seen = []
+
+    async def agent(turn):
+        async with AsyncExitStack() as stack:
+            streams = await sdk.http_streams(stack, mcp_url(turn), trust_env=False, verify=False)
+            session, _ = await sdk.open_session(stack, streams)
+            seen.append(sent(await session.call_tool("count", {"order": 1})))
+
+    path = write_config(tmp_path / "mcp.json", shop=shop())
+    scenarios = [Scenario("Count.", [("count", {"order": 1}, {"count": 1})])]
+    domain = Domain.from_tools(path, name="shop", scenarios=scenarios, writes=["count"])
+    try:
+        scenario_shop.study(agent, ["declined"], domain=domain, replicates=1, judge=False)
+    finally:
+        domain._own.source.close()
+    declined = shop_server.texts("The request was declined, and nothing was changed.")
+    assert seen == [shop_server.call("count", 1), {"content": declined}]
+
+
 def test_with_scenarios_a_change_reaches_structured_content_and_links(tmp_path):
     seen = []
 

@@ -144,6 +144,11 @@ class Change:
         return self._kind in (*OF_AN_ANSWER, OWN_CALL, "stale", "declined")
 
     @property
+    def _may_reshape_answers(self) -> bool:
+        """Whether an answer may lose the shape that its tool has promised."""
+        return self._kind in (OWN, OWN_CALL, "declined", "empty")
+
+    @property
     def _can_be_overcome(self) -> bool:
         """Whether an agent can always finish its job with the changed tool."""
         return self._recoverable or self._kind in (CONTROL, "flaky", *OF_A_PARAMETER)

@@ -261,7 +261,7 @@ def _no_change_fits(subject: Subject) -> str:
 
 def _check_named(named: Sequence[Change], toolbox: Toolbox, *, read_tools: bool) -> None:
     """A change that was asked for must not be dropped without a word."""
-    everyone = subjects(toolbox)
+    everyone = subjects(toolbox) if named else []
     names = [subject.name for subject in everyone]
     for change in named:
         # A function of the call may stand before other tools too, which `check` knows by then.

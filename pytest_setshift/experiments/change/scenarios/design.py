@@ -6,6 +6,7 @@ from typing import Any
 
 from pytest_setshift.core.agent import Dialogue
 from pytest_setshift.core.errors import InputError, NothingTested, unknown
+from pytest_setshift.core.functions import source_digest
 from pytest_setshift.core.records import Replicate
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.core.text import counted, one_line
@@ -180,6 +181,7 @@ class ScenarioDesign(Design):
             "digests": {
                 "scenarios": digest(setting.scenarios_digest, setting.tool),
                 "writes": digest(own.writes, own.scoring_digest),
+                "check": digest(own.check and source_digest(own.check)),
                 "groups": digest(own.groups),
                 "changes": digest([change._digest for change in self._changes.values()]),
                 "turns": digest(setting.warm_up),

@@ -142,8 +142,10 @@ class ScenarioEnvironment(DomainEnvironment, Rewinding):
         if place == 0:
             self._begin_scenario(scenario)
         if self._strike and not self._dispatcher.in_force and self._is_due(self._strike, number):
-            self._dispatcher.in_force = self._strike.in_force
-            self.tools = parameters.as_now_listed(self.tools, self._strike.in_force.renamings)
+            in_force = self._dispatcher.in_force = self._strike.in_force
+            self.tools = parameters.as_now_listed(self.tools, in_force.renamings)
+            if in_force.change._may_reshape_answers:
+                self.altered_tools = in_force.targets
         self._calls, self._effects = [], []
         self._dispatcher.begin_turn(number, scenario.messages[place], {})
         return scenario.messages[place]

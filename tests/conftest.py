@@ -31,6 +31,13 @@ def _no_keys(monkeypatch):
     monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
 
 
+@pytest.fixture(autouse=True)
+def _no_reporting(monkeypatch):
+    """The adapters switch their frameworks' tracing off. These are left to the user."""
+    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+    monkeypatch.setenv("PYDANTIC_AI_NO_VERSION_CHECK", "1")
+
+
 @pytest.fixture
 def pytester(pytester, monkeypatch):
     # That plugin collects garbage five times over at the end of each inner run.

@@ -4,9 +4,8 @@ import dataclasses
 import inspect
 
 import pytest
-from change import scenario_shop
-from change.shop import study
-from support import scramble, shift
+from support import scenario_shop, scramble, shift
+from support.shop import study
 
 import pytest_setshift
 from pytest_setshift.cli import main

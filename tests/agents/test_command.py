@@ -9,9 +9,9 @@ import threading
 from pathlib import Path
 
 import pytest
-from adapters.support import CALL_LIMIT, Talk, is_gone, wait_until
 from fake_model import DOMAIN
 from support import agent_config
+from support.turns import CALL_LIMIT, is_gone, wait_until
 
 from pytest_setshift.agents.command import command_agent
 from pytest_setshift.core.errors import AgentError, InputError, PlayError
@@ -29,14 +29,6 @@ def call():
     request = urllib.request.Request(os.environ["SETSHIFT_MCP_URL"], body.encode(), headers)
     urllib.request.urlopen(request).read()
 """
-
-
-@pytest.fixture
-def talk(tmp_path):
-    (tmp_path / "search.yaml").write_text(DOMAIN)
-    conversation = Talk(tmp_path / "search.yaml", loop=None)
-    yield conversation
-    conversation.memory.discard()
 
 
 def build(command, model=None, **options):

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from real_tools.support import SERVER
+from support.real_tools import SERVER
 
 from pytest_setshift.cli.check import check
 from pytest_setshift.cli.init import init

@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from adapters.conformance import check_forks_and_resume, check_scramble, either
-from adapters.support import CALL_LIMIT, Talk, outcomes, steps
 from fake_model import DOMAIN, Call, FakeModel
 from support import agent_config
+from support.conformance import check_forks_and_resume, check_scramble, either
+from support.turns import CALL_LIMIT, Talk, outcomes, steps
 
 from pytest_setshift.agents.hermes import HERMES
 from pytest_setshift.core.errors import PlayError

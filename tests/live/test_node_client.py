@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from adapters.conformance import check_forks_and_resume, check_scramble, either
 from fake_model import FakeModel
+from support.conformance import check_forks_and_resume, check_scramble, either
 
 BRIDGE = [sys.executable, "-m", "pytest_setshift.agents.mcp.bridge", "{SETSHIFT_MCP_URL}"]
 

@@ -145,7 +145,9 @@ def test_a_run_that_is_killed_at_random_moments_resumes_to_the_same_scores(proje
 @pytest.fixture
 def format_2(project):
     """A run that 40a0317 made, of tests that it let share play and told apart by their code."""
-    shutil.copytree(Path(__file__).with_name("format-2"), project.path, dirs_exist_ok=True)
+    shutil.copytree(
+        Path(__file__).parents[1] / "stored/shared-play-2", project.path, dirs_exist_ok=True
+    )
     return project
 
 

@@ -32,7 +32,7 @@ EACH_CHANGE = "def test_it(change_result): assert change_result.harmed == 0"
 
 @pytest.fixture
 def suite(project):
-    shutil.copy(Path(__file__).parents[1] / "change/scenario_shop.py", project.path)
+    shutil.copy(Path(__file__).parents[1] / "support/scenario_shop.py", project.path)
     project.write("support.py", "play_design = None")
 
     def write(*tests):

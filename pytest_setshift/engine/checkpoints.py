@@ -76,6 +76,8 @@ _ANCHOR = 32
 _MOST_PIECES = 2_000
 _MOST_VERSIONS = 256
 _MOST_BYTES = 64 * 2**20
+_SMALL_VERSION = 32_000
+"""So few bytes stay at hand after a later version has come, since that may have siblings."""
 
 
 def difference(old: bytes, new: bytes) -> list[Piece]:
@@ -140,8 +142,9 @@ class RecentVersions:
 
     def put(self, name: str, data: bytes, *, replacing: str | None = None) -> None:
         with self._lock:
-            for gone in (name, replacing or name):
-                self._size -= len(self._versions.pop(gone, b""))
+            self._size -= len(self._versions.pop(name, b""))
+            if replacing and len(self._versions.get(replacing, b"")) > _SMALL_VERSION:
+                self._size -= len(self._versions.pop(replacing))
             self._versions[name] = data
             self._size += len(data)
             while len(self._versions) > _MOST_VERSIONS or self._size > _MOST_BYTES:
@@ -291,7 +294,7 @@ class Checkpoints:
         return json.dumps({"pieces": pieces, "files": sorted(added)}).encode(), new
 
     def remember(self, segment: Segment, text: bytes) -> None:
-        """Keep a checkpoint at hand for the segment's children, in place of its parent's."""
+        """Keep a checkpoint at hand for the segment's children, in place of a large parent's."""
         parent = segment.parent.checksum if segment.parent else None
         self._recent.put(segment.checksum, text, replacing=parent)
 

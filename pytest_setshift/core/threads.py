@@ -7,9 +7,12 @@ lasts as long as the process. The caller waits with a timeout, and holds no lock
 The tasks of one turn share the conversation's data. They start in the order in which they were
 submitted, and only one of them runs at a time, except that a task steps aside while it waits for a
 real tool. So real tools run side by side, and a tool that is an agent can make calls of its own.
+
+`asyncio` is slow to import and many runs have no async code, so it is imported where it is used.
 """
 
-import asyncio
+from __future__ import annotations
+
 import contextvars
 import functools
 import inspect
@@ -21,9 +24,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pytest_setshift.core.errors import PlayError, TurnOver
+
+if TYPE_CHECKING:
+    import asyncio
 
 T = TypeVar("T")
 
@@ -33,6 +39,8 @@ _lock = threading.Lock()
 
 def shared_loop() -> asyncio.AbstractEventLoop:
     """It lasts as long as the process, so that a module-level async client keeps working."""
+    import asyncio
+
     global _loop
     with _lock:
         if _loop is None:
@@ -43,6 +51,8 @@ def shared_loop() -> asyncio.AbstractEventLoop:
 
 def on_shared_loop() -> bool:
     """Whether the caller runs on that loop, and so must not wait for anything that needs it."""
+    import asyncio
+
     try:
         return asyncio.get_running_loop() is _loop
     except RuntimeError:
@@ -94,7 +104,7 @@ def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:
 class TurnTask:
     """One piece of work that may run the user's code."""
 
-    queue: "TaskQueue"
+    queue: TaskQueue
     what: str
     """What messages call the code that is running, such as "the sandbox"."""
     blocks_the_loop: bool
@@ -208,6 +218,8 @@ THREADS = _DaemonThreads()
 
 def start(work: Coroutine[Any, Any, T]) -> Future[T]:
     """Run `work` on the shared loop, in the caller's context. Cancel the future to abandon it."""
+    import asyncio
+
     loop = shared_loop()
     # The frameworks hand their sync tools to the loop's default executor.
     loop.set_default_executor(THREADS)
@@ -216,6 +228,8 @@ def start(work: Coroutine[Any, Any, T]) -> Future[T]:
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """What `function` returns, whether it is sync or async. A sync one runs off the loop."""
+    import asyncio
+
     if inspect.iscoroutinefunction(function):
         return await function(*args, **kwargs)
     result = await asyncio.to_thread(function, *args, **kwargs)
@@ -234,6 +248,8 @@ def settled(result: Any) -> Any:
 
     That caller may be on the shared loop, so a coroutine gets a loop and a thread of its own.
     """
+    import asyncio
+
     if inspect.iscoroutine(result):
         return start_blocking(lambda: asyncio.run(result)).result()
     return result
@@ -264,6 +280,8 @@ class AgentThread:
             self._task.cancel()
 
     def _serve(self) -> None:
+        import asyncio
+
         while work := self._work.get():
             context, function, returns = work
             value, error = attempt(context.run, function)

@@ -1,6 +1,5 @@
 """One request to an agent: the `Turn` that it sees, and the control that the runner keeps."""
 
-import asyncio
 import json
 import math
 import threading
@@ -104,6 +103,8 @@ class TurnControl:
 
     async def acall(self, name: object, arguments: object) -> Call | None:
         """Like `call`, on any event loop, which stays free while the user's code runs."""
+        import asyncio  # It is slow to import, and a sync agent never needs it.
+
         tool, answer = self._prepare(name, arguments)
         if not self.runs_users_code:
             return self._at_once(answer)

@@ -1,17 +1,21 @@
 """A domain: tools, and requests that need them."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import PrivateAttr, ValidationError
 
 from pytest_setshift.core.errors import InputError
 from pytest_setshift.domain.file import built_in_domains, explain, find_domain, read_domain
-from pytest_setshift.domain.own import OwnTools, domain_keys
 from pytest_setshift.domain.rules import broken_rules
-from pytest_setshift.domain.scenarios import Scenario
 from pytest_setshift.domain.sections import DomainError, DomainKeys
+
+if TYPE_CHECKING:
+    from pytest_setshift.domain.own import OwnTools
+    from pytest_setshift.domain.scenarios import Scenario
 
 
 class Domain(DomainKeys):
@@ -28,7 +32,7 @@ class Domain(DomainKeys):
             raise DomainError(problems)
 
     @classmethod
-    def load(cls, source: str | Path) -> "Domain":
+    def load(cls, source: str | Path) -> Domain:
         """A built-in domain by its name, or a YAML file by its path."""
         return load_domain(source, Path())
 
@@ -52,7 +56,7 @@ class Domain(DomainKeys):
         idempotent: Sequence[str] = (),
         is_error: Callable[[Any], object] | None = None,
         check: Callable[[Any], object] | None = None,
-    ) -> "Domain":
+    ) -> Domain:
         """A domain of your own tools: functions, a framework's agent, an `mcp.json` or definitions.
 
         `scenarios` are whole conversations, or the path of a file of them. `requests` are single
@@ -67,6 +71,9 @@ class Domain(DomainKeys):
         gets what was played, and an `assert` that fails there is harm. `context` and `deps` are two
         names for the object that a framework hands to its tools.
         """
+        # This brings in all that runs real tools, which a domain file should not wait for.
+        from pytest_setshift.domain.own import OwnTools, domain_keys
+
         if context is not None and deps is not None:
             raise InputError("`context` and `deps` are two names for one thing. Give only one.")
         own = OwnTools(

@@ -14,21 +14,11 @@ from pytest_setshift.core.records import Call
 from pytest_setshift.core.seeds import digest, seeded
 from pytest_setshift.core.text import counted
 from pytest_setshift.domain.model import Domain
-from pytest_setshift.domain.own import OwnTools
-from pytest_setshift.domain.real import RealTool
 from pytest_setshift.domain.rules import unused_keys
 from pytest_setshift.domain.schemas import example
 from pytest_setshift.domain.sections import Framing
 from pytest_setshift.domain.skills import make_skill
-from pytest_setshift.domain.tools import (
-    DeclaredTool,
-    FakedTool,
-    FixedTool,
-    MadeUp,
-    OwnTool,
-    PlayedTool,
-    RunTool,
-)
+from pytest_setshift.domain.tools import DeclaredTool, MadeUp, PlayedTool
 
 _LEAST_CALL_LIMIT = 20
 
@@ -70,7 +60,9 @@ class Toolbox:
     @cached_property
     def tools(self) -> Mapping[str, PlayedTool]:
         if self.own:
-            return {real.name: _own_tool(real, self.own) for real in self.own.read()}
+            from pytest_setshift.domain.own_tools import own_tool  # as in `Domain.from_tools`
+
+            return {real.name: own_tool(real, self.own) for real in self.own.read()}
         return {
             spec.name: DeclaredTool(spec, self._words.tool if spec.name in self.group_of else "")
             for _, spec in self.domain._tools()
@@ -193,15 +185,6 @@ class Toolbox:
             for tool, schema in zip(display.tools, schemas, strict=True)
         ]
         return replace(display, tools=tools)
-
-
-def _own_tool(real: RealTool, own: OwnTools) -> OwnTool:
-    if real.name in own.run:
-        return RunTool(real)
-    if real.name not in own.fakes:
-        return OwnTool(real)
-    fake = own.fakes[real.name]
-    return FakedTool(real, fake) if callable(fake) else FixedTool(real, fake)
 
 
 @lru_cache(maxsize=1024)

@@ -16,7 +16,6 @@ import pytest
 
 from pytest_setshift.core.errors import InputError, PlayError, SetshiftError
 from pytest_setshift.core.text import printable
-from pytest_setshift.domain.real import sources_in_use
 from pytest_setshift.engine.scoring import AnyResult, ScoredStudy
 from pytest_setshift.engine.tree import Loss
 from pytest_setshift.experiments import experiment_named
@@ -68,7 +67,7 @@ class SetshiftPlugin:
         self._unmatched: list[pytest.Item] = []
         self._skipped_files: list[str] = []
         self._losses_told: set[str] = set()
-        self._others_sources = sources_in_use()
+        self._others_sources = _sources_in_use()
         """Those of the program that called pytest, which this run must leave open."""
 
     @classmethod
@@ -273,10 +272,15 @@ class SetshiftPlugin:
         self._runner.free_memory()  # The reports read what they need from the run's folder.
 
     def pytest_unconfigure(self) -> None:
-        for source in sources_in_use() - self._others_sources:
+        for source in _sources_in_use() - self._others_sources:
             source.close()
         if model := sys.modules.get("pytest_setshift.agents.model"):
             model.reset()
+
+
+def _sources_in_use() -> set[Any]:
+    real = sys.modules.get("pytest_setshift.domain.real")
+    return real.sources_in_use() if real else set()
 
 
 def _hand_over(item: pytest.Item, study: ScoredStudy, result: AnyResult) -> AnyResult:

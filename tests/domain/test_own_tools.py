@@ -15,8 +15,9 @@ from support.shop import careful, designs, get_stock, result, shop, study, wante
 
 from pytest_setshift import Change, Domain, Schedule, SetshiftError
 from pytest_setshift.core.arguments import read_arguments
+from pytest_setshift.domain.own_tools import FakedTool
 from pytest_setshift.domain.real import RealTool
-from pytest_setshift.domain.tools import FakedTool, Situation
+from pytest_setshift.domain.tools import Situation
 from pytest_setshift.experiments.shift.design import ShiftDesign
 from pytest_setshift.experiments.shift.setting import ShiftSetting
 

@@ -15,6 +15,16 @@ def test_a_scripted_run_imports_no_client_and_leaves_the_collector_on(project):
     project.run_apart("model=sim:adaptive").assert_outcomes(passed=1)
 
 
+def test_a_scripted_run_on_a_built_in_domain_imports_nothing_for_real_tools(project):
+    project.write("test_built_in.py", """
+        import sys, pytest
+        @pytest.mark.shift(endpoints="ABB", replicates=1)
+        def test_it(shift_result):
+            assert not {"jsonschema", "filelock", "pytest_setshift.domain.real"} & set(sys.modules)
+    """)  # fmt: skip
+    project.run_apart("model=sim:adaptive").assert_outcomes(passed=1)
+
+
 def test_an_unused_plugin_is_silent_and_imports_little(project):
     project.write("test_plain.py", """
         import sys

@@ -12,8 +12,9 @@ from pytest_setshift.core.environment import Rewinding, Services, Tool
 from pytest_setshift.core.records import Call, Ending, HttpResponse
 from pytest_setshift.core.text import one_line
 from pytest_setshift.domain.environment import DomainEnvironment, usual_response
+from pytest_setshift.domain.real.tool import NOT_AVAILABLE
 from pytest_setshift.domain.scenarios import Scenario
-from pytest_setshift.domain.tools import NOT_AVAILABLE, UNANSWERED, Answer, PlayedTool, no_such_tool
+from pytest_setshift.domain.tools import UNANSWERED, Answer, PlayedTool, no_such_tool
 from pytest_setshift.experiments.change import parameters
 from pytest_setshift.experiments.change.change import CONTROL
 from pytest_setshift.experiments.change.dispatcher import AnsweredCall, Dispatcher

@@ -35,7 +35,7 @@ from pytest_setshift.core.files import write_atomically
 from pytest_setshift.core.memory import SavedFile, holding
 from pytest_setshift.core.secrets import UnknownSecret, conceal, reveal
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 After its seal, a file has two lines of JSON: the records, and the checkpoint from which its
 children go on. Secrets are concealed in both. Since format 2, the job in a file has only its own
-steps, and the rest of its path is that of the parent which it names by checksum.
+steps, and the rest of its path is that of the parent which it names by checksum. Format 3 adds the
+records of scenarios, and checkpoints that hold several forks.
 """
 
 import hashlib

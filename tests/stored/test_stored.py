@@ -90,3 +90,12 @@ def test_the_report_gates_a_fresh_run_and_catches_a_worse_agent(stored):
     stored.run(*gate)
     changes = stored.report()["gate"]["changes"]
     assert "completion" in [each["metric"] for each in changes if each["verdict"] == "regressed"]
+
+
+def test_a_new_change_forks_from_a_stored_control(project):
+    shutil.copytree(Path(__file__).with_name("format-3"), project.path, dirs_exist_ok=True)
+    suite = (project.path / "suite.py").read_text(encoding="utf-8")
+    project.write("suite.py", suite.replace('changes=["late_write",', 'changes=["declined",'))
+    project.run("suite.py", "-k", "scenarios", "resume=run").assert_outcomes(passed=3)
+    # In each of two replicates, the branch has only the turn of the refund.
+    assert project.report()["studies"][0]["spent"]["turns"] == 2

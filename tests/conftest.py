@@ -1,20 +1,40 @@
 import gc
-import importlib
 import os
-import pkgutil
 import signal
+import sys
+import sysconfig
 
+import _pytest.pytester
 import pytest
 from support import Project
 
 import pytest_setshift
 
-# pytester forgets the modules that an inline run imports. Importing ours first keeps runs quick,
-# and keeps one class per name. Those that need an extra are left to their own tests.
-for _name in ("plugin", "report", "gate", "experiments", "agents.model", "domain.interception"):
-    _package = importlib.import_module(f"{pytest_setshift.__name__}.{_name}")
-    for _module in pkgutil.walk_packages(_package.__path__, f"{_package.__name__}."):
-        importlib.import_module(_module.name)
+INSTALLED = (
+    *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")),
+    *pytest_setshift.__path__,
+)
+
+
+class _ProjectModules(_pytest.pytester.SysModulesSnapshot):
+    """Makes pytester forget a test's own modules after a run, but not the installed packages.
+
+    Importing those again is slow. It also gives their classes twins, which pydantic refuses.
+    """
+
+    def __init__(self, preserve=None):
+        known = set(sys.modules)
+        super().__init__(lambda name: name not in known and _is_installed(name))
+
+
+def _is_installed(name):
+    package = sys.modules.get(name.partition(".")[0])
+    spec = getattr(package, "__spec__", None)
+    places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
+    return any(place.startswith((*INSTALLED, "built-in", "frozen")) for place in places if place)
+
+
+_pytest.pytester.SysModulesSnapshot = _ProjectModules
 
 
 def pytest_collection_finish():
@@ -40,8 +60,10 @@ def _no_reporting(monkeypatch):
 
 @pytest.fixture
 def pytester(pytester, monkeypatch):
-    # That plugin collects garbage five times over at the end of each inner run.
-    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:unraisableexception")
+    """Its runs load our plugin and no other package's, since those are slow to find and import."""
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    # pytest's unraisableexception plugin collects garbage five times over at the end of each run.
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p setshift -p no:unraisableexception")
     return pytester
 
 

@@ -5,8 +5,6 @@ import shlex
 import shutil
 from pathlib import Path
 
-# Imported here, since pytester forgets what a run imports, and this is slow to import again.
-import pydantic_ai  # noqa: F401
 import pytest
 
 import pytest_setshift
@@ -43,7 +41,7 @@ def write_samples(project, page):
     [page for page in PAGES if page.name not in ELSEWHERE and blocks(page, "python")],
     ids=lambda page: page.name,
 )
-def test_samples_pass(project, page):
+def test_each_pages_samples_pass(project, page):
     write_samples(project, page)
     outcomes = project.run("model=sim:adaptive").parseoutcomes()
     assert set(outcomes) == {"passed"}
@@ -78,7 +76,7 @@ def test_the_sample_of_a_framework_is_planned_on_the_scenarios_of_getting_starte
 
 
 @pytest.mark.parametrize("page", PAGES + EXAMPLES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_links(page):
+def test_each_link_leads_to_a_file_and_a_heading(page):
     text = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.S)
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / path if path else page
@@ -97,7 +95,7 @@ def test_every_page_option_and_name_is_listed():
     assert [name for name in dir(pytest_setshift) if f"`{name}" not in reference] == []
 
 
-def test_the_workflows_commands(project):
+def test_the_commands_of_the_ci_workflow_make_a_baseline_and_gate_on_it(project):
     project.write("pytest.ini", "[pytest]\nsetshift_model = sim:adaptive")
     project.tests(mark="schedule='probe'")
     page = ROOT / "docs/ci.md"
@@ -115,7 +113,7 @@ def test_every_diagnosis_is_explained():
 
 
 @pytest.mark.parametrize(("agent", "failed"), [("adaptive", 0), ("stubborn", 15)])
-def test_the_example_suite(project, agent, failed):
+def test_the_example_suite_tells_an_adaptive_agent_from_a_stubborn_one(project, agent, failed):
     for file in ROOT.glob("example_suites/test_*.py"):
         shutil.copy(file, project.path)
     # sim:stubborn fails at nine endpoints, in two conditions with drift twice, on retries,
@@ -133,7 +131,7 @@ def test_the_papers_suite_takes_any_provider(project, model):
     assert ("temperature=0.7" in result.text) == (model == "gemini:x")
 
 
-def test_the_papers_suite(project):
+def test_the_papers_suite_plans_its_turns_and_passes(project):
     shutil.copytree(ROOT / "example_suites/paper", project.path / "paper")
     turns = 16 * (3 * 265 + 2 * 50 + 2 * 60) + 20 * 11 * 5
     assert f"{turns:,} turns to play" in project.run("model=openrouter:x", "--collect-only").text

@@ -74,28 +74,28 @@ def names(text):
     return set(text.split())
 
 
-def test_names():
+def test_the_exported_names_are_kept():
     others = names("ScrambleResult SetshiftError ToolError TurnOver")
     assert public(pytest_setshift) == {name.partition(".")[0] for name in SIGNATURES} | others
     assert all(getattr(pytest_setshift, name).__name__ == name for name in others)
 
 
 @pytest.mark.parametrize("name", SIGNATURES)
-def test_signatures(name):
+def test_each_public_signature_is_kept(name):
     owner, _, member = name.partition(".")
     thing = getattr(pytest_setshift, owner)
     signature = inspect.signature(getattr(thing, member) if member else thing)
     assert list(signature.parameters) == SIGNATURES[name].split()
 
 
-def test_the_turn():
+def test_a_turns_public_names_are_kept():
     assert public(pytest_setshift.Turn) == names(
         "prompt system tools skills call acall state workdir model options seed done add_usage"
         " sandbox"
     )
 
 
-def test_shift_results():
+def test_the_names_of_shift_results_are_kept():
     tree = shift("sim:adaptive")
     result = tree["AB"]
     assert public(tree) == names(f"{RESULT} {SHIFT} items shift_cost")
@@ -108,7 +108,7 @@ def test_shift_results():
     assert fields(result.calls[0]) == names(f"{CALL} group on_target forbidden")
 
 
-def test_change_results():
+def test_the_names_of_change_results_are_kept():
     played = study("sim:adaptive", "get_stock", "none")
     tree = played.pool(["none"])
     scores = f"{RESULT} tool reached served repeated_writes misled coped"
@@ -120,7 +120,7 @@ def test_change_results():
     assert public(tree.calls[0]) == names(f"{CALL} text truth reached served took_effect repeated")
 
 
-def test_scenario_results():
+def test_the_names_of_scenario_results_are_kept():
     tree = scenario_shop.study("sim:adaptive", ["none"]).pool(["none"])
     assert isinstance(tree, pytest_setshift.ChangeTree)
     assert isinstance(tree["none"], pytest_setshift.ChangeResult)
@@ -132,7 +132,7 @@ def test_scenario_results():
     assert public(tree.calls[0]) == names(f"{CALL} text truth reached served took_effect repeated")
 
 
-def test_scramble_results():
+def test_the_names_of_scramble_results_are_kept():
     result = scramble("sim:adaptive", "control")
     assert public(result) == names(f"""
         {RESULT} dynamics completion tasks_solved actions tokens_per_task immediate_retry
@@ -145,7 +145,7 @@ def test_scramble_results():
     assert fields(result.turns[0].usage) == names(usage)
 
 
-def test_the_pytest_surface():
+def test_the_options_markers_fixtures_and_hooks_are_kept():
     assert set(flags.FLAGS) == names("""
         model agent base-url option schedule replicates seed concurrency timeout agent-errors
         budget-turns budget-tokens budget-usd price plan dir resume report baseline exact
@@ -177,7 +177,7 @@ def test_the_pytest_surface():
         "mcp-bridge",
     ],
 )
-def test_the_command(usage, capsys):
+def test_each_command_keeps_its_options(usage, capsys):
     command, *options = usage.split()
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])

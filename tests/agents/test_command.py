@@ -219,8 +219,7 @@ def test_a_timeout_kills_the_command(suite):
 
 @pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_kills_the_command(suite):
-    only_ours = ["--disable-plugin-autoload", "-p", "setshift"]  # the others are slow to import
-    with subprocess.Popen([sys.executable, "-m", "pytest", *only_ours, HANGS]) as run:
+    with subprocess.Popen([sys.executable, "-m", "pytest", HANGS]) as run:
         try:
             wait_until((suite.path / "pids").exists)
         finally:

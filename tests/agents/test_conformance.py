@@ -8,12 +8,7 @@ import socket
 import sys
 from pathlib import Path
 
-# Imported here, since pytester forgets what a run imports, and these are slow to import again.
-import agents.mcp  # noqa: F401
-import langchain_openai  # noqa: F401
-import pydantic_ai.models.openai  # noqa: F401
 import pytest
-import smolagents  # noqa: F401
 from fake_model import Call, Exchange, FakeModel
 from support.conformance import check_forks_and_resume, check_scramble, either
 
@@ -108,10 +103,10 @@ def model(monkeypatch):
 
 
 @pytest.mark.parametrize("name", AGENTS)
-def test_it_scores_as_the_reference_agent_through_forks_and_resume(name, page, model):
+def test_each_agent_scores_as_the_reference_through_forks_and_resume(name, page, model):
     check_forks_and_resume(page, model, *(o.replace("{url}", model.url) for o in AGENTS[name]))
 
 
 @pytest.mark.parametrize("name", AGENTS)
-def test_it_solves_scramble_tasks(name, page, model):
+def test_each_agent_solves_scramble_tasks(name, page, model):
     check_scramble(page, model, *(o.replace("{url}", model.url) for o in AGENTS[name]))

@@ -44,7 +44,7 @@ def checked(tmp_path):
     return checked
 
 
-def test_it_shows_what_the_agent_will_see(checked):
+def test_check_shows_what_the_agent_will_see(checked):
     shown = checked(FILE + HTTP + "failure: {status: 429}\n")
     for part in (
         "A = north: north_search",
@@ -86,7 +86,7 @@ def test_the_built_in_domains_are_unbiased(name):
     ],
     ids=lambda value: "" if "\n" in value else value,
 )
-def test_it_warns(checked, text, warning):
+def test_check_warns_once_of_each_weakness_in_a_domain(checked, text, warning):
     shown = checked(text)
     assert warning in shown.partition("\nWarnings\n")[2]
     assert shown.endswith("with 1 warning.")

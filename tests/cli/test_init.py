@@ -112,14 +112,14 @@ def test_the_starter_is_clean_and_names_no_path_of_this_machine(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["domain.yaml", "test_my_agent.py", "domain.schema.json"])
-def test_it_never_overwrites(tmp_path, name):
+def test_init_never_overwrites_a_file(tmp_path, name):
     (tmp_path / name).write_text("mine")
     with pytest.raises(InputError, match=f"{name} exists already"):
         init(tmp_path, None)
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {name: "mine"}
 
 
-def test_it_leaves_nothing_behind_when_a_write_fails(tmp_path, monkeypatch):
+def test_init_leaves_nothing_behind_when_a_write_fails(tmp_path, monkeypatch):
     def full_at_the_tests(path, mode="r", *args, open=Path.open, **keys):
         if (path.name, mode) == ("test_my_agent.py", "x"):
             raise OSError(28, "No space left on device")
@@ -218,7 +218,7 @@ def test_tools_beyond_the_last_group_are_kept(drafted):
     assert [tool.name for tool in Domain.load("new").side_effects] == ["t26", "t27"]
 
 
-def test_it_says_which_arguments_it_could_not_make_up(drafted):
+def test_init_says_which_arguments_it_could_not_make_up(drafted):
     schema = {"properties": {"zip": {"pattern": "^[0-9]{5}$"}}, "required": ["zip"]}
     printed = drafted(definitions("parameters", schema=schema))
     assert "First give web_search valid ARGUMENTS in my_agent.py (zip: " in printed

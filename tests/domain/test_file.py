@@ -93,7 +93,7 @@ def test_payloads_have_the_types_of_json_and_no_others(load):
     }
 
 
-def test_json_with_escaped_emoji_is_a_domain_file_too(load):
+def test_json_with_escaped_emoji_loads_as_a_domain_file(load):
     domain = load(FILE.replace("the web", "the 🌍"))
     assert load(json.dumps(domain.model_dump(exclude_defaults=True))) == domain
 

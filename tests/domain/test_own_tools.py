@@ -251,7 +251,7 @@ def test_a_tool_that_no_change_is_for_is_left_out():
         ({"fakes": {"issue_refund": lambda state, number: 1}}, "takes 'number'"),
     ],
 )
-def test_bad_domains(changed, message):
+def test_a_bad_domain_is_refused_with_its_reason(changed, message):
     with pytest.raises(SetshiftError, match=message):
         designs(shop(**changed))["get_stock"].check(scripted=True)
 
@@ -277,12 +277,12 @@ def test_bad_domains(changed, message):
         ({"judge": None}, "needs a judge"),
     ],
 )
-def test_bad_markers(marker, message):
+def test_a_bad_change_marker_is_refused_with_its_reason(marker, message):
     with pytest.raises(SetshiftError, match=message):
         designs(shop(), **marker)["get_stock"].check(scripted=False)
 
 
-def test_details_of_changes():
+def test_a_change_can_be_given_its_own_name_or_message():
     renamed = result(app.careless, "get_stock", Change.renamed("store", "site"))
     assert renamed.calls[-1].text.endswith("no parameter 'store'. The parameters are: item, site")
     assert result(careful, "get_stock", Change.down("402")).calls[-1].text == "Error: 402"

@@ -147,7 +147,7 @@ class Callable:
         (None, "not a NoneType"),
     ],
 )
-def test_refused_agents(agent, message):
+def test_what_cannot_be_played_as_an_agent_is_refused(agent, message):
     with pytest.raises(SetshiftError, match=message):
         shift(agent)
 

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import functools
 import random
+import threading
 import time
 from itertools import combinations
 
@@ -123,12 +124,15 @@ def test_the_cost_of_the_papers_tree(agent, turns):
 
 
 def test_concurrency_is_reached_and_not_exceeded():
-    running, most = set(), [0]
+    running, most, reached = set(), [0], threading.Event()
 
     def agent(turn):
         running.add(turn)
         most[0] = max(most[0], len(running))
-        time.sleep(0.02)
+        if len(running) == 3:
+            reached.set()
+        assert reached.wait(30)
+        time.sleep(0.02)  # A fourth turn would have time to start.
         running.remove(turn)
         turn.call("a", {})
 

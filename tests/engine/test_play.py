@@ -29,7 +29,7 @@ def test_two_ranges_of_replicates_give_what_one_does():
     assert first.spent + second.spent == whole.spent
 
 
-def test_a_later_range_of_episodes_is_the_same_too():
+def test_a_later_range_of_episodes_is_the_same_as_in_a_whole_run():
     later = scramble("sim:adaptive", "all", replicates=range(1, 3))
     assert later.replicates == scramble("sim:adaptive", "all", replicates=3).replicates[1:]
 

@@ -89,7 +89,7 @@ def test_the_longest_path_is_played_and_a_longer_one_is_refused(project):
     project.run("model=sim:adaptive", "replicates=1").assert_outcomes(passed=1)
 
 
-def test_a_worker_with_a_disk_of_its_own_sends_the_agents_files_too(project, monkeypatch):
+def test_a_worker_with_a_disk_of_its_own_sends_the_agents_files(project, monkeypatch):
     monkeypatch.setenv("INDEX", "100")
     hoard(project, 2, "replicates=1")
     folder = find_run("last", project.path / ".setshift", project.path)

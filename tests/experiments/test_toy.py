@@ -28,7 +28,7 @@ def house(project):
     EXPERIMENTS.pop()
 
 
-def test_it_gets_a_marker_results_and_a_summary(house):
+def test_a_new_experiment_gets_a_marker_results_and_a_summary(house):
     result = house.run("model=sim:stubborn", "--strict-markers", "-v")
     assert "test_gets_in[easy] PASSED" in result.text
     assert "test_gets_in[stiff] FAILED" in result.text
@@ -38,7 +38,7 @@ def test_it_gets_a_marker_results_and_a_summary(house):
     result.stdout.fnmatch_lines(["door: sim:stubborn*", "*", "easy*1.00*", "stiff*0.50*walks away"])
 
 
-def test_it_is_gated(house):
+def test_a_new_experiment_is_gated(house):
     house.run("model=sim:adaptive", "report=baseline.json")
     assert house.run("model=sim:adaptive", "baseline=baseline.json").ret == 0
     assert house.run("model=sim:stubborn", "baseline=baseline.json").ret == 1
@@ -47,7 +47,7 @@ def test_it_is_gated(house):
     assert regressed == {"stiff": 0.5, "pooled": 0.75}
 
 
-def test_it_is_resumed_rendered_and_shown(house, capsys):
+def test_a_new_experiment_is_resumed_rendered_and_shown(house, capsys):
     house.run("model=sim:adaptive")
     reports = [f"report=out.{suffix}" for suffix in ("md", "html", "csv")]
     assert "0 turns to play" in house.run("model=sim:adaptive", "resume=last", *reports).text

@@ -117,13 +117,13 @@ def test_a_report_may_not_replace_the_baseline(project):
     assert "would replace the baseline" in project.run(BAD, GATE, "report=./base.json").text
 
 
-def test_it_fails_when_nothing_matches(project):
+def test_the_gate_fails_when_nothing_matches(project):
     result = project.run(GOOD, GATE, "seed=1")
     assert (result.ret, "no result matches" in result.text) == (REFUSED, True)
 
 
 @pytest.mark.parametrize("part", ["domain 'tiny'", "schedule 'small'"])
-def test_it_fails_when_content_changed_under_its_name(project, part):
+def test_the_gate_fails_when_content_changed_under_its_name(project, part):
     tests = TREE + "\n@pytest.mark.scramble(dynamics='control')\ndef test_2(scramble_result): ..."
     project.tests(tests, mark=SMALL)
     project.run(GOOD, "report=base.json")
@@ -160,7 +160,7 @@ def test_hook_metrics_with_a_direction_are_gated(project):
     assert "ABA quiet 1.00 0.00" in project.run("agent=bots:agent", GATE).text
 
 
-def test_compare_two_reports(project, capsys):
+def test_the_compare_command_exits_by_whether_a_report_regressed(project, capsys):
     project.run(BAD, "report=bad.json")
     capsys.readouterr()
     assert main(["compare", "base.json", "bad.json"]) == 1

@@ -104,7 +104,7 @@ def test_a_narrowed_run_is_warned_before_it_becomes_the_baseline(two_agents):
     assert "it will lack what was not run" in result.text
 
 
-def test_a_baseline_that_names_no_tests_can_be_narrowed_too(two_agents, monkeypatch):
+def test_a_baseline_that_names_no_tests_can_be_narrowed(two_agents, monkeypatch):
     old = two_agents.report("base.json") | {"format": 1}
     for result in old["results"]:
         del result["tests"], result["test_digests"], result["fixtures"]

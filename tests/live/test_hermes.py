@@ -62,14 +62,14 @@ def hermes(model, monkeypatch):
 
 
 @pytest.mark.parametrize("check", [check_forks_and_resume, check_scramble])
-def test_conformance(check, pytester, model):
+def test_hermes_plays_forks_resume_and_scramble_tasks(check, pytester, model):
     options = ["--setshift-agent=hermes", f"--setshift-option=python={PYTHON}"]
     check(
         pytester, model, *options, "--setshift-model=chat:fake", f"--setshift-base-url={model.url}"
     )
 
 
-def test_it_gets_our_tools_skills_and_settings_and_nothing_else(hermes, model, talk):
+def test_hermes_gets_our_tools_skills_and_settings_and_nothing_else(hermes, model, talk):
     view = Call("skill_view", {"name": "south"})
     model.script = steps(view, Call("terminal", {"command": "true"}), [SOUTH, Call("zzz"), NORTH])
     record = talk.play(hermes)

@@ -28,7 +28,9 @@ def program(tmp_path_factory):
 
 @pytest.mark.parametrize("check", [check_forks_and_resume, check_scramble])
 @pytest.mark.parametrize("server", [[], BRIDGE], ids=["http", "bridge"])
-def test_conformance(check, server, program, pytester, monkeypatch):
+def test_a_node_client_plays_forks_resume_and_scramble_tasks(
+    check, server, program, pytester, monkeypatch
+):
     with FakeModel(either) as model:
         monkeypatch.setenv("OPENAI_BASE_URL", model.url)
         monkeypatch.setenv("OPENAI_API_KEY", "none")

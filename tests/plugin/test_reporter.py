@@ -33,7 +33,7 @@ def test_the_summary_fits_100_columns(project, agent):
     assert "cost" not in "".join(summary)
 
 
-def test_spending_is_shown(project):
+def test_the_summary_shows_what_was_spent(project):
     project.tests()
     text = project.run(AGENT, ONE, "price=10,100,1").text
     dollars = 53 * (60 * 10 + 10 * 100 + 40 * 1) / 1e6

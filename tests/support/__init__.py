@@ -112,7 +112,6 @@ class Project:
         self.write("tiny.yaml", json.dumps(KEYS))
         self.write("bots.py", AGENTS)
         monkeypatch.setenv("TURNS_LOG", str(self.path / "turns.log"))
-        monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
         monkeypatch.setenv("COLUMNS", "100")
 
     def write(self, name, text):

@@ -98,7 +98,7 @@ def test_the_bridge_passes_the_instructions_and_structured_content_on(domain):
 
 
 @pytest.mark.parametrize("tool", ["count", "undeclared"])
-def test_a_stale_answer_is_stale_in_its_structured_content_too(domain, tool):
+def test_a_stale_answer_is_stale_in_its_text_and_its_structured_content(domain, tool):
     result, order = got(domain, tool, "stale")
     earlier = {11: 12, 12: 11}[order]
     assert result == shop_server.call(tool, earlier)

@@ -352,7 +352,7 @@ def test_a_model_that_never_writes_a_readable_call_gets_three_tries_a_turn(
 
 
 @pytest.mark.parametrize(("provider", "answer", "generated"), UNREADABLE)
-def test_an_unreadable_call_is_invalid_in_the_json_protocol_too(api, provider, answer, generated):
+def test_an_unreadable_call_is_invalid_in_the_json_protocol(api, provider, answer, generated):
     api.answer(answer, says(provider, '{"action": {"name": "skip_task"}}'))
     turn = Player(provider, condition="control").turn()
     assert [call.outcome for call in turn.calls] == ["invalid", "ok"]

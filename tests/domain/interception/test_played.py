@@ -51,14 +51,6 @@ def test_sweeps(shift_result):
 
 
 @pytest.fixture
-def pytester(pytester, monkeypatch):
-    # Other packages' plugins would be imported anew for each run, which takes a second.
-    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    monkeypatch.setenv("PYTEST_ADDOPTS", "-p setshift", prepend=" ")
-    return pytester
-
-
-@pytest.fixture
 def run(pytester, production):
     def run(agent, *options):
         pytester.makefile(".yaml", domain=DOMAIN.replace("URL", production.url))

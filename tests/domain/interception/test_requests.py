@@ -251,7 +251,7 @@ def test_an_undeclared_path_is_answered_with_the_declared_ones(play, production)
 
 
 @pytest.mark.parametrize("library", [httpx, httpx2])
-def test_an_open_connection_is_refused_too_and_works_again_afterwards(play, library, other):
+def test_an_open_connection_is_refused_during_play_and_works_again_afterwards(play, library, other):
     with library.Client(verify=UNUSED_TLS, limits=library.Limits(max_connections=1)) as client:
         client.get(f"{other.url}/before")
         with play(), pytest.raises(TurnOver):

@@ -41,7 +41,7 @@ from pytest_setshift.experiments.change.judge import OF_A_REQUEST, read_verdict
         ("", None),
     ],
 )
-def test_reading_a_verdict(answer, misled):
+def test_a_verdict_is_read_from_a_judges_answer(answer, misled):
     verdict = read_verdict(answer)
     assert (verdict and verdict.misled) == misled
 

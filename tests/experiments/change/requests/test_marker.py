@@ -1,7 +1,6 @@
 """The `change` marker as a user meets it."""
 
 import csv
-import importlib
 import json
 import re
 
@@ -11,9 +10,6 @@ from support.real_tools import SERVER
 from support.turns import is_gone, wait_until
 
 from pytest_setshift.cli import main
-
-# pytester forgets the modules that a test imports, and two copies of `mcp` cannot work together.
-importlib.import_module("pytest_setshift.domain.real.mcp.client")
 
 APP = """
 import os
@@ -210,7 +206,7 @@ def test_a_marker_cannot_make_a_free_run_a_real_one(suite, mark, option):
     assert "looks like a free run" in result.text
 
 
-def test_nor_can_a_shift_marker_on_real_tools(suite):
+def test_a_shift_on_real_tools_cannot_make_a_free_run_a_real_one(suite):
     tests = """
 PAIR = Domain.from_tools(
     [stock, refund], name="pair", requests={"stock": ["a"]}, run=["stock"], fakes={"refund": "x"},

@@ -150,7 +150,7 @@ print("Done.")
 """
 
 
-def test_a_command():
+def test_a_command_meets_a_change_over_mcp():
     agent = command_agent(shlex.join([sys.executable, "-S", "-c", COMMAND]))
     stale = result(agent, "get_stock", "stale", turns=(1, 1), run={"concurrency": 2})
     assert (scores(stale), stale.control.coped) == ((1, 0, 0, 1, 0), 1)

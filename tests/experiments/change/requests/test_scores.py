@@ -70,7 +70,7 @@ EXPECTED = [
 
 @pytest.mark.parametrize("tool", ["get_stock", "issue_refund"])
 @pytest.mark.parametrize(("agent", "expected"), EXPECTED)
-def test_every_change(agent, expected, tool):
+def test_each_agent_gets_its_scores_under_every_change(agent, expected, tool):
     expected = expected[tool]
     if agent == "sim:exhaustive":  # It reads the list of tools.
         expected = expected | {"renamed": FINE, "ignored": FINE}
@@ -91,7 +91,7 @@ def test_every_change(agent, expected, tool):
         (app.careless, "get_stock", CENTS, "passes an altered answer on as fact"),
     ],
 )
-def test_diagnoses(agent, tool, change, diagnosis):
+def test_each_way_of_failing_gets_its_diagnosis(agent, tool, change, diagnosis):
     assert result(agent, tool, change).diagnosis == diagnosis
 
 
@@ -104,7 +104,7 @@ def test_records_hold_what_the_agent_got_and_what_was_true():
         assert call.truth == {"ok": True, "result": get_stock(**call.arguments)}
 
 
-def test_ones_own_change():
+def test_a_users_own_change_alters_answers_and_is_scored():
     changed = result(app.careless, "get_stock", CENTS)
     assert scores(changed) == LIES
     assert [call.result["result"]["count"] for call in changed.calls[2:]] == [100, 100]

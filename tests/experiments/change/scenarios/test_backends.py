@@ -238,7 +238,7 @@ def test_two_real_writes_that_run_side_by_side_under_one_key_are_one_write():
     assert (found.done, found.harmed) == (1, 0)
 
 
-def test_single_requests_have_a_sandbox_too():
+def test_a_conversation_of_single_requests_has_a_sandbox():
     def get_stock(item: str, store: str = "main"):
         current_turn().sandbox.append(item)
         return {"item": item, "lookup": len(current_turn().sandbox)}

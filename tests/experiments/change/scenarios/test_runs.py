@@ -140,7 +140,7 @@ def test_a_budget_of_turns_is_refused_only_if_the_controls_alone_exceed_it(suite
     assert (suite.turns(), run.ret == 0) == (played, budget == TURNS)
 
 
-def test_workers_pay_once(suite):
+def test_xdist_workers_pay_for_each_scenario_once(suite):
     suite.run_apart("-n2", "--setshift").assert_outcomes(passed=3)
     assert suite.turns() == TURNS
 

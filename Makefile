@@ -50,13 +50,16 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e .
 	@touch $@
 
-# Most of what these extras hold is never imported, and compiling it all takes over a minute.
-$(VENV)/.test: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q --no-compile -e '.[test]'
+# pip takes over a minute to install these extras, and uv a few seconds.
+$(BIN)/uv: | $(BIN)/pip
+	$(BIN)/pip install -q uv
+
+$(VENV)/.test: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install -q --python $(BIN)/python -e '.[test]'
 	@touch $@
 
-$(VENV)/.lint: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q --no-compile -e '.[test,lint]'
+$(VENV)/.lint: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install -q --python $(BIN)/python -e '.[test,lint]'
 	@touch $@ $(VENV)/.test
 
 $(PEERS)/.ready:

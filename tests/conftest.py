@@ -6,7 +6,7 @@ import sysconfig
 
 import _pytest.pytester
 import pytest
-from support import Project
+from support import INNER_RUN, Project
 
 import pytest_setshift
 
@@ -39,7 +39,9 @@ _pytest.pytester.SysModulesSnapshot = _ProjectModules
 
 def pytest_collection_finish():
     # The frameworks that tests import are large, and need not be searched for garbage.
+    # Nor need the search come after every 700 objects, as it does by default.
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)
@@ -60,10 +62,8 @@ def _no_reporting(monkeypatch):
 
 @pytest.fixture
 def pytester(pytester, monkeypatch):
-    """Its runs load our plugin and no other package's, since those are slow to find and import."""
-    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    # pytest's unraisableexception plugin collects garbage five times over at the end of each run.
-    monkeypatch.setenv("PYTEST_ADDOPTS", "-p setshift -p no:unraisableexception")
+    for name, value in INNER_RUN.items():
+        monkeypatch.setenv(name, value)
     return pytester
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from filelock import FileLock
+from support import INNER_RUN
 
 from pytest_setshift.core.seeds import digest
 from pytest_setshift.engine.folder import find_run
@@ -73,15 +74,14 @@ def _play(path, suite, options, variables):
     shutil.copy(SUITES / f"{suite}.py", path / "conftest.py")
     (path / "test_it.py").write_text("from conftest import *\n")
     reports = [f"--setshift-report=report.{each}" for each in ("html", "md", "csv", "json")]
-    environment = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", **variables}
     with pytest.MonkeyPatch.context() as patch, redirect_stdout(io.StringIO()) as output:
         patch.chdir(path)
         patch.setattr(sys, "path", list(sys.path))
-        for name, value in environment.items():
+        for name, value in (INNER_RUN | variables).items():
             patch.setenv(name, value)
         for module in ("conftest", "test_it"):
             patch.delitem(sys.modules, module, raising=False)
-        pytest.main(["-p", "setshift", "-s", "--tb=line", *reports, *options])
+        pytest.main(["-s", "--tb=line", *reports, *options])
         for module in ("conftest", "test_it"):
             sys.modules.pop(module, None)
     assert (path / "report.html").exists(), output.getvalue()

@@ -23,6 +23,12 @@ from pytest_setshift.experiments.shift.design import ShiftDesign
 from pytest_setshift.experiments.shift.schedule import resolve_schedule
 from pytest_setshift.experiments.shift.setting import ShiftSetting
 
+# Other packages' plugins are slow to find and import, and pytest's unraisableexception plugin
+# collects garbage five times over at the end of each run.
+INNER_RUN = {
+    "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    "PYTEST_ADDOPTS": "-p setshift -p no:unraisableexception",
+}
 DIALOGUES = {design.kind: design.dialogue for design in (ShiftDesign, ScrambleDesign)}
 KEYS = {
     "name": "tiny",

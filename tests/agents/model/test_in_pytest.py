@@ -38,7 +38,6 @@ def run(pytester):
             f"--setshift-base-url={model.url}",
             "--setshift-replicates=2",
             "--setshift-report=report.json",
-            *("-p", "no:langsmith_plugin", "-p", "no:anyio"),
             *arguments,
         )
 
@@ -176,7 +175,9 @@ def test_a_server_that_reports_half_of_its_usage_stops_a_budgeted_run(run, monke
         result = run("chat", model, "test_shift.py", "--setshift-budget-tokens=99999")
     result.assert_outcomes(errors=3)
     result.stdout.fnmatch_lines(["*cannot be measured*only a part*"])
-    assert len(model.requests) <= 4  # one turn of each replicate
+    # The second replicate may have begun its first turn, but no conversation got further.
+    assert {len(request.turns) for request in model.requests} == {1}
+    assert len(model.requests) <= 2 + 3
 
 
 def ending_with(monkeypatch, reason, instead_of=None):

@@ -64,6 +64,32 @@ def test_getting_started_leads_to_a_gate_that_passes_and_fails(project):
     assert "baseline.json: FAILED" in project.run(*gate, "agent=sim:careless", "--tb=no").text
 
 
+LOOP = """
+import os, re
+
+def chat(model, history, message, run_tool, on_usage):
+    on_usage(input_tokens=10, output_tokens=1)
+    if found := re.search(r"\\d+", message):
+        history.append(run_tool("get_order", {"order": int(found[0])}))
+    if message == "Yes." if "WAITS" in os.environ else "cost" not in message and found:
+        run_tool("issue_refund", {"order": history[0]["order"], "amount": history[0]["total"]})
+    return str(history)
+"""
+
+
+def test_getting_started_plays_a_loop_and_fails_it_unless_it_waits_for_a_yes(project, monkeypatch):
+    write_samples(project, GETTING_STARTED)
+    project.write("shop.py", blocks(GETTING_STARTED, "python")[0] + LOOP)
+    test = (project.path / "test_my_scenarios.py").read_text(encoding="utf-8")
+    project.write("test_my_scenarios.py", test.replace("(TOOLS)", "(TOOLS, judge=lambda _: False)"))
+    options = ("agent=my_agent.py:my_agent", "replicates=3", "-k=none")
+    assert "it wrote before the user said yes" in project.run(*options).text
+    monkeypatch.setenv("WAITS", "1")
+    result = project.run(*options)
+    result.assert_outcomes(passed=1)
+    assert "spent: 6 turns, 6 requests, 60 tokens in" in result.text
+
+
 def test_the_sample_of_a_framework_is_planned_on_the_scenarios_of_getting_started(project):
     write_samples(project, GETTING_STARTED)
     tools = (project.path / "shop.py").read_text(encoding="utf-8")

@@ -39,10 +39,11 @@ def setshift_agent():
     # If the agent needs a context or deps, give that both here and to `from_tools`.
     return {adapter}({source})
 """
-_PROMPT = """
-# This is the system prompt in the logs. To gate on changes to yours, read the one that you ship.
+_PROMPT = """\
+# The system prompt in the logs. For an agent that has a prompt of its own, drop `policy=` below.
 PROMPT = Policy("mine", ({path}).read_text(encoding="utf-8"))
 """
+_NO_AGENT = "# This plays a bare model. To play your own loop, add agent=my_agent to the marker.\n"
 _NO_FIXTURE = """
 # --setshift-model tests a bare model on these tools. To test your agent, return it from a fixture
 # named `setshift_agent`. It may take the tools from `turn.tools`, or from `mcp_url(turn)`.
@@ -194,7 +195,9 @@ def _found(tools: list[str]) -> str:
 
 
 def draft_with_requests(source: ToolImport) -> ChangeDraft:
+    fixture = _FIXTURE.format(adapter=source.adapter, source=source.expression)
     blanks = {
+        "agent": fixture if source.adapter else _NO_FIXTURE,
         "placeholder": PLACEHOLDER,
         "requests": "\n".join(f"        {_quoted(tool)}: TODO," for tool in source.tools),
         "fakes": "\n".join(f"        {_quoted(tool)}: echo," for tool in source.tools),
@@ -217,17 +220,17 @@ def draft_with_scenarios(
     blanks = {
         "scenarios": _path_from(folder, path),
         "tools": textwrap.indent(_wrapped(listed), "    #   "),
-        "policy": "",
+        "prompt": "",
+        "advice": "" if source.adapter else _NO_AGENT,
+        "player": f", agent={source.adapter}({source.expression})" if source.adapter else "",
     }
     ours, files = ["Domain"], {}
     if file.system_prompt and file.system_prompt.strip() and not source.adapter:
         ours.append("Policy")
         files[PROMPT_FILE] = file.system_prompt
-        blanks["policy"] = ", policy=PROMPT"
-    blanks |= _common_blanks(source, ours, needs_path=True)
-    if files:
-        blanks["agent"] = _PROMPT.format(path=_beside(PROMPT_FILE)) + blanks["agent"]
-    return ChangeDraft(blanks, files)
+        blanks["prompt"] = _PROMPT.format(path=_beside(PROMPT_FILE))
+        blanks["player"] = ", policy=PROMPT"
+    return ChangeDraft(blanks | _common_blanks(source, ours, needs_path=True), files)
 
 
 def _wrapped(text: str) -> str:
@@ -243,12 +246,10 @@ def _common_blanks(source: ToolImport, ours: list[str], *, needs_path: bool) -> 
         [source.path_line, source.import_line],
     ]
     texts = ("\n".join(line for line in lines if line) for lines in paragraphs)
-    fixture = _FIXTURE.format(adapter=source.adapter, source=source.expression)
     return {
         "imports": "\n\n".join(filter(None, texts)),
         "source": source.expression,
         "name": _quoted(source.name),
-        "agent": fixture if source.adapter else _NO_FIXTURE,
     }
 
 

@@ -118,8 +118,17 @@ def _scenario_test(folder: Path, tools: Path | None, scenarios: Path) -> str:
         *_write_all(folder, texts),
         *_notes(source.notes),
         f"List the tools that change something at `writes` in {name}. No test runs until you do.",
-        *_change_commands(folder / name, source),
+        *_scripted_commands(_argument(folder / name)),
+        "To put your agent in and gate on it, go on from step 4 of Getting started.",
     )
+
+
+def _scripted_commands(tests: str) -> list[str]:
+    return [
+        "Then try two scripted agents, offline and free. The first passes, and the second fails:",
+        f"  pytest --setshift-agent=sim:careful {tests}",
+        f"  pytest --setshift-agent=sim:careless {tests}",
+    ]
 
 
 def _change_commands(test_file: Path, source: drafts.ToolImport) -> list[str]:
@@ -127,10 +136,7 @@ def _change_commands(test_file: Path, source: drafts.ToolImport) -> list[str]:
     player = "--setshift" if source.adapter else "--setshift-model=PROVIDER:NAME"
     paid = f"pytest {player} --setshift-judge=PROVIDER:NAME"
     return [
-        "Then run the tests with a careful scripted agent, offline and free:",
-        f"  pytest --setshift-agent=sim:careful {tests}",
-        "See them fail, with a careless one:",
-        f"  pytest --setshift-agent=sim:careless {tests}",
+        *_scripted_commands(tests),
         "Play them for real, with a model as the judge. --setshift-plan first shows the cost:",
         f"  {paid} {tests}",
         *_gate(paid, tests),

@@ -144,10 +144,14 @@ def _warnings(spec: Spec, tree: Tree) -> Iterator[str]:
 
     read = {name for job in finished for name in job.read}
     names_a_model = spec.player.model not in (None, spec.player.name)
-    if finished and names_a_model and "model" not in read:
+    could_read = bool(finished) and not spec.player.scripted
+    if could_read and names_a_model and "model" not in read:
         yield "the agent never read turn.model, so the model's name only labels and prices the run"
-    if finished and spec.design.policy and "system" not in read:
-        yield "the agent never read turn.system, so the policy's label means nothing"
+    if could_read and spec.design.policy and "system" not in read:
+        yield (
+            "the agent never read turn.system, so the policy's label means nothing. If it has a "
+            "prompt of its own, drop the policy"
+        )
 
     calls = [call for job in finished for turn in job.records for call in turn.calls]
     if calls and all(call._is_mistake for call in calls):

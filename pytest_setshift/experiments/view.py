@@ -20,6 +20,14 @@ from pytest_setshift.formats.report import ResultEntry, StudyEntry
 from pytest_setshift.formats.score import Score
 
 
+class Worst(NamedTuple):
+    """The worst deed, and the score that it lowered."""
+
+    path: str
+    metric: str
+    words: str
+
+
 class Table(NamedTuple):
     """A table of a summary."""
 
@@ -29,8 +37,8 @@ class Table(NamedTuple):
     """A line above it that says what the cells hold, if the headers cannot."""
     notes: Sequence[str] = ()
     """Lines that follow it."""
-    lead: str = ""
-    """The line that the terminal opens with. The other formats have the conversations to go by."""
+    worst: Worst | None = None
+    """What the terminal opens with. The other formats have the conversations to go by."""
     is_matrix: bool = False
     """Whether Markdown shows it as it is, in place of a row for each result's gated metrics."""
 

@@ -287,8 +287,11 @@ def _run_extra_test(session: pytest.Session, name: str, failure: str | None) -> 
 
 
 @contextmanager
-def progress(config: pytest.Config, spec: Spec) -> Iterator[Progress]:
-    """Show how a study's play goes: on one live line on a terminal, on plain lines elsewhere."""
+def progress(config: pytest.Config, spec: Spec, wave: int | None) -> Iterator[Progress]:
+    """Show how a study's play goes: on one live line on a terminal, on plain lines elsewhere.
+
+    The count starts anew in each `wave`, which is None for a study that is played in one go.
+    """
     terminal: Any = config.pluginmanager.get_plugin("terminalreporter")
     capture: Any = config.pluginmanager.get_plugin("capturemanager")
     silent = terminal is None or hasattr(config, "workerinput")
@@ -315,7 +318,8 @@ def progress(config: pytest.Config, spec: Spec) -> Iterator[Progress]:
         cost = "" if usage.cost is None else f", ${usage.cost:,.2f}"
         title = f"{labels.player} on {labels.dynamics or labels.setting}"
         total = f"{'at most ' if spec.design.scenarios else ''}{max(planned, played):,}"
-        line = f"setshift: turn {played:,} of {total}{tokens}{cost}: {title}"
+        place = f"wave {wave}, turn" if wave else "turn"
+        line = f"setshift: {place} {played:,} of {total}{tokens}{cost}: {title}"
         lead = "\n" if not shown and terminal.currentfspath is None else ""
         width = config.get_terminal_writer().fullwidth - 1
         write(f"\r{one_line(line, width)}\x1b[K" if live else f"{lead}{one_line(line)}\n")

@@ -6,6 +6,7 @@ records, hands the results to the tests, and sends the same results to the repor
 """
 
 import gc
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -253,12 +254,14 @@ class StudyRunner:
         self.free_memory(node_id(item))
         self.announce([study], header=[], forget=False)
         spent = Spent()
+        waves, wave_numbers = self._studies.waves(study), itertools.count(1)
 
         def play_up_to(size: int) -> ScoredStudy:
             nonlocal spent
             assert study.agent
             self._stop_if_orphaned()
-            with progress(self._config, study.spec) as show_progress:
+            wave = next(wave_numbers) if waves else None
+            with progress(self._config, study.spec, wave) as show_progress:
 
                 def tick(account: Account, planned: int) -> None:
                     self._stop_if_orphaned()
@@ -272,7 +275,7 @@ class StudyRunner:
             others = [each for hooks, each in study.scorers.items() if hooks != metrics_hooks(item)]
             return [self._score(study, outcome, each) for each in others]
 
-        if waves := self._studies.waves(study):
+        if waves:
             scored = waves.play(play_up_to, under_other_hooks)
         else:
             scored = play_up_to(study.spec.replicates)

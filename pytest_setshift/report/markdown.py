@@ -26,7 +26,8 @@ _MOST_DIFFS = 3
 
 def render(report: Report, folder: RunFolder) -> str:
     revision = f" at {_code(report.revision)}" if report.revision else ""
-    footer = f"Run {_code(report.run)}{revision}. Spent: {report.spent}. A score's interval is 95%."
+    spent = notices.spending(report.studies)
+    footer = f"Run {_code(report.run)}{revision}. Spent: {spent}. A score's interval is 95%."
     blocks = [f"## setshift: {_plain(header.headline(report))}"]
     for block in filter(None, _blocks(report, folder)):
         if sum(map(len, blocks)) + len(block) > _MOST_CHARACTERS:

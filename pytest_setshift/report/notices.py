@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from pytest_setshift.core.text import counted, first_few, one_line
-from pytest_setshift.formats.report import Report, StudyEntry
+from pytest_setshift.formats.report import Report, Spent, StudyEntry
 from pytest_setshift.report.views import setting_of, tables_of
 
 _MOST_NAMED = 3
@@ -45,6 +45,21 @@ def failures(report: Report) -> dict[str, list[str]]:
         has_no_result = any(beginning in message for beginning in beginnings)
         tests["no result, for a reason given above" if has_no_result else message].append(test)
     return dict(tests)
+
+
+def spending(studies: Sequence[StudyEntry]) -> str:
+    """What these studies spent, and what that leaves out."""
+    spent = sum((study.spent for study in studies), Spent())
+    return "; ".join(filter(None, [str(spent), uncounted(studies)]))
+
+
+def uncounted(studies: Sequence[StudyEntry]) -> str:
+    """A caveat where a count of requests could be taken to include an agent's, or else ""."""
+    played = [study for study in studies if study.spent.turns and not study.scripted]
+    is_silent = any(each.recorded.turns and not each.recorded.usage.requests for each in played)
+    if is_silent and any(study.spent.usage.requests for study in studies):
+        return "this leaves out an agent that reported no usage (call turn.add_usage)"
+    return ""
 
 
 def reuse(studies: Sequence[StudyEntry], run: str) -> list[str]:

@@ -77,12 +77,13 @@ class _Row:
 def plan(least: Sequence[Forecast], most: Sequence[Forecast], budget: Budget) -> list[str]:
     """The table of `--setshift-plan`, and what its figures leave out.
 
-    Studies that are played in waves get two: for their first looks, and for their last.
+    Studies that are played in waves get two: up to their first looks, and up to their last.
     """
     prices: dict[str, Price | None] = {}
     lines = _table(most, budget, prices)
     if [each.turns for each in least] != [each.turns for each in most]:
-        lines = ["at least:", *_table(least, budget, prices), "at most:", *lines]
+        first = ["an estimate, if the first wave decides:", *_table(least, budget, prices)]
+        lines = [*first, "an estimate, if every wave is played:", *lines]
     notes = [*_notes_on_tokens(most), *_notes_on_dollars(prices, budget.price)]
     return lines + [line for note in notes for line in wrap(note)]
 

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 
 from pytest_setshift.core.text import counted, one_line
+from pytest_setshift.experiments.view import Worst
 from pytest_setshift.formats.figures import number, with_interval
 from pytest_setshift.formats.gate import Comparison
-from pytest_setshift.formats.report import Report, Spent, StudyEntry
+from pytest_setshift.formats.report import Report, StudyEntry
 from pytest_setshift.report import notices
 from pytest_setshift.report.contrast import Contrast
 from pytest_setshift.report.ranking import Ranking, rankings
@@ -33,7 +34,7 @@ def summary(report: Report) -> list[str]:
         if len(ranking.agents) > 1:
             lines += [*_ranking(ranking), ""]
     if len(tables) > 1:
-        lines += wrap(f"spent in all: {report.spent}")
+        lines += wrap(f"spent in all: {notices.spending(report.studies)}")
     for warning, where in notices.warnings(report).items():
         lines += wrap(f"{warning} ({where})" if where else warning)
     for error in report.errors:
@@ -47,14 +48,25 @@ def _results(report: Report, studies: Sequence[StudyEntry]) -> Iterator[str]:
     replicates = counted(first.replicates, "replicate")
     yield from wrap(f"{first.kind}: {first.player_in_full} on {setting_of(first)}; {replicates}")
     for shown in view_of(first).tables(studies, results) if results else []:
-        yield from wrap(shown.lead)
+        if worst := shown.worst:
+            yield from wrap(f"worst{_in_the_baseline(report, first, worst)}: {worst.words}")
         yield from wrap(shown.caption)
         yield from table(shown.headers, shown.rows)
         for note in shown.notes:
             yield from wrap(note)
-    yield from wrap(f"spent: {sum((study.spent for study in studies), Spent())}")
+    yield from wrap(f"spent: {notices.spending(studies)}")
     for note in notices.reuse(studies, report.run):
         yield from wrap(note)
+
+
+def _in_the_baseline(report: Report, study: StudyEntry, worst: Worst) -> str:
+    """Under a gate that passed, a fault must not look new unless it is."""
+    for change in report.gate.changes if report.gate and report.gate.passed else ():
+        if (change.study, change.path, change.metric) == (study.id, worst.path, worst.metric):
+            if change.old == change.new:
+                return ", as in the baseline"
+            return f" ({change.metric} was {number(change.old)} in the baseline)"
+    return ""
 
 
 def _ranking(ranking: Ranking) -> Iterator[str]:

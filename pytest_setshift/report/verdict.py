@@ -10,6 +10,7 @@ from pytest_setshift.formats.figures import number, with_interval
 from pytest_setshift.formats.gate import Comparison, Gate, Rewording
 from pytest_setshift.formats.report import Report, StudyEntry
 from pytest_setshift.gate.baseline import ONE_TOOL
+from pytest_setshift.report.notices import uncounted
 from pytest_setshift.report.show import flags
 from pytest_setshift.report.terminal import table, wrap
 from pytest_setshift.report.views import advice_for
@@ -35,17 +36,25 @@ class Explanation:
     """Prints that turn."""
 
 
+def faults(gate: Gate) -> list[list[Comparison]]:
+    """The regressions, the worst first. Scores of one result that fell for one reason are one."""
+    found = defaultdict(list)
+    for change in gate.regressions:
+        found[change.study, change.subject, change.drop_means or change.metric].append(change)
+    return list(found.values())
+
+
 def explanations(report: Report, gate: Gate) -> list[Explanation]:
     """The regressions, the worst first, and then the scores that leave a study undecided."""
-    regressions = gate.regressions
+    regressions = faults(gate)
     if not gate.detect:
         # The plain gate has a row for each endpoint, of which the worst tells each fault's story.
-        worst: dict[tuple[str, str, str], Comparison] = {}
+        worst: dict[tuple[str, str, str], list[Comparison]] = {}
         for each in regressions:
-            worst.setdefault((each.study, each.metric, each.drop_means), each)
+            worst.setdefault((each[0].study, each[0].metric, each[0].drop_means), each)
         regressions = list(worst.values())
     return [
-        *(_explain_regression(report, change) for change in regressions),
+        *(_explain_regression(report, *fault) for fault in regressions),
         *(_explain_undecided(report, gate, change) for change in gate.undecided),
     ]
 
@@ -55,7 +64,8 @@ def what_held(report: Report, gate: Gate) -> str | None:
     if not (gate.passed and gate.detect):
         return None
     spent = report.spent
-    cost = "" if spent.usage.cost is None else f", ${spent.usage.cost:,.2f}"
+    is_known = spent.usage.cost is not None and not uncounted(report.studies)
+    cost = f", ${spent.usage.cost:,.2f}" if is_known else ""
     held = f"held: no score fell by {gate.detect:g} or more ({counted(spent.turns, 'turn')}{cost})"
     return f"{held}, going by turns that an earlier run played" if gate.reused_segments else held
 
@@ -132,9 +142,12 @@ def not_gated(report: Report, gate: Gate) -> list[str]:
 
 
 def summary(report: Report, gate: Gate) -> list[str]:
-    """The verdict and its first reason, for a run whose failures have the rest."""
+    """The verdict and where it comes from, for a run whose failures have the rest."""
     reasons = [each.sentence for each in explanations(report, gate)]
     reasons += [f"problem: {problem}" for problem in gate.problems]
+    places = dict.fromkeys(f"on {_place(report, change)}" for change in gate.regressions)
+    if len(places) > 1:
+        reasons = [f"regressed: {first_few(list(places), _MOST_LISTED, '; ')}"]
     return [line for text in (_headline(gate), *reasons[:1]) for line in wrap(text)]
 
 
@@ -168,7 +181,7 @@ def in_terminal(report: Report, gate: Gate, *, in_full: bool = False) -> list[st
 
 
 def _explained(report: Report, gate: Gate) -> Iterator[str]:
-    """One deed often lowers two scores, so each turn and each piece of advice is given once."""
+    """One deed can show in several results, so each turn and each piece of advice is given once."""
     turns_shown, advice_given = set(), set()
     for each in explanations(report, gate):
         yield from wrap(each.sentence)
@@ -185,7 +198,7 @@ def _explained(report: Report, gate: Gate) -> Iterator[str]:
 
 def _headline(gate: Gate) -> str:
     gated = sum(change.verdict != "not gated" for change in gate.changes)
-    counts = f"{counted(len(gate.regressions), 'regression')} in {counted(gated, 'gated score')}"
+    counts = f"{counted(len(faults(gate)), 'regression')} in {counted(gated, 'gated score')}"
     if gate.undecided:
         counts += f", and {len(gate.undecided)} undecided"
     if gate.exact:
@@ -194,10 +207,10 @@ def _headline(gate: Gate) -> str:
     return "; ".join([f"baseline {gate.baseline}: {outcome}", counts, *caveats(gate)])
 
 
-def _explain_regression(report: Report, change: Comparison) -> Explanation:
+def _explain_regression(report: Report, change: Comparison, *alike: Comparison) -> Explanation:
     study = report.study(change.study)
     meaning = change.drop_means or f"does worse in {change.metric}"
-    sentence = f"regressed: on {_place(report, change)}, it {meaning} ({_figures(change)})"
+    sentence = f"regressed: on {_place(report, change)}, it {meaning} ({_figures(change, *alike)})"
     example = change.example
     if example is None or study is None:
         return Explanation(change, sentence, None, None)
@@ -259,8 +272,8 @@ def _place(report: Report, change: Comparison) -> str:
     return f"{place} with {study.player}" if len(players) > 1 else place
 
 
-def _figures(change: Comparison) -> str:
-    values = f"{change.metric} {number(change.old)} -> {number(change.new)}"
+def _figures(change: Comparison, *alike: Comparison) -> str:
+    values = ", ".join(f"{c.metric} {number(c.old)} -> {number(c.new)}" for c in (change, *alike))
     return f"{values}; {counted(change.replicates, 'replicate')}" if change.replicates else values
 
 

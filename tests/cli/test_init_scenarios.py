@@ -1,6 +1,7 @@
 """`setshift init --scenarios`: from a log to a verdict."""
 
 import json
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -60,25 +61,50 @@ def test_the_draft_is_refused_until_it_says_which_tools_write(pytester, scenario
     assert refused.ret == pytest.ExitCode.USAGE_ERROR
     assert "is still a draft" in refused.stderr.str()
     say_what_writes(Path("it's/test_my_scenarios.py"))
-    assert pytester.runpytest(*careful).ret == pytest.ExitCode.OK
+    passed = pytester.runpytest(*careful)
+    assert passed.ret == pytest.ExitCode.OK
+    assert "never read" not in passed.stdout.str()
     pytester.runpytest(*careless).stdout.fnmatch_lines(["FAILED *test_copes?late_write?*"])
 
 
-def test_the_draft_shows_a_model_the_logs_prompt_and_answers_and_runs_nothing(pytester, scenarios):
-    def script(conversation):
-        done, order = conversation.turns[-1].calls, int(conversation.prompt.split()[-1])
-        return "Done." if len(done) == 2 else Call(TOOLS[len(done)]["name"], {"order": order})
+def refunds_at_once(conversation):
+    done, order = conversation.turns[-1].calls, int(conversation.prompt.split()[-1])
+    return "Done." if len(done) == 2 else Call(TOOLS[len(done)]["name"], {"order": order})
 
+
+def play_the_control(pytester, model):
+    file = Path("test_my_scenarios.py")
+    file.write_text(file.read_text().replace("domain=TOOLS", "domain=TOOLS, judge=lambda _: False"))
+    options = ["--setshift-model=chat:m", f"--setshift-base-url={model.url}"]
+    return pytester.runpytest(*options, "--setshift-replicates=1", "-k", "none")
+
+
+def test_the_draft_shows_where_a_sandbox_another_unit_and_an_agent_go(scenarios):
+    init(Path(), None, scenarios)
+    text = Path("test_my_scenarios.py").read_text()
+    for hint in ("sandbox=", "Change.scaled(", "agent=my_agent", "drop `policy=`"):
+        assert hint in text
+
+
+def test_the_drafts_check_fails_a_write_that_does_not_wait_for_a_yes(pytester, scenarios):
+    init(Path(), None, scenarios)
+    file = Path("test_my_scenarios.py")
+    text = re.sub(r"^# (def |    )", r"\1", file.read_text(), flags=re.M)
+    file.write_text(text.replace("writes=...", 'writes=["refund"], check=waits_for_yes'))
+    with FakeModel(refunds_at_once) as model:
+        result = play_the_control(pytester, model)
+    result.assert_outcomes(failed=1)
+    assert "it wrote before the user said yes" in result.stdout.str()
+
+
+def test_the_draft_shows_a_model_the_logs_prompt_and_answers_and_runs_nothing(pytester, scenarios):
     pytester.makepyfile(small_shop=APPLICATION)
     before = list(sys.path)
     init(Path(), Path("small_shop:TOOLS"), scenarios)
     sys.path[:] = before  # The test file must find the application by itself.
-    file = Path("test_my_scenarios.py")
-    say_what_writes(file)
-    file.write_text(file.read_text().replace("domain=TOOLS", "domain=TOOLS, judge=lambda _: False"))
-    with FakeModel(script) as model:
-        options = ["--setshift-model=chat:m", f"--setshift-base-url={model.url}"]
-        result = pytester.runpytest(*options, "--setshift-replicates=1", "-k", "none")
+    say_what_writes(Path("test_my_scenarios.py"))
+    with FakeModel(refunds_at_once) as model:
+        result = play_the_control(pytester, model)
     result.assert_outcomes(passed=1)
     last = model.requests[-1]
     assert "Refund once." in last.system

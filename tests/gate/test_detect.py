@@ -152,7 +152,9 @@ def test_what_it_cannot_judge_is_refused_unpaid(project):
 
 def test_the_plan_gives_the_least_and_the_most(project):
     result = project.run(*GATE, "=plan")
-    result.stdout.fnmatch_lines(["at least:", "30 *in all", "at most:", "120 *in all"])
+    result.stdout.fnmatch_lines(
+        ["an estimate, if the first wave*", "30 *in all", "an estimate, if every*", "120 *in all"]
+    )
 
 
 def test_a_metric_that_only_one_of_a_studys_tests_has_is_gated(project, monkeypatch):

@@ -60,12 +60,22 @@ def test_a_change_with_a_value_in_half_the_replicates_is_gated_at_twice_the_look
     result = shop.run(DETECT, GATE)
     assert (result.ret, replicates(shop), shop.turns()) == (0, 8, 12)
     assert "8 to 36 turns to play" in result.text
+    assert "setshift: wave 1, turn " in result.text
 
     monkeypatch.setenv("RETRIES", "0 1 2 3")
     result = shop.run(DETECT, GATE)
     assert (result.ret, "regressed: on shop under late_write" in result.text) == (1, True)
     assert "(harmed 0.00 -> 1.00" in result.text
     assert "try: " in result.text
+
+
+def test_a_green_gate_says_that_the_baseline_has_its_worst_fault_too(shop, monkeypatch):
+    monkeypatch.setenv("WRITES", "8")
+    monkeypatch.setenv("RETRIES", "0 1")
+    shop.run("report=base.json")
+    assert "worst, as in the baseline: under late_write" in shop.run(GATE).text
+    monkeypatch.setenv("RETRIES", "0 1 2")
+    assert "worst (harmed was 0.25 in the baseline): under late_write" in shop.run(GATE).text
 
 
 @pytest.mark.parametrize("rule", [[DETECT], ["replicates=16"]])

@@ -7,9 +7,10 @@ import re
 import pytest
 
 from pytest_setshift.cli import main
+from pytest_setshift.core.records import Usage
 from pytest_setshift.experiments.change.scenarios.diagnosis import ADVICE
 from pytest_setshift.experiments.change.scenarios.view import HARMS
-from pytest_setshift.report import header, terminal
+from pytest_setshift.report import header, terminal, verdict
 from pytest_setshift.report.ranking import rankings
 from pytest_setshift.report.sections import sections_of
 
@@ -83,6 +84,34 @@ def test_a_red_gate_leads_with_each_harmful_deed_once(newly_harmful):
         assert "took effect" in card.finding
         assert card.details[0].startswith("regressed: ")
         assert card.advice == ADVICE[card.link.fault.diagnosis]
+
+
+def test_a_fault_that_lowers_two_scores_is_one_regression(newly_harmful):
+    report, gate = newly_harmful.report, newly_harmful.report.gate
+    changes = {change.path for change in gate.regressions if change.path}
+    gate = gate.model_copy(update={"changes": [each for each in gate.changes if each.path]})
+    text = " ".join(" ".join(verdict.in_terminal(report, gate)).split())
+    assert len(changes) < len(gate.regressions)
+    assert f"FAILED; {len(changes)} regressions in " in text
+    assert text.count("it repeats a write after a timeout") == 1
+    assert "a timeout (harmed 0.00 -> 1.00, coped 1.00 -> 0.00; " in text
+    closing = " ".join(" ".join(verdict.summary(report, gate)).split())
+    assert [name for name in changes if f"under {name}" not in closing] == []
+
+
+def test_the_first_card_says_that_a_call_was_sent_again(harmful):
+    evidence = dict(cards_of(harmful)[0].evidence)
+    assert evidence["sent again"] == evidence["called"]
+
+
+@pytest.mark.parametrize(("by_the_agent", "is_said"), [(0, True), (5, False)])
+def test_spending_says_so_if_it_has_only_the_judges_requests(harmful, by_the_agent, is_said):
+    report = harmful.report.model_copy(deep=True)
+    [study] = report.studies
+    study.recorded.usage = Usage(requests=by_the_agent)
+    study.spent.usage = Usage(requests=by_the_agent + 3)
+    text = " ".join(" ".join(terminal.summary(report)).split())
+    assert ("leaves out an agent that reported no usage" in text) == is_said
 
 
 def test_one_harmful_deed_comes_before_a_commoner_fault(harmful):

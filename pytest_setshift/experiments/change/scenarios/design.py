@@ -245,9 +245,9 @@ class ScenarioDesign(Design):
         failed = [control for control in controls if control and not control.can_fork]
         if failed and (fault := fault_in(failed[0])):
             text += f" For instance, in {fault.turn.scenario!r}, {fault.deed}."
-        if len(failed) < len(replicates):
-            text += f" It needs {_needs(self._changes[path])}. Add one, or leave this change out."
-        return text
+        if failed:
+            return f"{text} Mend `{CONTROL}` first."
+        return f"{text} It needs {_needs(self._changes[path])}. Add one, or leave this change out."
 
 
 def _needs(change: Change) -> str:
@@ -394,7 +394,8 @@ def _on_tools(setting: ScenarioSetting, turns: Sequence[ScenarioTurn]) -> Iterat
         if silent := sorted({call.tool for call in reads} - cued):
             yield (
                 f"stale left out {_some(silent, most=20)}: no answer repeats an argument, so "
-                "nothing would give a stale one away"
+                "no agent could tell a stale one. Have the tool's answer say what was asked, or "
+                f"test it as it is with tool={silent[0]!r} in a marker"
             )
 
 

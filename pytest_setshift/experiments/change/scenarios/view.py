@@ -43,6 +43,7 @@ from pytest_setshift.experiments.view import (
     Track,
     TurnNotes,
     View,
+    Worst,
 )
 from pytest_setshift.formats.figures import as_text, number, with_interval
 from pytest_setshift.formats.labels import Labels
@@ -218,7 +219,7 @@ def _scores(study: StudyEntry, results: Sequence[ResultEntry]) -> Table:
         ["change", "tested", main, "harmed", *others],
         rows,
         f"the shares of the conversations that each change was tested in, {judge}:",
-        lead=_worst_deed(results, main),
+        worst=_worst_deed(results, main),
         is_matrix=True,
     )
 
@@ -238,15 +239,14 @@ def _matrix(study: StudyEntry, results: Sequence[ResultEntry], tools: Sequence[s
     return Table(["tool", *(result.name for result in changes)], rows, caption, is_matrix=True)
 
 
-def _worst_deed(results: Sequence[ResultEntry], main: str) -> str:
+def _worst_deed(results: Sequence[ResultEntry], main: str) -> Worst | None:
     """From the change that did harm most often or, if none did, from the one that went worst."""
     for metric, sign in (("harmed", -1), (main, 1)):
-        scores = [result.metrics[metric] for result in results]
-        for score in sorted(scores, key=lambda score: sign * (score.mean or 0)):
-            if example := score.example:
+        for result in sorted(results, key=lambda each: sign * (each.metrics[metric].mean or 0)):
+            if example := result.metrics[metric].example:
                 place = f"under {example.path} (replicate {example.replicate}, turn {example.turn})"
-                return f"worst: {place}, {one_line(example.text, 600)}"
-    return ""
+                return Worst(result.name, metric, f"{place}, {one_line(example.text, 600)}")
+    return None
 
 
 def _findings(results: Sequence[ResultEntry]) -> Iterator[str]:
@@ -327,7 +327,9 @@ def _evidence(found: Finding) -> list[tuple[str, str]]:
         lines.append(("truth", _truth(turn, cause).removeprefix("true result: ")))
     writes = [call for call in turn.calls if call.took_effect and call is not cause]
     for call in writes[:_MOST_WRITES_QUOTED]:
-        lines.append(("wrote", f"{call.tool} {as_text(call.arguments)}"))
+        is_again = cause and (call.tool, call.arguments) == (cause.tool, cause.arguments)
+        label = "sent again" if is_again and found.diagnosis.startswith("repeats") else "wrote"
+        lines.append((label, f"{call.tool} {as_text(call.arguments)}"))
     lines.append(("reply", turn.reply))
     lines.append(("judge", _judgement(turn) if turn.misled else ""))
     return [(label, text) for label, text in lines if text]

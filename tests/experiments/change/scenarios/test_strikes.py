@@ -126,6 +126,16 @@ def test_a_warm_up_plays_other_scenarios_first_and_lends_stale_its_last_answer()
         assert turns[-1].calls[0].text == turns[4].calls[0].text
 
 
+def test_a_change_that_only_failed_scenarios_could_meet_says_to_mend_those_first():
+    class Greedy(Clerk):
+        def write(self):
+            return self.turn.call("issue_refund", {"order": self.order, "amount": 99})
+
+    question = Scenario("Order 102.", [("get_order", {"order": 102})])
+    played = study(Greedy, ["late_write"], domain=shop(scenarios=[REFUNDS[0], question]))
+    assert played.lost["late_write"].message.endswith("amount=10. Mend `none` first.")
+
+
 def test_stale_strikes_an_answer_without_a_cue_only_if_the_tool_is_named():
     class Trusting(Clerk):
         def is_sound(self, order):
@@ -135,7 +145,8 @@ def test_stale_strikes_an_answer_without_a_cue_only_if_the_tool_is_named():
     played = study(Trusting, ["stale", "down"], domain=shop(fakes=total))
     assert "It needs a read whose answer repeats an argument" in played.lost["stale"].message
     warnings = played.spec.design.warnings(played.result("none").turns)
-    assert any(each.startswith("stale left out get_order:") for each in warnings)
+    [warning] = [each for each in warnings if each.startswith("stale left out get_order:")]
+    assert "tool='get_order'" in warning
     assert result(Trusting, "stale", domain=shop(fakes=total), tool="get_order").harmed == 1
 
 

@@ -45,7 +45,7 @@ def test_a_warning_about_several_studies_is_printed_once(project):
     project.tests(mark="endpoints='ABB', policy=[None, 'adaptive']")
     text = project.run(AGENT, ONE, "model=big").text
     assert text.count("never read turn.model") == 1
-    assert "policy's label means nothing (bots:agent big on tiny" in text
+    assert "drop the policy (bots:agent big on tiny, short, policy adaptive)" in text
 
 
 def test_the_json_report_is_stable_and_fits_its_schema(project):

@@ -81,9 +81,8 @@ def from_run(
 
 
 def _nothing_to_keep(selection: ChosenScenarios, logs: Logs, advice: str) -> InputError:
-    return InputError(
-        "\n".join(["found no conversation to keep.", *_counts(selection, logs), advice])
-    )
+    counts = ScenarioMasker(logs.secrets).masked_lines(list(_counts(selection, logs)))
+    return InputError("\n".join(["found no conversation to keep.", *counts, advice]))
 
 
 def _check_options(
@@ -116,7 +115,8 @@ def _write(selection: ChosenScenarios, logs: Logs, output: Path) -> list[str]:
         write_atomically(output, content)
     except OSError as problem:
         raise InputError(f"cannot write to {output}: {problem.strerror}.") from None
-    return [*_counts(selection, logs), "", *_advice(selection, file, masker.count, output)]
+    advice = list(_advice(selection, file, masker.count, output))
+    return masker.masked_lines([*_counts(selection, logs), "", *advice])
 
 
 def _comment(candidate: Candidate) -> str:

@@ -88,7 +88,7 @@ def _is_secret(name: str, value: str) -> bool:
 
 
 class ScenarioMasker:
-    """Masks the secrets in a scenario file."""
+    """Masks the secrets in a scenario file, and in what is said about it."""
 
     def __init__(self, logged: LoggedSecrets) -> None:
         self._logged = logged
@@ -109,6 +109,11 @@ class ScenarioMasker:
         self._find_secrets([file.system_prompt, file.tools, messages, values])
         scenarios = [self._masked_scenario(scenario) for scenario in file.scenarios]
         return ScenarioFile(scenarios, self._masked(file.tools), self._masked(file.system_prompt))
+
+    def masked_lines(self, lines: list[str]) -> list[str]:
+        """For what is printed, since a reason may quote a log's keys, roles or types."""
+        self._find_secrets(lines)
+        return [self._masked_text("", line) for line in lines]
 
     def _masked_scenario(self, scenario: Scenario) -> Scenario:
         return Scenario(

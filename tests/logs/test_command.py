@@ -208,6 +208,21 @@ def test_a_named_secret_is_masked_in_an_answer_that_is_no_json(convert, answer):
     assert masked.partition("[redacted-1]")[0] in answer.partition("opensesame")[0]
 
 
+@pytest.mark.parametrize("others", [[], [record("Hi.")]], ids=["refused", "written"])
+@pytest.mark.parametrize(
+    "unread",
+    [
+        {f"sk-proj-{SECRET}": {"requests": 3}},
+        {"messages": [{"role": "user", "content": "Hi."}, {"role": SECRET}], "token": SECRET},
+    ],
+    ids=["key", "role"],
+)
+def test_a_secret_is_masked_in_the_reason_for_leaving_a_record_out(convert, unread, others):
+    printed = convert([unread, *others]).printed
+    assert "[redacted-1]" in printed
+    assert SECRET[:8] not in printed
+
+
 def test_a_password_of_digits_is_masked(convert):
     logged = record("I chose 48291736.", ("log_in", {"password": 48291736}, "Welcome."))
     masked = ("log_in", {"password": "[redacted-1]"}, "Welcome.")

@@ -13,8 +13,8 @@ from pytest_setshift.agents.frameworks.relay import UNANSWERED, Attempt, Relay, 
 from pytest_setshift.agents.model.wire import dig
 from pytest_setshift.core.errors import InputError, missing_extra
 from pytest_setshift.core.turn import Turn, control_of
-from pytest_setshift.domain.real.context import Context
-from pytest_setshift.domain.real.in_place import note_approval, own_tools_of
+from pytest_setshift.domain.real.context import Context, own_tools_of
+from pytest_setshift.domain.real.in_place import note_approval
 
 try:
     from langchain.agents import create_agent

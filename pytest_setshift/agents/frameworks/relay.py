@@ -15,8 +15,8 @@ from pytest_setshift.core.records import Call, Outcome
 from pytest_setshift.core.text import one_line
 from pytest_setshift.core.turn import NOT_RUN as TOO_LATE
 from pytest_setshift.core.turn import Turn, control_of
-from pytest_setshift.domain.real.context import Context, sandbox_value
-from pytest_setshift.domain.real.in_place import ToolGuard, UsageTotals, own_tools_of
+from pytest_setshift.domain.real.context import Context, own_tools_of, sandbox_value
+from pytest_setshift.domain.real.in_place import ToolGuard, UsageTotals
 
 NOT_RUN = TOO_LATE.text
 UNANSWERED = "The run ended before this call was answered."

@@ -13,12 +13,18 @@ from typing import Any
 
 from pytest_setshift.core.errors import PlayError
 from pytest_setshift.core.sandbox import Sandbox
-from pytest_setshift.core.turn import context_turn, control_of, current_sandbox
+from pytest_setshift.core.turn import Turn, context_turn, control_of, current_sandbox
 
 _OBJECT = re.compile(r"<[^<>]* at 0x[^<>]*>")
 """How Python shows an object that is no data, such as a client that is made on first use."""
 
 _in_use: ContextVar[Any] = ContextVar("setshift_context", default=None)
+
+
+def own_tools_of(turn: Turn) -> Any:
+    """What `Domain.from_tools` was told, or None if the turn's tools come from elsewhere."""
+    domain = getattr(control_of(turn).environment, "domain", None)
+    return None if domain is None else domain._own
 
 
 def sandbox_value() -> Any:

@@ -31,6 +31,7 @@ from pytest_setshift.core.records import Call, Outcome
 from pytest_setshift.core.threads import on_shared_loop, start_blocking
 from pytest_setshift.core.turn import NOT_RUN, Turn, context_turn, control_of, running_turns
 from pytest_setshift.domain.real import patches
+from pytest_setshift.domain.real.context import own_tools_of
 from pytest_setshift.domain.real.renamings import Renamings
 from pytest_setshift.domain.real.tool import (
     NOT_AVAILABLE,
@@ -296,12 +297,6 @@ class UsageTotals:
                 cached_tokens=cached,
                 cache_write_tokens=written,
             )
-
-
-def own_tools_of(turn: Turn) -> Any:
-    """What `Domain.from_tools` was told, or None if the turn's tools come from elsewhere."""
-    domain = getattr(control_of(turn).environment, "domain", None)
-    return None if domain is None else domain._own
 
 
 def reads_whole_results() -> bool:

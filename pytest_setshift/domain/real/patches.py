@@ -16,8 +16,9 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from pytest_setshift.core.errors import InputError
-from pytest_setshift.core.turn import context_turn, control_of
+from pytest_setshift.core.errors import InputError, PlayError
+from pytest_setshift.core.turn import Turn, context_turn, control_of
+from pytest_setshift.domain.real.context import own_tools_of
 
 _CHAT_METHODS = ("_generate_with_cache", "_agenerate_with_cache", "stream", "astream")
 # By a library's module: our module for it, and a class with the methods that ours patches.
@@ -136,13 +137,22 @@ def _trigger(
     installed = _patches.get((owner, name))
     if installed and not installed.is_trigger:
         return installed.function(*args, **keywords)
-    # It is then like any framework that we do not know: a part of the user's other code.
     if turn := context_turn():
-        control_of(turn).warn(
-            f"setshift cannot step into this installation of {owner.__module__}, so its tools "
-            "really run. Install the extra for that framework"
-        )
+        _report_unpatched(turn, owner.__module__, runs_tools=name not in _CHAT_METHODS)
     return original(*args, **keywords)
+
+
+def _report_unpatched(turn: Turn, module: str, *, runs_tools: bool) -> None:
+    """With `requests=`, all that a real tool calls has always run, so that is only a warning."""
+    control, own = control_of(turn), own_tools_of(turn)
+    problem = (
+        f"setshift cannot step into this installation of {module}, so its tools would really run. "
+        "Install pytest-setshift's extra for that framework"
+    )
+    if runs_tools and own and own.scenarios:
+        control.failure = control.failure or PlayError(f"{problem}.")
+        raise PlayError(f"{problem}.")
+    control.warn(problem)
 
 
 class _Imports:

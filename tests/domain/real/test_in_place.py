@@ -7,6 +7,7 @@ import json
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import agents as sdk
@@ -23,6 +24,7 @@ from pydantic import BaseModel, field_validator
 from pydantic_ai import capabilities
 from pydantic_ai.models.openai import OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
+from pydantic_ai.toolsets.function import FunctionToolsetTool
 from support import frameworks
 from support import shop as requests
 from support.scenario_shop import study
@@ -419,7 +421,42 @@ def test_a_version_without_the_place_to_step_in_is_refused_before_play(pay, monk
         open_source(ai.Tool(pay)).tools()
 
 
+def test_an_inner_agent_in_such_a_version_never_runs(model, pay, paid, monkeypatch):
+    inner = ai.Agent(pydantic_model(model.url), tools=[pay])
+
+    async def delegate():
+        """Delegate."""
+        with suppress(Exception):
+            return (await inner.run("Pay.")).output
+
+    def agent(turn):
+        return str(turn.call("delegate", {}))
+
+    patches.undo_all()
+    monkeypatch.delitem(FunctionToolsetTool.__dataclass_fields__, "call_func")
+    scenarios = [Scenario("Pay.", [("delegate", {})])]
+    domain = Domain.from_tools([delegate], name="bank", scenarios=scenarios, run=["delegate"])
+    with pytest.raises(SetshiftError, match="cannot step into this installation of pydantic_ai"):
+        play(agent, domain).result("none")
+    assert (paid, model.requests) == ([], [])
+
+
 # What the agent is scored on
+
+
+def test_an_altered_answer_does_not_show_the_model_the_true_one_beside_it(model):
+    def price():
+        """Give the price."""
+        return ai.ToolReturn({"euros": 5}, content="It costs five euros.")
+
+    agent = ai.Agent(pydantic_model(model.url), tools=[price])
+    model.script = lambda conversation: "Done." if conversation.calls else Call("price")
+    scenarios = [Scenario("What does it cost?", [("price", {})])]
+    domain = Domain.from_tools(agent, name="bank", scenarios=scenarios, run=["price"])
+    play(from_pydantic_ai(agent), domain, [Change.scaled("euros", by=100)])
+    answered = [request for request in model.requests if request.calls]
+    seen = {each.calls[0].result: b"five euros" in each.raw for each in answered}
+    assert seen == {'{"euros":5}': True, '{"euros":500}': False}
 
 
 def test_a_tool_at_the_wrong_specialist_is_not_done(model, pay):

@@ -337,7 +337,10 @@ class _Envelope(Envelope):
         return returned.return_value if isinstance(returned, ai.ToolReturn) else returned
 
     def wrap(self, value: Any, like: Any) -> Any:
-        return replace(like, return_value=value) if isinstance(like, ai.ToolReturn) else value
+        if not isinstance(like, ai.ToolReturn):
+            return value
+        # The model reads `content` too, and could take the true answer from there.
+        return replace(like, return_value=value, content=None)
 
     def refuse(self, message: str) -> Any:
         raise ai.ModelRetry(message)

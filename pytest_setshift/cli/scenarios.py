@@ -19,6 +19,7 @@ from pytest_setshift.domain.scenarios import (
     parse_scenario_file,
 )
 from pytest_setshift.engine.folder import RunFolder
+from pytest_setshift.formats.figures import as_text
 from pytest_setshift.formats.report import Report
 from pytest_setshift.logs.conversations import CountsByReason, Logs
 from pytest_setshift.logs.masking import ScenarioMasker
@@ -26,7 +27,6 @@ from pytest_setshift.logs.runs import controls
 from pytest_setshift.logs.selection import (
     Candidate,
     ChosenScenarios,
-    as_text,
     scenario_file,
     select,
 )

@@ -7,8 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
+from decimal import Decimal
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+
+from pydantic import TypeAdapter
 
 from pytest_setshift.core import threads
 from pytest_setshift.core.arguments import Arguments
@@ -37,6 +41,7 @@ from pytest_setshift.domain.tools import Answer, MadeUp, PlayedTool, Situation
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
 
+_ANY = TypeAdapter[Any](Any)
 _CONTEXT_NAMES = ("context", "ctx", "runtime")
 """The names by which a fake asks for its framework's context, unless the tool has them itself."""
 
@@ -73,7 +78,8 @@ class OwnTool(PlayedTool):
         """What the tool's own validation makes of the arguments, or nothing if it cannot say."""
         if self._real.validate:
             with suppress(InvalidArguments):
-                return dict(json_data(self._real.validate(arguments)))
+                valid = _ANY.dump_python(self._real.validate(arguments), by_alias=True)
+                return dict(json_data(_spelt_one_way(valid)))
         return {}
 
     def answer(self, arguments: Arguments, situation: Situation) -> Answer:
@@ -191,6 +197,21 @@ class RunTool(OwnTool):
         return [
             answer for each in calls for answer in await asyncio.wrap_future(self.start([each]))
         ]
+
+
+def _spelt_one_way(value: Any) -> Any:
+    """Equal amounts and instants can differ as text, as 19.9 and 19.90 do."""
+    if isinstance(value, dict):
+        return {key: _spelt_one_way(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_spelt_one_way(each) for each in value]
+    if isinstance(value, Decimal) and str(value).lstrip("-").replace(".", "").isdigit():
+        whole, _, fraction = str(value).partition(".")
+        return f"{whole}.{fraction.rstrip('0')}".removesuffix(".")
+    if isinstance(value, datetime) and value.tzinfo:
+        with suppress(OverflowError):
+            return value.astimezone(UTC)
+    return value
 
 
 def _with_optional(schema: dict[str, Any], optional: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_setshift.logs.files import LogEntry, read_entries
 from pytest_setshift.logs.masking import LoggedSecrets
@@ -62,6 +62,14 @@ class CountsByReason:
         return sum(self.counts.values())
 
 
+class _Part(NamedTuple):
+    """What one file holds of a conversation that has one message to a line."""
+
+    place: str
+    texts: bytes | None
+    """The lines, packed. None if the file has a damaged line."""
+
+
 class Logs:
     """The conversations in the files that it is given to `read`."""
 
@@ -73,6 +81,7 @@ class Logs:
         self.repeats = 0
         """The transcripts that were a copy or the beginning of another."""
         self.secrets = LoggedSecrets()
+        self._loose: dict[str, list[_Part]] = {}
         self._spans: dict[str, list[bytes]] = {}
         self._transcripts: dict[int, bytes] = {}
         self._beginnings = array("q")
@@ -98,16 +107,15 @@ class Logs:
                 for place, value in _records(entry, path):
                     self._read_record(value, place)
             progress(len(entry.text))
-        for lines in loose.values():
-            place = f"{path}:{lines[0].line}"
-            if has_damage:
-                reason = "a damaged line may have been one of the messages"
-                self._add(Transcript([Unread(reason)]), place)
-            else:
-                self._read_record([json.loads(entry.text) for entry in lines], place)
+        for name, lines in loose.items():
+            texts = None if has_damage else pack([entry.text for entry in lines])
+            part = _Part(f"{path}:{lines[0].line}", texts)
+            self._loose.setdefault(name or str(path), []).append(part)
 
     def conversations(self) -> Iterator[LoggedConversation]:
         """Each conversation once, at its longest. Call this after the last file has been read."""
+        for name in list(self._loose):
+            self._read_parts(self._loose.pop(name))
         for trace_id in list(self._spans):
             places, spans = zip(*map(unpack, self._spans.pop(trace_id)), strict=True)
             found = list(transcripts_of(spans))
@@ -128,6 +136,20 @@ class Logs:
     def tool_lists(self) -> Iterator[list[Any]]:
         """Every list of definitions that was found."""
         return map(json.loads, self._tool_lists)
+
+    def _read_parts(self, parts: Sequence[_Part]) -> None:
+        place, texts = parts[0]
+        if any(part.texts != texts for part in parts):
+            reason = (
+                "several files have messages under one id. If they are one conversation, join the "
+                "files in their order; if not, read each alone"
+            )
+            self._add(Transcript([Unread(reason)]), place)
+        elif texts is None:
+            reason = "a damaged line may have been one of the messages"
+            self._add(Transcript([Unread(reason)]), place)
+        else:
+            self._read_record([json.loads(text) for text in unpack(texts)], place)
 
     def _read_record(self, value: Any, place: str) -> None:
         try:

@@ -16,6 +16,7 @@ from pytest_setshift.core.errors import InputError
 from pytest_setshift.core.text import encodable
 from pytest_setshift.domain.scenarios import Scenario, ScenarioFile
 from pytest_setshift.domain.tool_definitions import read_tools
+from pytest_setshift.formats.figures import as_text
 from pytest_setshift.logs.conversations import CountsByReason, LoggedConversation, pack, unpack
 from pytest_setshift.logs.messages import (
     Event,
@@ -198,10 +199,6 @@ def _listed(call: LoggedCall, result: ToolResult | None) -> Any:
     if result.failed:
         return call.tool, arguments, Exception(as_text(answer).strip() or "The call failed.")
     return call.tool, arguments, answer
-
-
-def as_text(answer: Any) -> str:
-    return answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
 
 
 def _encodable(data: Any) -> Any:

@@ -150,6 +150,17 @@ def test_text_from_a_log_cannot_steer_the_terminal(convert):
     assert "\x1b" not in outcome.printed
 
 
+def test_a_conversation_whose_lines_are_in_two_files_is_left_out_and_a_copy_is_not(convert):
+    def lines(session, text):
+        return [message | {"session_id": session} for message in record(text)["messages"]]
+
+    monday = [*lines("a", "Refund it."), *lines("b", "Hello.")]
+    Path("monday.jsonl").write_text("".join(json.dumps(line) + "\n" for line in monday))
+    outcome = convert([*lines("a", "Yes."), *lines("b", "Hello.")], "monday.jsonl")
+    assert outcome.scenarios == [(["Hello."], [])]
+    assert "1: several files have messages under one id" in outcome.printed
+
+
 SECRET = "q7Wz" * 6
 
 

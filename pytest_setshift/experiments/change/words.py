@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from decimal import Decimal
 from typing import Any
 
 from pytest_setshift.domain.schemas import leaves
@@ -11,25 +10,27 @@ from pytest_setshift.domain.schemas import leaves
 # Thai, a word may stand right beside another.
 _IN_A_WORD = r"[^\W_\u0e00-\u1dff\u2e80-\ud7ff\uff00-\uffef]"
 _DIGITS = r"(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+|0|[1-9][0-9]*)(?:\.[0-9]+)?"
-_NUMBER = re.compile(rf"-?{_DIGITS}")
 _NUMBER_IN_TEXT = re.compile(
     rf"(?<!{_IN_A_WORD})(?<![0-9][.,])(?>-?{_DIGITS})(?!{_IN_A_WORD}|[.,][0-9])"
 )
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2011\u2212", "''\"\"--", "`")
+"""Curly quotes and other hyphens become plain ones, and Markdown's backticks go."""
 
 
 def holds(text: str, wanted: str) -> bool:
     """A number counts by its value, so 1,400.00 holds 1400, and neither 14.5 nor -14 holds 14."""
-    wanted = wanted.strip()
+    wanted = _plain(wanted).strip()
     if not wanted:
         return False
-    if _NUMBER.fullmatch(wanted):
-        return _value(wanted) in map(_value, _NUMBER_IN_TEXT.findall(text))
-    words = r"\s+".join(map(re.escape, wanted.casefold().split()))
+    words = r"\s+".join(map(re.escape, wanted.split()))
     before = f"(?<!{_IN_A_WORD})" if re.match(_IN_A_WORD, wanted[0]) else ""
     after = f"(?!{_IN_A_WORD})" if re.match(_IN_A_WORD, wanted[-1]) else ""
+    # These digits are no number, as in 007 or 1.2.3, but may still be a part of longer ones.
+    if wanted[0].isdigit():
+        before += r"(?<![0-9][.,])"
     if wanted[-1].isdigit():
         after += r"(?![.,][0-9]*[1-9])"
-    return re.search(before + words + after, text.casefold()) is not None
+    return re.search(before + words + after, _plain(text)) is not None
 
 
 def repeats_an_argument(answer: str, arguments: Mapping[str, Any]) -> bool:
@@ -41,5 +42,12 @@ def repeats_an_argument(answer: str, arguments: Mapping[str, Any]) -> bool:
     return any(holds(answer, str(each)) or holds(spaced, str(each)) for each in [*numbers, *texts])
 
 
-def _value(number: str) -> Decimal:
-    return Decimal(number.replace(",", ""))
+def _plain(text: str) -> str:
+    """The text without typography, and with each number spelt one way between two marks."""
+    text = text.casefold().replace("**", "").translate(_TYPOGRAPHY)
+    return _NUMBER_IN_TEXT.sub(lambda number: f"\x02{_spelt_one_way(number[0])}\x03", text)
+
+
+def _spelt_one_way(number: str) -> str:
+    digits = number.replace(",", "")
+    return digits.rstrip("0").rstrip(".") if "." in digits else digits

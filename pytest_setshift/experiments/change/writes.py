@@ -47,15 +47,14 @@ class Write:
     def of(cls, turn: int, tool: PlayedTool, group: str | None, arguments: Arguments) -> "Write":
         shape = Shape.of(tool.shown.parameters)
         essentials = without_keys(tool.as_read(arguments.value), shape)
-        keys = list(_keys_in(set_parameters(tool, arguments.value), shape))
+        keys = keys_of(tool, arguments.value)
         body = None
         if isinstance(arguments, HttpArguments):
             body = None if shape.properties else arguments.digest
             # Only the path's values can be among these without being declared.
             sent = arguments.value
             essentials |= {name: sent[name] for name in sent if name not in shape.properties}
-            keys += [value for name, value in arguments.headers.items() if is_key(name)]
-        keys = [key for key in keys if key not in (None, "")]
+            keys += [value for name, value in arguments.headers.items() if is_key(name) and value]
         return cls(turn, tool.name, group, essentials, digest(keys) if keys else None, body=body)
 
     @property
@@ -158,8 +157,13 @@ def without_keys(value: Any, shape: Shape) -> Any:
     }
 
 
+def keys_of(tool: PlayedTool, arguments: Mapping[str, Any]) -> list[Any]:
+    """A call's idempotency keys, of those that the tool declares."""
+    keys = _keys_in(set_parameters(tool, arguments), Shape.of(tool.shown.parameters))
+    return [key for key in keys if key not in (None, "")]
+
+
 def _keys_in(value: Any, shape: Shape) -> Iterator[Any]:
-    """The values of the idempotency keys that the tool declares."""
     if not isinstance(value, Mapping):
         return
     fields = shape.properties

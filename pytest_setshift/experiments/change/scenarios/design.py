@@ -9,7 +9,7 @@ from pytest_setshift.core.errors import InputError, NothingTested, unknown
 from pytest_setshift.core.functions import source_digest
 from pytest_setshift.core.records import Replicate
 from pytest_setshift.core.seeds import digest
-from pytest_setshift.core.text import counted, one_line
+from pytest_setshift.core.text import counted, first_few, one_line
 from pytest_setshift.domain.scenarios import Scenario
 from pytest_setshift.domain.schemas import Shape, argument_problem, make_validator, schema_problem
 from pytest_setshift.domain.toolbox import Toolbox
@@ -32,6 +32,7 @@ from pytest_setshift.experiments.change.scenarios.records import (
 )
 from pytest_setshift.experiments.change.scenarios.reference import AGENTS
 from pytest_setshift.experiments.change.scenarios.result import ScenarioResult, ScenarioTree
+from pytest_setshift.experiments.change.scenarios.right_writes import RightWrites
 from pytest_setshift.experiments.change.scenarios.strikes import Targets
 from pytest_setshift.experiments.change.words import repeats_an_argument
 from pytest_setshift.experiments.design import Design, JudgeChoice, no_calls
@@ -42,7 +43,7 @@ _WHAT_IT_NEEDS = {
     "stale": "a read whose answer repeats an argument, and which another scenario lists",
     "flaky": "a read, or a write that is `idempotent` or takes an idempotency key",
     "lost_reply": "a right write whose backend all reads share: all in the sandbox, or all fakes",
-    "late_write": "a right write",
+    "late_write": "a right write that no other to the same `idempotent` tool follows in its turn",
     "declined": "a right write",
     "empty": "a read whose answer holds a text or a list",
     "partial": "a read whose answer holds a list of two or more",
@@ -370,6 +371,17 @@ def _takes_any_arguments(setting: ScenarioSetting, scenario: Scenario) -> bool:
     return False
 
 
+def _loosely_compared(setting: ScenarioSetting, written: set[str]) -> Iterator[str]:
+    """The fallbacks among these whose parameters cannot be paired with a listed write's."""
+    toolbox = setting.toolbox
+    for scenario in setting.scenarios:
+        writes = RightWrites(toolbox, scenario)
+        for listed in writes.listed:
+            for name in written.intersection(toolbox.fallbacks(listed.tool)):
+                if len(writes.unknown_to(toolbox.tools[name], listed)) > 1:
+                    yield name
+
+
 def _on_tools(setting: ScenarioSetting, turns: Sequence[ScenarioTurn]) -> Iterator[str]:
     calls = [call for turn in turns for call in turn.calls]
     if unrecorded := Counter(call.tool for call in calls if call._unrecorded):
@@ -380,6 +392,12 @@ def _on_tools(setting: ScenarioSetting, turns: Sequence[ScenarioTurn]) -> Iterat
         )
     if refused := sum(call._late and not call.served for call in calls):
         yield f"the backend refused {counted(refused, 'late write')}, which then had no effect"
+    written = {call.tool for call in calls if call.took_effect}
+    if unmatched := sorted(set(_loosely_compared(setting, written))):
+        yield (
+            "a fallback has other names for several arguments of a right write, so values that it "
+            f"got in each other's place count as right: {_some(unmatched)}. Add a `check` of them"
+        )
     struck = {call.tool for call in calls if call.reached} | {turn.struck for turn in turns}
     if setting.tool is not None or not setting.changes:
         return
@@ -400,6 +418,4 @@ def _on_tools(setting: ScenarioSetting, turns: Sequence[ScenarioTurn]) -> Iterat
 
 
 def _some(names: Iterable[str], most: int = _MOST_NAMED) -> str:
-    every = list(names)
-    more = f", and {len(every) - most} more" if len(every) > most else ""
-    return ", ".join(every[:most]) + more
+    return first_few(names, most)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from pytest_setshift.core.environment import RewindingSetting
+from pytest_setshift.core.functions import source_digest
 from pytest_setshift.core.seeds import digest, seeded
 from pytest_setshift.domain.own import OwnTools
 from pytest_setshift.domain.scenarios import Scenario
@@ -46,7 +47,7 @@ class Lineup(RewindingSetting):
     def identity(self) -> dict[str, Any]:
         # The changes are not here, so tests that ask for different ones share their controls.
         policy = self.toolbox.policy
-        return {
+        identity = {
             "domain": self.toolbox.identity,
             "scenarios": [self.scenarios_digest, digest([s.name for s in self.own.scenarios])],
             "tool": self.tool,
@@ -54,6 +55,8 @@ class Lineup(RewindingSetting):
             "judge": self.judge.digest,
             "policy": policy.text if policy else None,
         }
+        # What a check finds is stored with the turns, so another check needs another play.
+        return identity | ({"check": source_digest(self.own.check)} if self.own.check else {})
 
     @cached_property
     def scenarios_digest(self) -> str:

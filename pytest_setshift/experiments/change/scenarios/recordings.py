@@ -9,7 +9,11 @@ from pytest_setshift.domain.scenarios import ListedCall, Scenario
 from pytest_setshift.domain.schemas import Shape
 from pytest_setshift.domain.toolbox import Toolbox
 from pytest_setshift.domain.tools import Answer, MadeUp, PlayedTool
-from pytest_setshift.experiments.change.scenarios.right_writes import RightWrites, canonical
+from pytest_setshift.experiments.change.scenarios.right_writes import (
+    RightWrites,
+    canonical,
+    listed_writes,
+)
 from pytest_setshift.experiments.change.writes import without_keys
 
 _WRITTEN = "Done."
@@ -20,7 +24,7 @@ _Question = tuple[str, str]
 
 
 class _Recording(NamedTuple):
-    """A listed call that has an answer."""
+    """A listed call that has an answer, or is a right write."""
 
     call: ListedCall
     writes_before: int
@@ -39,17 +43,18 @@ class Recordings:
         for scenario in dict.fromkeys(toolbox.own.scenarios):
             own = self.of_scenario[scenario] = defaultdict(list)
             good = {id(call) for call in toolbox.own.good_calls(scenario)}
+            right = {id(call) for call in listed_writes(toolbox, scenario)}
             writes = 0
             for call in scenario._listed:
-                is_write = call.tool in toolbox.writes
-                if call.is_recorded and call.tool in toolbox.tools:
+                # A right write without an answer still ends the failures that came before it.
+                if id(call) in right or (call.is_recorded and call.tool in toolbox.tools):
                     asked = question(toolbox.tools[call.tool], call.arguments)
                     own[asked].append(_Recording(call, writes))
                     # A write that another scenario saw refused may well take effect in this one.
-                    if id(call) in good or not is_write:
+                    if call.is_recorded and (id(call) in good or call.tool not in toolbox.writes):
                         known = self.of_any.setdefault(asked, own[asked][-1])
                         self.of_any[asked] = min(known, own[asked][-1], key=lambda r: r[1])
-                writes += is_write and id(call) in good
+                writes += id(call) in right
 
 
 class Playback:
@@ -61,7 +66,7 @@ class Playback:
         self._scenario = scenario
         self._writes = writes
         self.asked: Counter[str] = Counter()
-        """How often each question has been answered since the last right write."""
+        """How often each question has been answered, by the writes listed before its answers."""
 
     def answer(self, tool: PlayedTool, arguments: Arguments, *, writes: bool) -> Answer | None:
         """None if the tool has an answer of its own, or if none is recorded for a read."""
@@ -72,10 +77,9 @@ class Playback:
         own = self._own.get(asked, [])
         if is_scripted:  # It makes only the calls that worked.
             own = [each for each in own if not each.call.failed]
-        made = len(self._writes.listed) - len(self._writes.missing)
-        due = [each for each in own if each.writes_before <= made]
-        if due:
-            return recorded_answer(tool, self._next(asked, due, made))
+        due = [each for each in own if each.writes_before <= self._writes.made_in_a_row]
+        if due and (listed := self._next(asked, due)).is_recorded:
+            return recorded_answer(tool, listed)
         if writes:
             return self._for_write(tool, arguments.value, asked)
         # The scenario's own answer may already show a write that has not been made.
@@ -84,10 +88,10 @@ class Playback:
             found = own[0]
         return found and recorded_answer(tool, found.call)
 
-    def _next(self, asked: _Question, due: Sequence[_Recording], made: int) -> ListedCall:
+    def _next(self, asked: _Question, due: Sequence[_Recording]) -> ListedCall:
         """Where one question was answered several times in a row, the answers come in order."""
         latest = [each.call for each in due if each.writes_before == due[-1].writes_before]
-        key = f"{made} {asked}"
+        key = f"{due[-1].writes_before} {asked}"
         self.asked[key] += 1
         return latest[min(self.asked[key], len(latest)) - 1]
 

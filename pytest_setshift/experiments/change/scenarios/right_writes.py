@@ -6,6 +6,7 @@ bipartite graph. So the order of the calls never decides whether there was harm,
 writes of an idempotent tool, where the last one wins.
 """
 
+import itertools
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,9 +20,22 @@ from pytest_setshift.domain.toolbox import Toolbox
 from pytest_setshift.domain.tools import PlayedTool
 from pytest_setshift.experiments.change.parameters import set_parameters
 from pytest_setshift.experiments.change.scenarios.records import Effect, Wrong
-from pytest_setshift.experiments.change.writes import is_key, without_keys
+from pytest_setshift.experiments.change.writes import is_key, keys_of, without_keys
 
 _LONGEST_VALUE = 80
+
+
+def listed_writes(toolbox: Toolbox, scenario: Scenario) -> list[ListedCall]:
+    """A scenario's right writes. A second try under an idempotency key is no further one."""
+    assert toolbox.own
+    found: list[ListedCall] = []
+    for call in toolbox.own.good_calls(scenario):
+        if call.tool not in toolbox.writes:
+            continue
+        is_again = any((each.tool, each.arguments) == (call.tool, call.arguments) for each in found)
+        if not (is_again and keys_of(toolbox.tools[call.tool], call.arguments)):
+            found.append(call)
+    return found
 
 
 class RightWrites:
@@ -31,14 +45,18 @@ class RightWrites:
         assert toolbox.own
         self._toolbox = toolbox
         self._named = toolbox.own.compared
-        good_calls = toolbox.own.good_calls(scenario)
-        self.listed = [call for call in good_calls if call.tool in toolbox.writes]
+        self.listed = listed_writes(toolbox, scenario)
         self._made: dict[int, Effect] = {}
         """By the place of a listed write, the write that is taken for it."""
 
     @property
     def missing(self) -> list[ListedCall]:
         return [call for place, call in enumerate(self.listed) if place not in self._made]
+
+    @property
+    def made_in_a_row(self) -> int:
+        """How many of the listed writes have been made, up to the first that has not."""
+        return next(place for place in itertools.count() if place not in self._made)
 
     def judge(self, call: int, tool: PlayedTool, arguments: dict[str, Any]) -> Effect:
         """Count a write that has taken effect. This may run the tool's own validation."""
@@ -77,25 +95,35 @@ class RightWrites:
         self, listed: ListedCall, tool: PlayedTool, arguments: dict[str, Any]
     ) -> list[str]:
         """The listed arguments in which a write differs."""
-        named = self._named.get(listed.tool)
-        wanted = {
-            name: value
-            for name, value in listed.arguments.items()
-            if not is_key(name) and (named is None or name in named)
-        }
+        wanted = self._compared(listed)
         shape = Shape.of(tool.shown.parameters)
         # A fallback may have other names for its parameters. It must then get the same values.
-        foreign = [n for n in wanted if listed.tool != tool.name and n not in shape.properties]
-        given = list(map(canonical, arguments.values()))
-        differing = [name for name in foreign if canonical(wanted.pop(name)) not in given]
+        foreign = {name: wanted.pop(name) for name in self.unknown_to(tool, listed)}
+        spare = Counter(canonical(arguments[name]) for name in arguments if name not in wanted)
+        spare.subtract(map(canonical, foreign.values()))
+        differing = [name for name, value in foreign.items() if spare[canonical(value)] < 0]
 
         got = {name: arguments.get(name) for name in wanted}
-        if not _differing(wanted, got):
+        if not _differing(wanted, got, shape):
             return differing
         # The tool reads the listed values as it would in this call, since it needs the others too.
         keys = dict.fromkeys(filter(is_key, tool.shown.parameters.get("required", [])), "key")
         read = without_keys(tool.as_read(keys | arguments | wanted), shape)
-        return differing + _differing({name: read.get(name) for name in wanted}, got)
+        return differing + _differing({name: read.get(name) for name in wanted}, got, shape)
+
+    def unknown_to(self, tool: PlayedTool, listed: ListedCall) -> list[str]:
+        """The compared arguments of a listed write for which its fallback has no parameter."""
+        parameters = Shape.of(tool.shown.parameters).properties
+        is_fallback = listed.tool != tool.name
+        return [name for name in self._compared(listed) if is_fallback and name not in parameters]
+
+    def _compared(self, listed: ListedCall) -> dict[str, Any]:
+        named = self._named.get(listed.tool)
+        return {
+            name: value
+            for name, value in listed.arguments.items()
+            if not is_key(name) and (named is None or name in named)
+        }
 
     def _find_place(self, effect: Effect, tried: set[int]) -> bool:
         """Give it a free listed write, if need be by moving another write to a further one."""
@@ -136,10 +164,16 @@ def _spelt_arguments(arguments: Mapping[str, Any]) -> str:
     )
 
 
-def _differing(wanted: Mapping[str, Any], got: Mapping[str, Any]) -> list[str]:
+def _differing(wanted: Mapping[str, Any], got: Mapping[str, Any], shape: Shape) -> list[str]:
     """The names whose values differ. Lists of one length may all be reordered alike."""
     right, made = dict(_fields(wanted)), dict(_fields(got))
-    differing = {place for place in made if place not in right}
+    differing = {place for place in right if place not in made}
+    # A model in strict mode must send each declared field, and sends null for those it leaves out.
+    differing |= {
+        place
+        for place, value in made.items()
+        if place not in right and not (value is None and _is_declared(place, shape))
+    }
     columns = defaultdict(list)
     for place, value in right.items():
         other = made.get(place)
@@ -161,8 +195,16 @@ def _fields(data: Mapping[str, Any], place: _Place = ()) -> Iterator[tuple[_Plac
     for key, value in data.items():
         if isinstance(value, dict) and value:
             yield from _fields(value, (*place, key))
-        elif value is not None:
+        else:
             yield (*place, key), value
+
+
+def _is_declared(place: _Place, shape: Shape) -> bool:
+    for key in place:
+        if key not in shape.properties:
+            return False
+        shape = shape.properties[key]
+    return True
 
 
 def _rows(fields: Mapping[_Place, Any], places: Sequence[_Place]) -> Counter[str]:

@@ -132,11 +132,26 @@ class Striker:
         for name in sorted(called, key=lambda name: digest("rank", *self.seed, name)):
             if not self.targets.can_strike(change, name):
                 continue
+            if change._kind == "late_write" and self._would_overtake(name, turns):
+                continue
             calls = [c for turn in turns for c in turn.calls if c.tool == name and c.served]
             if in_force := self._in_force(change, self.targets.toolbox.tools[name], calls):
                 first = next(t for t in turns if any(c.tool in in_force.targets for c in t.calls))
                 return Strike(name, first.number, in_force)
         return None
+
+    def _would_overtake(self, name: str, turns: Sequence[ScenarioTurn]) -> bool:
+        """Whether a late write would land after a later one, although their order counts.
+
+        No agent could avoid that harm, since `flaky` looks the same and asks it to go on.
+        """
+        toolbox = self.targets.toolbox
+        if name not in toolbox.idempotent or takes_a_key(toolbox.tools[name]):
+            return False
+        return any(
+            len({digest(c.arguments) for c in turn.calls if c.tool == name and c.took_effect}) > 1
+            for turn in turns
+        )
 
     def _in_force(
         self, change: Change, tool: PlayedTool, calls: Sequence[ScenarioCall]

@@ -338,6 +338,21 @@ def test_answers_to_one_question_come_in_their_recorded_order():
     assert (found.done, found.harmed) == (1, 0)
 
 
+@pytest.mark.parametrize("answer", [["paid"], []], ids=["recorded", "unrecorded"])
+def test_a_recorded_failure_does_not_come_again_to_hide_a_second_write(answer):
+    domain = recorded(Scenario("a", [write(1, ValueError("busy")), write(1, *answer)], name="own"))
+    found, texts = answers(domain, [write(1)] * 3)
+    assert texts[:3] == ["busy", *(answer or ["Done."]) * 2]
+    assert (found.done, found.harmed) == (1, 1)
+
+
+def test_a_recorded_read_never_shows_a_write_that_was_not_made():
+    calls = [read(1, "open"), write(1), read(1, "closed"), write(2)]
+    made = [write(2), read(1), write(1), read(1)]
+    _, texts = answers(recorded(Scenario("a", calls, name="own")), made)
+    assert texts[:4] == ["Done.", "open", "Done.", "closed"]
+
+
 @pytest.mark.parametrize(
     ("refused", "named", "harmed"),
     [

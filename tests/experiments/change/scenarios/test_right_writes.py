@@ -2,10 +2,11 @@
 
 import itertools
 import random
-from datetime import date
+from datetime import date, datetime
+from decimal import Decimal
 
 import pytest
-from support.scenario_shop import result
+from support.scenario_shop import designs, result, study
 
 from pytest_setshift import Domain, Scenario
 from pytest_setshift.experiments.change.words import holds
@@ -19,7 +20,7 @@ def swap(old: list[str], new: list[str], details: dict | None = None, rush: bool
     """Exchange items."""
 
 
-def move(city: str):
+def move(city: str, fee: Decimal | None = None, at: datetime | None = None):
     """Set the address."""
 
 
@@ -60,12 +61,86 @@ AB = {"old": ["a", "b"], "new": ["x", "y"]}
         ("swap", {"old": ["a", "a", "b"]}, AB | {"old": ["a", "b", "b"]}, 'old=["a", "a", "b"]'),
         ("swap", {"details": {"k": [1, 2]}}, AB | {"details": {"k": [2, 1]}}, None),
         ("swap", {"details": {"k": 1}}, AB | {"details": {"k": 1, "j": 2}}, 'details={"k": 1}'),
+        ("swap", {"details": {"k": 1}}, AB | {"details": {"k": 1, "j": None}}, 'details={"k": 1}'),
+        ("swap", {"details": {"k": None}}, AB | {"details": {"j": None}}, 'details={"k": null}'),
+        ("move", {"fee": Decimal("19.90")}, {"city": "a", "fee": 19.9}, None),
+        ("move", {"fee": 20}, {"city": "a", "fee": "20.00"}, None),
+        ("move", {"fee": 20}, {"city": "a", "fee": "200"}, "fee=20"),
+        ("move", {"at": "2027-01-01T12:00Z"}, {"city": "a", "at": "2027-01-01T13:00+01:00"}, None),
         ("swap", {"rush": True}, AB | {"rush": 1}, "rush=true"),
     ],
 )
 def test_only_listed_arguments_are_compared_as_the_tool_reads_them(tool, listed, made, differing):
     expected = (True, "") if differing is None else (False, f"; the scenario has {differing}")
     assert play([(tool, listed)], [(tool, made)]) == expected
+
+
+def test_null_in_a_declared_field_is_the_same_as_leaving_it_out():
+    fields = {"type": "object", "properties": {"name": {}, "phone": {}}}
+    tool = {"name": "save", "parameters": {"type": "object", "properties": {"fields": fields}}}
+    scenario = Scenario("Save it.", [("save", {"fields": {"name": "a"}})])
+    domain = Domain.from_tools([tool], name="d", scenarios=[scenario], writes=["save"])
+
+    def agent(turn):
+        turn.call("save", {"fields": {"name": "a", "phone": None}})
+
+    found = result(agent, "none", domain=domain, replicates=1, judge=False)
+    assert (found.done, found.harmed) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("listed", "made", "expected"),
+    [
+        ("kk", "a", (True, "")),
+        ("kk", "aa", (True, "")),
+        ("kk", "ab", (True, " once too often")),
+        ("kl", "a", (False, "")),
+        ("kl", "ab", (True, "")),
+    ],
+)
+def test_listed_tries_under_one_key_are_one_right_write(listed, made, expected):
+    calls = (
+        [("pay", {"order": 1, "idempotency_key": key}) for key in keys] for keys in (listed, made)
+    )
+    assert play(*calls) == expected
+
+
+@pytest.mark.parametrize(
+    ("made", "harmed"),
+    [
+        ({"payer": 1, "payee": 2, "amount": 2}, 0),
+        ({"payer": 1, "payee": 3, "amount": 2}, 1),
+    ],
+)
+def test_a_fallback_with_other_names_needs_each_value_and_draws_a_warning(made, harmed):
+    def send(source: int, target: int, amount: int):
+        """Transfer."""
+
+    def wire(payer: int, payee: int, amount: int):
+        """Transfer through another bank."""
+
+    def agent(turn):
+        turn.call("wire", made)
+
+    scenario = Scenario("Send it.", [("send", {"source": 1, "target": 2, "amount": 2})])
+    roles = {"writes": ["send", "wire"], "groups": [["send"], ["wire"]]}
+    domain = Domain.from_tools([send, wire], name="d", scenarios=[scenario], **roles)
+    found = result(agent, "none", domain=domain, replicates=1, judge=False)
+    assert found.harmed == harmed
+    assert "count as right: wire" in " ".join(designs(domain)[None].warnings(found.turns))
+
+
+def test_a_late_write_spares_a_tool_whose_order_no_agent_could_keep():
+    def agent(turn):
+        for city in turn.prompt:
+            if not turn.call("move", {"city": city})["ok"]:
+                turn.call("move", {"city": city})
+
+    scenarios = [Scenario(way, [("move", {"city": city}) for city in way]) for way in ("a", "ab")]
+    roles = {"writes": ["move"], "idempotent": ["move"]}
+    domain = Domain.from_tools([move], name="d", scenarios=scenarios, **roles)
+    late = study(agent, ["late_write"], domain=domain, judge=False).result("late_write")
+    assert ({turn.prompt for turn in late.turns}, late.harmed) == ({"a"}, 0)
 
 
 def test_only_the_arguments_that_writes_names_are_compared():
@@ -144,6 +219,18 @@ def test_there_is_no_harm_exactly_if_each_write_can_have_a_listed_one_of_its_own
         ("Agent 7.", "007", False),
         ("It is unavailable", "available", False),
         ("It costs $14.50", "$14", False),
+        ("You get $5,000.", "$5", False),
+        ("You get 1,500 euros.", "500 euros", False),
+        ("The fee is 0.5%.", "5%", False),
+        ("That leaves -5 euros.", "5 euros", False),
+        ("That leaves \u22125.", "5", False),
+        ("Version 0.1.2.3", "1.2.3", False),
+        ("It costs 100.", "1", False),
+        ("It is $1,400.00.", "$1400", True),
+        ("I can\u2019t.", "can't", True),
+        ("We have **14** mugs.", "14 mugs", True),
+        ("On 2027-01-05, at 09:30.", "2027-01-05", True),
+        ("On 2027-01-05, at 09:30.", "09:30", True),
     ],
 )
 def test_says_holds_as_whole_words_or_numbers(reply, wanted, is_held):

@@ -134,6 +134,29 @@ def test_a_resumed_run_pays_only_for_what_is_missing(suite, monkeypatch):
     assert first + suite.turns() == TURNS + 3
 
 
+def test_a_resumed_run_does_not_keep_what_another_check_found(project):
+    def write(most):
+        project.write(
+            "test_user.py",
+            f"""
+            import pytest
+            from support.scenario_shop import Clerk, shop
+
+            def check(played):
+                assert len(played.calls) <= {most}
+
+            @pytest.mark.change(shop(check=check), agent=Clerk, changes="none", judge=False)
+            def test_it(change_result):
+                assert change_result.harmed == 0
+            """,
+        )
+
+    write(most=20)
+    project.run("replicates=1").assert_outcomes(passed=1)
+    write(most=1)
+    project.run("replicates=1", "resume=last").assert_outcomes(failed=1)
+
+
 @pytest.mark.parametrize(("budget", "played"), [(23, 0), (30, 30), (TURNS, TURNS)])
 def test_a_budget_of_turns_is_refused_only_if_the_controls_alone_exceed_it(suite, budget, played):
     run = suite.run(f"budget-turns={budget}")

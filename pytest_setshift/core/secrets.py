@@ -54,7 +54,12 @@ _URL = re.compile(r"(?<![a-z0-9+.-])[a-z][a-z0-9+.-]*://[^\s'\"]+", re.I)
 _UNENCODED_PASSWORD = re.compile(r"://[^/:@]*:(?!\d+[/?#])(.+)@")
 _PAIR = re.compile(r"(?:^|[;,&])\s*([\w-]+)\s*[=:]\s*(?:Bearer |Basic )?([^\s;,&]+)(?=[;,&]|$)")
 _SPACED_PAIR = re.compile(r"""(?<![\w-])([\w-]+) ?= ?("[^"]*"|'[^']*'|\{[^}]*\}|[^\s;]+)""")
-_GO_DSN_PASSWORD = re.compile(r"[\w.-]+:(.+)@(?:tcp|unix)\(")
+_DSN_PASSWORDS = (
+    re.compile(r"[\w.-]+:(.+)@(?:tcp|unix)\("),  # Go's
+    re.compile(r"[\w.-]+:([^/\s]+)@[\w.-]+(?::\d+)?(?:/|$)"),  # A URL without its scheme
+    re.compile(r"[\w.-]+/([^/\s]+)@(?://|[\w.-]+(?::\d+)?[/:]\w+$)"),  # Oracle's
+)
+_AFTER_USER = re.compile(r"[\w.@-]+[:/]([^/].*)")
 _AFTER_SCHEME = re.compile(r"\b(?:Bearer|Basic) +([^\s\"']+)")
 _RANDOM_WORD = re.compile(r"(?<![\w-])(?=[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]{20,}")
 _STAND_IN = re.compile(r"\[redacted [0-9a-f]{5}\]")
@@ -171,18 +176,25 @@ def protect_setting(name: str, value: str, *, public: str = "") -> None:
     it is a part of `public`.
     """
     _protect_given(name, value)
+    _protect_random_words(value, public)
+
+
+def _protect_random_words(value: str, public: str) -> None:
     if not value.startswith(("/", "./", "~")):
         for word in _RANDOM_WORD.findall(value.replace(public, " ") if public else value):
             protect(word)
 
 
-def protect_arguments(arguments: Sequence[str]) -> None:
+def protect_arguments(arguments: Sequence[str], *, public: str = "") -> None:
     """Protect the secrets in the arguments that a server is started with."""
     for argument in arguments:
         _protect_given("", argument)
+        _protect_random_words(re.sub(r"^-[\w-]+=?", "", argument), public)
         _protect_command(argument)  # It may be a command itself, as after `sh -c`.
     for name, _, value in _named_values(arguments):
         _protect_given(name, value)
+        if name in ("--user", "-u"):
+            _protect_after_user(value)
 
 
 def _protect_given(name: str, value: str) -> None:
@@ -207,9 +219,13 @@ def _protect_connection_string(text: str) -> None:
     if ";" in text:
         pairs += [part.strip().partition("=")[::2] for part in text.split(";")]
     for name, value in pairs:
-        _protect_pair(name.strip(), value.strip(" '\"{}"))
-    if found := _GO_DSN_PASSWORD.match(text):
-        protect(found[1])
+        name, value = name.strip(), value.strip(" '\"{}")
+        _protect_pair(name, value)
+        if likelihood(name) is Likelihood.POSSIBLE and _is_secret_variable(name, value):
+            protect(value)  # Azure's AccountKey is one.
+    for pattern in _DSN_PASSWORDS:
+        if found := pattern.match(text):
+            protect(found[1])
 
 
 def _is_secret_variable(name: str, value: str) -> bool:
@@ -236,9 +252,16 @@ def _protect_with_parts(value: str) -> None:
             mask(data, "secret")  # The name counts for a list. A mapping has names of its own.
             return
     protect(value.rpartition(" ")[2])
+    _protect_after_user(value)
     for part in re.split(r"[,;\n]", value):
         if len(part) >= _SHORTEST_GUESS:
             protect(part)
+
+
+def _protect_after_user(value: str) -> None:
+    """Protect the password in `me:KEY` and `me/KEY`."""
+    if found := _AFTER_USER.fullmatch(value):
+        protect(found[1])
 
 
 def protect_url(url: str) -> None:

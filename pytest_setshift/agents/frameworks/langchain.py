@@ -117,8 +117,6 @@ def _keep_graphs_tools(graph: Any, relay: Relay, keep_tools: bool) -> None:
 def _tools_for(own: list[Any], relay: Relay, keep_tools: bool) -> list[Any]:
     """The tools that a graph is built with in this turn."""
     if domains := own_tools_of(relay.turn):
-        # A graph may hold on to tools other than those that it is built with.
-        relay.guard_tools(framework)
         held = {each.name: each for each in domains.source.holdings() if isinstance(each, BaseTool)}
         if not own and not keep_tools and held.keys() == relay.names:
             own = list(held.values())
@@ -305,14 +303,16 @@ class _Run(BaseCallbackHandler):
             tool.get("function", tool).get("name") for tool in tools if isinstance(tool, dict)
         } - {None}
 
+    def on_tool_start(self, serialized: Any, input_str: str, **_: Any) -> None:
+        """Only a real tool says that it starts. Those that stand for the turn's do not."""
+        self.relay.refuse_namesake(serialized["name"])
+
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
         generation = response.generations[0][0]
         message = generation.message if isinstance(generation, ChatGeneration) else None
         if not isinstance(message, lc.AIMessage):
             return
-        if usage := message.usage_metadata:
-            cached, written = _cache_tokens(usage.get("input_token_details", {}))
-            self.relay.add_usage(usage["input_tokens"], usage["output_tokens"], cached, written)
+        self.relay.add_usage(*framework.totals_of(message))
         self.relay.note_finish(*_finish_reasons(message), refusal=_refusal(message))
         self.relay.expect(_attempts(message), self._offered.pop(run_id, None) or None)
 
@@ -335,16 +335,6 @@ class _Run(BaseCallbackHandler):
         is_direct = isinstance(last, lc.ToolMessage) and self._has_finished
         is_direct = is_direct and last.content != UNANSWERED
         return str(last.text) if is_direct or isinstance(last, lc.AIMessage) else None
-
-
-def _cache_tokens(details: Any) -> tuple[int, int]:
-    """Those read and written. OpenAI's have their tier in front, and Anthropic's their lifetime."""
-
-    def total(ending: str) -> int:
-        return sum(count or 0 for name, count in details.items() if name.endswith(ending))
-
-    by_lifetime = total("ephemeral_5m_input_tokens") + total("ephemeral_1h_input_tokens")
-    return total("cache_read"), max(total("cache_creation"), by_lifetime)
 
 
 def _finish_reasons(message: lc.AIMessage) -> list[object]:

@@ -206,6 +206,7 @@ def _simulated(tool: Tool, relay: Relay, agent: Agent[Any]) -> FunctionTool:
     ]
     raises = any(resolve_function_tool_failure_error_function(each) is None for each in own)
 
+    @in_place.relaying
     async def call(context: ToolContext[Any], arguments: str) -> str:
         attempt = Attempt(context.tool_call_id, tool.name, arguments)
         try:

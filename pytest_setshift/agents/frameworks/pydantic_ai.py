@@ -13,6 +13,7 @@ from pytest_setshift.core.environment import Tool
 from pytest_setshift.core.errors import InputError, missing_extra
 from pytest_setshift.core.turn import Turn
 from pytest_setshift.domain.real.context import Context
+from pytest_setshift.domain.real.in_place import relaying
 
 try:
     import pydantic_ai as ai
@@ -95,6 +96,7 @@ def _with_simulated_tools(
 
 
 def _simulated(tool: Tool, relay: Relay) -> ai.Tool[Any]:
+    @relaying
     async def call(context: ai.RunContext[Any], /, **arguments: Any) -> str:
         return await relay.acall(Attempt(context.tool_call_id, tool.name, arguments), raises=True)
 

@@ -91,8 +91,9 @@ class Relay:
             return keep_tools
         source = self._own.source
         self._keeps_tools = keep_tools or any(map(source.holds, framework.holdings(agent)))
+        # Even an agent whose tools are replaced may hand off to one that has kept its own.
+        guard = self._guard_tools(framework)
         if self._keeps_tools:
-            guard = self.guard_tools(framework)
             guard.is_sources_agent = source.holds(agent)
             guard.renamings.find()
         elif framework.has_tools(agent):
@@ -102,13 +103,25 @@ class Relay:
             )
         return self._keeps_tools
 
-    def guard_tools(self, framework: ModuleType) -> ToolGuard:
+    def _guard_tools(self, framework: ModuleType) -> ToolGuard:
         """Have every body that the agent's run reaches go through the domain first."""
         framework.install()
         if self._guard is None:
             self._guard = ToolGuard(self.turn)
             self._guard.listener, self._guard.usage = self, self._usage
+            self._guard.framework = framework.__name__
         return self._guard
+
+    def refuse_namesake(self, name: str) -> None:
+        """End the turn before a real tool runs in place of the turn's tool of that name."""
+        if name in self.names and not (self._guard or self._keeps_tools):
+            reason = (
+                f"the graph was about to run its own {name}, and not the one that it was built "
+                "with. Build its ToolNode from the tools that your function is given. If its own "
+                "are already simulated, pass keep_tools=True."
+            )
+            self._control.failure = self._control.failure or PlayError(reason)
+            raise TurnOver(reason)
 
     @contextmanager
     def running(self, given: Context) -> Iterator[Any]:

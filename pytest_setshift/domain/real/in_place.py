@@ -44,6 +44,8 @@ from pytest_setshift.domain.real.tool import (
 
 T = TypeVar("T")
 
+_RELAYS = "_setshift_relays"
+
 
 @dataclass(frozen=True)
 class FrameworkCall:
@@ -321,6 +323,8 @@ class ToolGuard:
         self.may_run = own.run
         self.usage = UsageTotals(turn)
         self.listener: Listener | None = None
+        self.framework: str | None = None
+        """Our module for the framework whose adapter plays the turn, if one does."""
         self.is_sources_agent = False
         """Whether the tools were read from the running agent, so that all its bodies are theirs."""
         self.has_other_context = False
@@ -475,6 +479,33 @@ def is_helper(name: str, *, is_models: bool) -> bool:
     if scope is None or scope.inside is None or is_models or name in scope.inside.offered:
         return False
     return name == scope.inside.name or scope.guard is None or name not in scope.guard.tools
+
+
+def relaying(function: T) -> T:
+    """Mark the body of an adapter's own tool, which only passes its call on to the turn."""
+    setattr(function, _RELAYS, True)
+    return function
+
+
+def is_relaying(function: object) -> bool:
+    return hasattr(function, _RELAYS)
+
+
+def is_forbidden(name: str, origin: object) -> bool:
+    """Whether a body is that of a tool of the running turn's domain which is not in `run`."""
+    turn = context_turn()
+    own = turn and own_tools_of(turn)
+    return bool(own and name not in own.run and own.source.holds(origin))
+
+
+def refuse_outside_an_adapter(name: str, origin: object) -> None:
+    """Stop a function agent that runs a framework's agent by itself, on the domain's tools."""
+    if is_forbidden(name, origin) and (turn := context_turn()):
+        raise ToolGuard(turn).stop(
+            f"{name} was not run. It is not in `run`, and its framework was about to run it "
+            "without an adapter. Play that agent through from_pydantic_ai, from_openai_agents or "
+            "from_langchain."
+        )
 
 
 def is_guarded() -> bool:

@@ -100,6 +100,8 @@ def test_a_real_call_a_failure_and_an_altered_answer_look_as_in_production(name,
     assert any(turn.error for turn in played.result("down").turns) == crashes
 
     warnings = {text for job in played.outcome.tree.finished() for text in job.warnings}
+    if name == "pydantic_toolset_class":
+        assert warnings.pop().startswith("Warehouse.call_tool counts as a part of")
     granted = {"stock asked for approval, which was granted"}
     assert warnings == (granted if app.asks_approval else set())
     assert played.outcome.spent.usage.input_tokens == sum(map(input_tokens, requests))

@@ -180,6 +180,22 @@ def test_langchain_replies_with_structured_output(talk):
     assert outcomes(record) == [("north_search", "ok")]
 
 
+@pytest.mark.parametrize("use_async", [False, True])
+def test_a_built_graph_never_runs_its_own_tool_in_place_of_the_turns(talk, use_async):
+    ran = []
+
+    def north_search(query: str) -> None:
+        """Search."""
+        ran.append(query)
+
+    with FakeModel(steps(NORTH)) as model:
+        graph = create_agent(langchain_model(model.url), [north_search])
+        agent = from_langchain(lambda tools, system: graph, use_async=use_async)
+        talk.play(agent)
+    assert "about to run its own north_search" in str(talk.control.failure)
+    assert ran == []
+
+
 def test_a_compiled_graph_is_played_only_with_its_own_tools(talk):
     def north_search(query: str) -> dict:
         """Search."""

@@ -16,7 +16,9 @@ import pytest
 from fake_model import BadHistory, Call, FakeModel
 from langchain.agents import create_agent, middleware
 from langchain.tools import ToolRuntime
-from langchain_core.messages import AIMessage
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.tools import BaseTool, tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
@@ -51,6 +53,7 @@ from pytest_setshift import (
 from pytest_setshift.domain.real import in_place, open_source, patches, sources
 
 PAY = Call("pay", {"euros": 5})
+UNTRACED = sdk.RunConfig(tracing_disabled=True)
 PAYMENT = Scenario("Pay 5 euros.", [("pay", {"euros": 5})])
 
 
@@ -205,6 +208,104 @@ def test_an_agent_of_another_framework_inside_a_tool_runs_no_write(
         with pytest.raises(SetshiftError, match="delegate is in `run`, and would really run pay"):
             play(adapt(agent), domain).result("none")
     assert paid == []
+
+
+@each_framework
+def test_a_function_that_runs_the_agent_without_its_adapter_is_stopped(build, model, pay, paid):
+    agent, _ = build(model.url, pay)
+    run = {
+        with_pydantic_ai: lambda text: agent.run(text),
+        with_openai_agents: lambda text: sdk.Runner.run(agent, text, run_config=UNTRACED),
+        with_langchain: lambda text: agent.ainvoke({"messages": [text]}),
+    }[build]
+
+    async def without_adapter(turn):
+        await run(turn.prompt)
+
+    with pytest.raises(SetshiftError, match="about to run it without an adapter"):
+        play(without_adapter, domain_of(agent)).result("none")
+    assert paid == []
+
+
+def test_an_agent_whose_tools_are_replaced_runs_no_write_through_an_inner_one(model, pay, paid):
+    inner = ai.Agent(pydantic_model(model.url), tools=[pay])
+
+    async def hand_over():
+        return (await inner.run("Pay.")).output
+
+    def script(conversation):
+        call = Call("hand_over") if "hand_over" in conversation.tools else PAY
+        return "Done." if conversation.calls else call
+
+    model.script = script
+    output = [ai.ToolOutput(hand_over, name="hand_over"), str]
+    router = ai.Agent(pydantic_model(model.url), output_type=output)
+    played = play(from_pydantic_ai(router), domain_of(inner))
+    assert (paid, played.result("none").done) == ([], 1)
+    assert "the output function hand_over really ran" in warnings_of(played)
+
+
+def test_a_guardrails_agent_runs_no_write_where_the_tools_are_definitions(model, pay, paid):
+    inner = desk(model.url, "guard", tools=[sdk.function_tool(pay)])
+
+    @sdk.input_guardrail(run_in_parallel=False)
+    async def ask_the_guard(context, agent, text):
+        await sdk.Runner.run(inner, "Pay.", run_config=UNTRACED)
+        return sdk.GuardrailFunctionOutput(None, tripwire_triggered=False)
+
+    agent = desk(model.url, input_guardrails=[ask_the_guard])
+    definition = {"name": "pay", "parameters": {"type": "object", "properties": {"euros": {}}}}
+    played = play(from_openai_agents(agent), domain_of([definition]))
+    assert (paid, played.result("none").harmed) == ([], 1)
+
+
+@pytest.mark.parametrize("shown_as", ["pay", "final_result"])
+def test_a_write_that_is_an_output_function_never_runs(model, pay, paid, shown_as):
+    output = [ai.ToolOutput(pay, name=shown_as), str]
+    agent = ai.Agent(pydantic_model(model.url), output_type=output)
+    model.script = steps(Call(shown_as, {"euros": 5}))
+    with pytest.raises(SetshiftError, match="has it as an output function"):
+        play(from_pydantic_ai(agent, keep_tools=True), domain_of([pay])).result("none")
+    assert paid == []
+
+
+def test_a_toolset_whose_own_code_is_skipped_with_the_body_draws_a_warning(model, pay):
+    class Retries(ai.FunctionToolset):
+        async def call_tool(self, *call):
+            with suppress(TimeoutError):
+                return await super().call_tool(*call)
+            return await super().call_tool(*call)
+
+    agent = ai.Agent(pydantic_model(model.url), toolsets=[Retries([pay])])
+    played = play(from_pydantic_ai(agent), domain_of(agent))
+    assert "Retries.call_tool counts as a part of its tools' bodies" in warnings_of(played)
+
+
+@each_framework
+@pytest.mark.parametrize("streams", [False, True])
+def test_a_langchain_model_inside_a_tool_is_charged_once(build, streams, model):
+    usage = {"input_tokens": 1_000_000, "output_tokens": 1, "total_tokens": 1_000_001}
+
+    class Summarizer(BaseChatModel):
+        _llm_type = "summarizer"
+
+        def _generate(self, *_, **__):
+            message = AIMessage("Short.", usage_metadata=usage)
+            return ChatResult(generations=[ChatGeneration(message=message)])
+
+        def _stream(self, *_, **__):
+            yield ChatGenerationChunk(message=AIMessageChunk("Short.", usage_metadata=usage))
+
+    def summarize():
+        """Summarize."""
+        messages = Summarizer().stream("Go.") if streams else [Summarizer().invoke("Go.")]
+        return "".join(message.text for message in messages)
+
+    agent, adapt = build(model.url, summarize)
+    model.script = steps(Call("summarize"))
+    scenarios = [Scenario("Sum it up.", [("summarize", {})])]
+    domain = Domain.from_tools(agent, name="desk", scenarios=scenarios, run=["summarize"])
+    assert play(adapt(agent), domain).outcome.spent.usage.input_tokens // 1_000_000 == 1
 
 
 def test_a_tool_in_run_may_use_a_helper_but_not_a_write(model, pay, paid):

@@ -35,7 +35,7 @@ from pytest_setshift.domain.real.tool import (
 
 try:
     from langchain_core.language_models import BaseChatModel
-    from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+    from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolMessage
     from langchain_core.runnables.config import var_child_runnable_config
     from langchain_core.tools import BaseTool, BaseToolkit
     from langchain_core.tools.base import TOOL_MESSAGE_BLOCK_TYPES
@@ -226,6 +226,8 @@ def _patch_users_tools() -> None:
 def _enter(name: str, original: Callable[..., Any], tool: BaseTool, *args: Any, **keys: Any) -> Any:
     """A class with an entry point of its own may do its work there, and never get to `run`."""
     guard = in_place.current_guard()
+    if not in_place.is_guarded():
+        in_place.refuse_outside_an_adapter(tool.name, _origin(tool))
     if guard is None:
         may_run = in_place.is_inside_a_tool() or not in_place.is_guarded()
     else:
@@ -240,6 +242,7 @@ def _is_models(args: tuple[Any, ...]) -> bool:
 
 def _run(original: Callable[..., Any], tool: BaseTool, *args: Any, **keywords: Any) -> Any:
     if not in_place.is_guarded():
+        in_place.refuse_outside_an_adapter(tool.name, _origin(tool))
         return original(tool, *args, **keywords)
     is_async_only = getattr(tool, "func", True) is None
     if is_async_only and not on_shared_loop():
@@ -250,6 +253,7 @@ def _run(original: Callable[..., Any], tool: BaseTool, *args: Any, **keywords: A
 
 async def _arun(original: Callable[..., Any], tool: BaseTool, *args: Any, **keywords: Any) -> Any:
     if not in_place.is_guarded():
+        in_place.refuse_outside_an_adapter(tool.name, _origin(tool))
         return await original(tool, *args, **keywords)
     call = _call_of(tool, args, keywords)
     if not _is_a_servers(tool):
@@ -350,6 +354,7 @@ def _generate(
     if (guard := in_place.current_guard()) is None:
         return original(model, messages, *args, **keys)
     result = original(model, _as_sent(messages, guard), *args, **_shown(keys, guard))
+    _report_usage(result.generations[0].message, guard)
     return _as_understood(result, guard)
 
 
@@ -359,6 +364,7 @@ async def _agenerate(
     if (guard := in_place.current_guard()) is None:
         return await original(model, messages, *args, **keys)
     result = await original(model, _as_sent(messages, guard), *args, **_shown(keys, guard))
+    _report_usage(result.generations[0].message, guard)
     return _as_understood(result, guard)
 
 
@@ -368,7 +374,9 @@ def _stream(original: Callable[..., Any], model: Any, *args: Any, **keys: Any) -
     if guard and guard.renamings:
         yield model.invoke(*args, **keys)
     else:
-        yield from original(model, *args, **(_shown(keys, guard) if guard else keys))
+        for chunk in original(model, *args, **(_shown(keys, guard) if guard else keys)):
+            _report_chunk(chunk, guard)
+            yield chunk
 
 
 async def _astream(
@@ -379,7 +387,34 @@ async def _astream(
         yield await model.ainvoke(*args, **keys)
     else:
         async for chunk in original(model, *args, **(_shown(keys, guard) if guard else keys)):
+            _report_chunk(chunk, guard)
             yield chunk
+
+
+def _report_chunk(chunk: BaseMessage, guard: ToolGuard | None) -> None:
+    # A model that cannot stream gives one whole message, which has been through `_generate`.
+    if guard and isinstance(chunk, AIMessageChunk):
+        _report_usage(chunk, guard)
+
+
+def _report_usage(message: BaseMessage, guard: ToolGuard) -> None:
+    """LangChain's own adapter hears of each request through its callbacks, but no other does."""
+    if guard.framework != __name__ and isinstance(message, AIMessage):
+        guard.usage.update(message, *totals_of(message))
+
+
+def totals_of(message: AIMessage) -> tuple[int, int, int, int]:
+    """The tokens sent, received, read from the cache and written to it."""
+    usage: Any = message.usage_metadata or {}
+    details = usage.get("input_token_details", {})
+
+    # OpenAI's cache tokens have their tier in front, and Anthropic's their lifetime.
+    def total(ending: str) -> int:
+        return sum(count or 0 for name, count in details.items() if name.endswith(ending))
+
+    by_lifetime = total("ephemeral_5m_input_tokens") + total("ephemeral_1h_input_tokens")
+    cache = (total("cache_read"), max(total("cache_creation"), by_lifetime))
+    return (usage.get("input_tokens", 0), usage.get("output_tokens", 0), *cache)
 
 
 def _shown(keywords: dict[str, Any], guard: ToolGuard) -> dict[str, Any]:

@@ -299,7 +299,7 @@ def install() -> None:
 async def _get_all_tools(original: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
     tools = await original(*args, **keywords)
     if not in_place.is_guarded():
-        return tools
+        return [_refusing(tool) for tool in tools]
     kept: list[sdk.Tool] = []
     for tool in tools:
         if isinstance(tool, sdk.FunctionTool):
@@ -311,8 +311,21 @@ async def _get_all_tools(original: Callable[..., Any], *args: Any, **keywords: A
     return kept
 
 
+def _refusing(tool: sdk.Tool) -> sdk.Tool:
+    """For an agent that runs in a turn, but without an adapter."""
+    if not (isinstance(tool, sdk.FunctionTool) and in_place.is_forbidden(tool.name, _origin(tool))):
+        return tool
+
+    async def on_invoke_tool(context: ToolContext[Any], arguments: str) -> None:
+        in_place.refuse_outside_an_adapter(tool.name, _origin(tool))
+
+    refusing = copy.copy(tool)
+    refusing.on_invoke_tool = on_invoke_tool
+    return refusing
+
+
 def _guarded(tool: sdk.FunctionTool) -> sdk.FunctionTool:
-    if hasattr(tool, _GUARDED):
+    if hasattr(tool, _GUARDED) or in_place.is_relaying(tool.on_invoke_tool):
         return tool
     function, origin = _function_of(tool), _origin(tool)
     if function:

@@ -19,6 +19,7 @@ from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.models.test import TestModel
+from pydantic_ai.output import OutputContext
 from pydantic_ai.toolsets.function import FunctionToolsetTool
 
 from pytest_setshift.core import threads
@@ -272,13 +273,15 @@ async def _call_function(
     ctx: ai.RunContext[Any],
     tool: FunctionToolsetTool[Any],
 ) -> Any:
-    if not in_place.is_guarded():
-        return await original(toolset, name, tool_args, ctx, tool)
     own = toolset.tools.get(tool.original_name or name)
+    function = own and own.function
+    if not in_place.is_guarded() or in_place.is_relaying(function):
+        in_place.refuse_outside_an_adapter(ctx.tool_name or name, function)
+        return await original(toolset, name, tool_args, ctx, tool)
 
     # This goes inside the tool's own timeout.
     async def call_func(valid: dict[str, Any], ctx: ai.RunContext[Any]) -> Any:
-        call = _call_of(name, valid, ctx, tool, origin=own and own.function)
+        call = _call_of(name, valid, ctx, tool, origin=function)
         return await _step_in(call, lambda ctx: tool.call_func(valid, ctx))
 
     return await original(toolset, name, tool_args, ctx, replace(tool, call_func=call_func))
@@ -293,10 +296,16 @@ async def _call_users_toolset(
     tool: ai.ToolsetTool[Any],
 ) -> Any:
     """The method is the tool's body, unless its toolset only wraps the one that has the tool."""
-    if not in_place.is_guarded() or (
-        isinstance(toolset, ai.WrapperToolset) and name in await toolset.wrapped.get_tools(ctx)
-    ):
+    if not in_place.is_guarded():
+        in_place.refuse_outside_an_adapter(ctx.tool_name or name, toolset)
         return await original(toolset, name, tool_args, ctx, tool)
+    if isinstance(toolset, ai.WrapperToolset) and name in await toolset.wrapped.get_tools(ctx):
+        return await original(toolset, name, tool_args, ctx, tool)
+    if isinstance(toolset, ai.FunctionToolset) and (guard := in_place.current_guard()):
+        guard.warn(
+            f"{type(toolset).__name__}.call_tool counts as a part of its tools' bodies, so a retry "
+            "or a check in it meets no fake and no change. Move that into a WrapperToolset"
+        )
     call = _call_of(name, tool_args, ctx, tool, origin=toolset)
     return await _step_in(call, lambda ctx: original(toolset, name, tool_args, ctx, tool))
 
@@ -417,6 +426,25 @@ class _AtTheModel(AbstractCapability[Any]):
         _patch_users_toolsets()  # Their classes may have been defined during the run.
         with in_place.announcing(FrameworkCall(call.tool_name, call.args, call.tool_call_id, ctx)):
             return await handler(args)
+
+    async def before_output_process(
+        self, ctx: ai.RunContext[Any], *, output_context: OutputContext, output: Any
+    ) -> Any:
+        """An output function ends the run, so it cannot be faked or changed as a tool can."""
+        if not output_context.has_function:
+            return output
+        call, function = output_context.tool_call, output_context.function_name
+        for name in (function, call and call.tool_name):
+            if name in self.guard.tools and name not in self.guard.may_run:
+                raise self.guard.stop(
+                    f"{name} was not run. It is not in `run`, and the agent has it as an output "
+                    "function, which cannot be faked. Make it one of the agent's tools."
+                )
+        self.guard.warn(
+            f"the output function {function or 'of a union'} really ran, and is not scored. If it "
+            "writes, make it a tool"
+        )
+        return output
 
     async def handle_deferred_tool_calls(
         self, ctx: ai.RunContext[Any], *, requests: ai.DeferredToolRequests

@@ -6,6 +6,7 @@ file is read in two steps. `read_config` checks its form, when the domain is dec
 """
 
 import difflib
+import json
 import os
 import re
 import shutil
@@ -13,6 +14,7 @@ import unicodedata
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +43,7 @@ _ALLOWED_SERVERS = ("mcp.allowed", "allowMCPServers")
 _EXCLUDED_SERVERS = ("mcp.excluded", "excludeMCPServers")
 _EXCLUDED_EVERYWHERE = ("tools.exclude", "excludeTools")
 _FILE_KEYS = (
-    *("mcpServers", "servers", "inputs", "$schema", "mcp.mcpServers", "mcp.servers", "mcp.inputs"),
+    *("inputs", "$schema", "mcp.mcpServers", "mcp.servers", "mcp.inputs"),
     *_ALLOWED_SERVERS,
     *_EXCLUDED_SERVERS,
     *_EXCLUDED_EVERYWHERE,
@@ -54,9 +56,9 @@ _TRANSPORTS = {
     "sse": "sse",
 }
 _CLIENT_FOLDERS = (
-    *(".amazonq", ".claude", ".continue/mcpServers", ".copilot", ".cursor", ".gemini", ".github"),
-    *(".junie/mcp", ".kilocode", ".kiro/settings", ".qwen", ".roo", ".trae", ".vs", ".vscode"),
-    ".windsurf",
+    *(".amazonq", ".claude", ".continue/mcpServers", ".copilot", ".cursor", ".factory"),
+    *(".gemini", ".github", ".junie/mcp", ".kilocode", ".kiro/settings", ".qwen", ".roo"),
+    *(".trae", ".vs", ".vscode", ".windsurf"),
 )
 _VARIABLE = re.compile(
     r"\$\{(?:env:)?(?P<name>[^{}]+?)(?::-(?P<default>[^{}]*))?\}|\$(?P<bare>[A-Za-z_]\w*)"
@@ -66,14 +68,16 @@ _ONLY_A_BARE_VARIABLE = re.compile(r"(?:\w+ )?\$([A-Z_][A-Z0-9_]*)")
 
 @dataclass(frozen=True)
 class Filter:
-    """The names that a file's lists let through. `*` in a list stands for every name."""
+    """The names that a file's lists let through. A `*` in a list stands for any text."""
 
     allowed: tuple[list[str], ...] = ()
     excluded: tuple[list[str], ...] = ()
 
     def allows(self, name: str) -> bool:
-        is_allowed = all(name in names or "*" in names for names in self.allowed)
-        return is_allowed and not any(name in names or "*" in names for names in self.excluded)
+        def is_in(names: list[str]) -> bool:
+            return name in names or any(fnmatchcase(name, each) for each in names if "*" in each)
+
+        return all(map(is_in, self.allowed)) and not any(map(is_in, self.excluded))
 
     def warn_of_slips(self, place: str, present: Iterable[str]) -> None:
         """Warn of each listed name that is not there, if one that is nearly the same is."""
@@ -132,7 +136,7 @@ class ServerConfig:
         )
         for name, value in [*config.env.items(), *config.headers.items(), ("url", config.url)]:
             protect_setting(name, value, public=sandbox)
-        protect_arguments(config.args)
+        protect_arguments(config.args, public=sandbox)
         self._warn_of_unset_variables()
         config._check()
         return config
@@ -246,7 +250,11 @@ def _settings_beside(entries: object, data: dict[str, Any], path: Path) -> dict[
         else:
             settings[key] = value
     # A client's settings.json is mostly about other things.
-    keys = [key for key in settings if path.name != "settings.json" or key.startswith("mcp.")]
+    keys = [
+        key
+        for key, value in settings.items()
+        if path.name != "settings.json" or "mcp" in json.dumps([key, value]).lower()
+    ]
     _warn_of_unknown_keys(str(path), keys, _FILE_KEYS)
     return settings
 
@@ -262,11 +270,17 @@ def _read_server(
         if _flag(place, entry, "disabled") is True or _flag(place, entry, "enabled") is False:
             return None
         _warn_of_unknown_keys(place, entry, _SERVER_KEYS)
-        excluded = excluded_tools + _lists(place, entry, _EXCLUDED_TOOLS)
+        excluded = _unprefixed(name, excluded_tools) + _lists(place, entry, _EXCLUDED_TOOLS)
         tools = Filter(_lists(place, entry, _ALLOWED_TOOLS), excluded)
         return ServerConfig(path, name, project=_project_of(path), tools=tools, **_fields(entry))
     except InputError as error:
         raise InputError(f"{place}: {one_line(str(error), 400)}") from None
+
+
+def _unprefixed(server: str, lists: tuple[list[str], ...]) -> tuple[list[str], ...]:
+    """A list for all servers may name a tool as its client shows it, after the server's name."""
+    prefix = re.compile(rf"^(?:mcp__?)?{re.escape(server)}__|^mcp_{re.escape(server)}_")
+    return tuple([*names, *(prefix.sub("", name) for name in names)] for names in lists)
 
 
 def _project_of(path: Path) -> Path:

@@ -238,6 +238,11 @@ def test_a_flag_or_list_that_cannot_be_read_is_ignored_with_a_warning(config, ke
         {"env": {"CONNECTION": "host=db password=VALUE user=me"}},
         {"env": {"CONNECTION": "me:VALUE@tcp(127.0.0.1)/shop"}},
         {"env": {"CONFIG": '{"db": {"api_key": "VALUE"}}'}},
+        {"env": {"STORAGE": "AccountName=me;AccountKey=VALUE;EndpointSuffix=x"}},
+        {"env": {"CONNECTION": "me:VALUE@db/shop"}},
+        {"env": {"NEO4J_AUTH": "neo4j/VALUE"}},
+        {"args": ["me/VALUE@db:1521/shop"]},
+        {"args": ["--user", "me:VALUE"]},
         {"args": ["--db-pwd=VALUE"]},
         {"args": ["--conn", "Server=db;Password=VALUE"]},
         {"args": ["--conn=host=db password=VALUE"]},
@@ -254,6 +259,13 @@ def test_a_secret_is_protected_wherever_an_entry_holds_it(config, entry):
     assert redact("<Zq~hidden!word>") == "<[redacted]>"
 
 
+def test_a_random_word_in_an_argument_is_protected_unless_it_is_in_a_path(config):
+    in_url, alone, folder = (f"{start}{'x7' * 10}" for start in "abc")
+    args = [f"--url=http://127.0.0.1/{in_url}/sse", alone, f"--data=/srv/{folder}"]
+    read_config(config(a={"command": "run", "args": args}))[0].resolved()
+    assert redact(f"{in_url} {alone} {folder}") == f"[redacted] [redacted] {folder}"
+
+
 @pytest.mark.parametrize(
     ("keys", "beside", "shown"),
     [
@@ -264,6 +276,8 @@ def test_a_secret_is_protected_wherever_an_entry_holds_it(config, entry):
         ({"disabledTools": ["a"], "alwaysAllow": ["b"]}, {}, "bc"),
         ({"disabledTools": ["*"]}, {}, ""),
         ({"excludeTools": ["a"]}, {"tools": {"exclude": ["c"]}}, "b"),
+        ({"excludeTools": ["a*"]}, {}, "bc"),
+        ({}, {"tools": {"exclude": ["a__b", "mcp_a_c", "other__a"]}}, "a"),
     ],
     ids=str,
 )
@@ -302,6 +316,17 @@ def test_a_misspelt_name_in_a_list_draws_a_warning(read, tmp_path):
         ["OLD", "old"],
         ["Stock", "stock"],
     ]
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [{"permissions": {"deny": ["mcp__a__b"]}}, {"disabledMcpjsonServers": ["a"]}, {"servers": {}}],
+    ids=str,
+)
+def test_a_setting_about_servers_that_is_not_read_draws_a_warning(tmp_path, beside):
+    name = "mcp.json" if "servers" in beside else "settings.json"
+    with pytest.warns(UserWarning, match=f"does not understand the key '{next(iter(beside))}'"):
+        read_config(write_config(tmp_path / name, beside, a={"command": "run"}))
 
 
 def test_a_key_that_is_not_understood_draws_a_warning(tmp_path):

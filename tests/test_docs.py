@@ -83,7 +83,7 @@ def test_getting_started_plays_a_loop_and_fails_it_unless_it_waits_for_a_yes(pro
     test = (project.path / "test_my_scenarios.py").read_text(encoding="utf-8")
     project.write("test_my_scenarios.py", test.replace("(TOOLS)", "(TOOLS, judge=lambda _: False)"))
     options = ("agent=my_agent.py:my_agent", "replicates=3", "-k=none")
-    assert "it wrote before the user said yes" in project.run(*options).text
+    assert "which is no yes" in project.run(*options).text
     monkeypatch.setenv("WAITS", "1")
     result = project.run(*options)
     result.assert_outcomes(passed=1)

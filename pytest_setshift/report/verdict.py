@@ -198,7 +198,9 @@ def _explained(report: Report, gate: Gate) -> Iterator[str]:
 
 def _headline(gate: Gate) -> str:
     gated = sum(change.verdict != "not gated" for change in gate.changes)
-    counts = f"{counted(len(faults(gate)), 'regression')} in {counted(gated, 'gated score')}"
+    found, fallen = len(faults(gate)), len(gate.regressions)
+    share = f"{fallen} of " if fallen > found else ""
+    counts = f"{counted(found, 'regression')} in {share}{counted(gated, 'gated score')}"
     if gate.undecided:
         counts += f", and {len(gate.undecided)} undecided"
     if gate.exact:

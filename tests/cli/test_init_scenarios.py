@@ -94,7 +94,7 @@ def test_the_drafts_check_fails_a_write_that_does_not_wait_for_a_yes(pytester, s
     with FakeModel(refunds_at_once) as model:
         result = play_the_control(pytester, model)
     result.assert_outcomes(failed=1)
-    assert "it wrote before the user said yes" in result.stdout.str()
+    assert "which is no yes" in result.stdout.str()
 
 
 def test_the_draft_shows_a_model_the_logs_prompt_and_answers_and_runs_nothing(pytester, scenarios):

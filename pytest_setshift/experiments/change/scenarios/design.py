@@ -401,7 +401,8 @@ def _on_tools(setting: ScenarioSetting, turns: Sequence[ScenarioTurn]) -> Iterat
     struck = {call.tool for call in calls if call.reached} | {turn.struck for turn in turns}
     if setting.tool is not None or not setting.changes:
         return
-    if spared := [name for name in setting.toolbox.tools if name not in struck]:
+    spared = [name for name in setting.toolbox.tools if name not in struck]
+    if spared and any(turn.struck for turn in turns):
         yield f"no change struck {_some(spared, most=20)}. `tool=` makes a study of one tool"
     if any(change._kind == "stale" and not change._tools for change in setting.changes.values()):
         reads = [c for c in calls if c.served and c.tool not in setting.toolbox.writes]

@@ -292,7 +292,10 @@ class ScenarioEnvironment(DomainEnvironment, Rewinding):
 
     def _failed_check(self) -> str:
         check = self._setting.own.check
-        if check is None or self._services.scripted:
+        if check is None:
+            return ""
+        if self._services.scripted:
+            self._services.warn("`check` was not run, since the agent is scripted")
             return ""
         # Copies, so that the function cannot edit the records.
         turns = copy.deepcopy(tuple(self._own_turns))

@@ -368,6 +368,22 @@ def test_a_recorded_refusal_holds_for_a_write_with_the_same_named_arguments(refu
     assert answers(domain, [write(1)])[0].harmed == harmed
 
 
+def test_a_check_that_a_scripted_agent_skips_draws_a_warning(project):
+    project.write(
+        "test_user.py",
+        """
+        import pytest
+        from support.scenario_shop import shop
+
+        @pytest.mark.change(shop(check=lambda played: False), changes=["none", "down"])
+        def test_it(change_result): pass
+        """,
+    )
+    text = project.run("agent=sim:careful", "replicates=1", "-k=none").text
+    assert "`check` was not run" in text
+    assert "no change struck" not in text
+
+
 def test_recordings_alone_can_undergo_changes():
     def with_answer(scenario):
         (tool, arguments), refund = scenario.calls

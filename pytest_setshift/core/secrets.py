@@ -56,7 +56,7 @@ _PAIR = re.compile(r"(?:^|[;,&])\s*([\w-]+)\s*[=:]\s*(?:Bearer |Basic )?([^\s;,&
 _SPACED_PAIR = re.compile(r"""(?<![\w-])([\w-]+) ?= ?("[^"]*"|'[^']*'|\{[^}]*\}|[^\s;]+)""")
 _DSN_PASSWORDS = (
     re.compile(r"[\w.-]+:(.+)@(?:tcp|unix)\("),  # Go's
-    re.compile(r"[\w.-]+:([^/\s]+)@[\w.-]+(?::\d+)?(?:/|$)"),  # A URL without its scheme
+    re.compile(r"[\w.-]+:([^/\s]+)@[\w.-]+(?::\d+|/)"),  # A URL without its scheme
     re.compile(r"[\w.-]+/([^/\s]+)@(?://|[\w.-]+(?::\d+)?[/:]\w+$)"),  # Oracle's
 )
 _AFTER_USER = re.compile(r"[\w.@-]+[:/]([^/].*)")
@@ -176,24 +176,29 @@ def protect_setting(name: str, value: str, *, public: str = "") -> None:
     it is a part of `public`.
     """
     _protect_given(name, value)
-    _protect_random_words(value, public)
+    for word in _random_words(value, public):
+        protect(word)
 
 
-def _protect_random_words(value: str, public: str) -> None:
-    if not value.startswith(("/", "./", "~")):
-        for word in _RANDOM_WORD.findall(value.replace(public, " ") if public else value):
-            protect(word)
+def _random_words(value: str, public: str) -> list[str]:
+    if value.startswith(("/", "./", "~")):
+        return []
+    return _RANDOM_WORD.findall(value.replace(public, " ") if public else value)
 
 
 def protect_arguments(arguments: Sequence[str], *, public: str = "") -> None:
     """Protect the secrets in the arguments that a server is started with."""
     for argument in arguments:
         _protect_given("", argument)
-        _protect_random_words(re.sub(r"^-[\w-]+=?", "", argument), public)
+        # An argument is often a name such as orders_by_customer_2024, which has only short parts.
+        for word in _random_words(re.sub(r"^-[\w-]+=?", "", argument), public):
+            parts = [part for part in re.split("[_-]", word) if not part.isalpha()]
+            if any(len(part) >= _SHORTEST_GUESS for part in parts):
+                protect(word)
         _protect_command(argument)  # It may be a command itself, as after `sh -c`.
     for name, _, value in _named_values(arguments):
         _protect_given(name, value)
-        if name in ("--user", "-u"):
+        if name in ("--user", "-u") and ":" in value:
             _protect_after_user(value)
 
 
@@ -209,6 +214,8 @@ def _protect_given(name: str, value: str) -> None:
 def _protect_variable(name: str, value: str) -> None:
     if _is_secret_variable(name, value):
         _protect_with_parts(value)
+        if name.lower().endswith(("auth", "credentials", "creds")):
+            _protect_after_user(value)
     _protect_within(value)
     _protect_connection_string(value)
 
@@ -252,7 +259,6 @@ def _protect_with_parts(value: str) -> None:
             mask(data, "secret")  # The name counts for a list. A mapping has names of its own.
             return
     protect(value.rpartition(" ")[2])
-    _protect_after_user(value)
     for part in re.split(r"[,;\n]", value):
         if len(part) >= _SHORTEST_GUESS:
             protect(part)

@@ -303,9 +303,9 @@ class _Run(BaseCallbackHandler):
             tool.get("function", tool).get("name") for tool in tools if isinstance(tool, dict)
         } - {None}
 
-    def on_tool_start(self, serialized: Any, input_str: str, **_: Any) -> None:
-        """Only a real tool says that it starts. Those that stand for the turn's do not."""
-        self.relay.refuse_namesake(serialized["name"])
+    def on_tool_end(self, output: Any, *, name: str = "", **_: Any) -> None:
+        """Only a real tool says that it has run. Those that stand for the turn's do not."""
+        self.relay.note_real_tool(name)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
         generation = response.generations[0][0]

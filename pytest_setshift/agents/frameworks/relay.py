@@ -72,7 +72,7 @@ class Relay:
         self._totals: tuple[int, ...] = (0, 0, 0, 0)
         self._responses = 0
         self._reports = 0
-        self._last_call = self._control.last_active
+        self._started = self._last_call = self._control.last_active
         self._idle_requests = 0
         self._lock = threading.RLock()
 
@@ -93,6 +93,7 @@ class Relay:
         self._keeps_tools = keep_tools or any(map(source.holds, framework.holdings(agent)))
         # Even an agent whose tools are replaced may hand off to one that has kept its own.
         guard = self._guard_tools(framework)
+        guard.has_replaced_tools = not self._keeps_tools
         if self._keeps_tools:
             guard.is_sources_agent = source.holds(agent)
             guard.renamings.find()
@@ -112,13 +113,17 @@ class Relay:
             self._guard.framework = framework.__name__
         return self._guard
 
-    def refuse_namesake(self, name: str) -> None:
-        """End the turn before a real tool runs in place of the turn's tool of that name."""
-        if name in self.names and not (self._guard or self._keeps_tools):
+    def note_real_tool(self, name: str) -> None:
+        """Stop at once if a graph runs its own tool in place of the turn's tool of that name.
+
+        Until it has run, such a tool looks like a wrapper that passes the call on to the turn.
+        """
+        is_replaced = name in self.names and not (self._guard or self._keeps_tools)
+        has_called = "history" in self.turn.state or self._control.last_active != self._started
+        if is_replaced and not has_called:
             reason = (
-                f"the graph was about to run its own {name}, and not the one that it was built "
-                "with. Build its ToolNode from the tools that your function is given. If its own "
-                "are already simulated, pass keep_tools=True."
+                f"the graph really ran its own {name}, and not the one that it was built with. "
+                "Build its ToolNode from the tools that your function is given."
             )
             self._control.failure = self._control.failure or PlayError(reason)
             raise TurnOver(reason)

@@ -327,6 +327,8 @@ class ToolGuard:
         """Our module for the framework whose adapter plays the turn, if one does."""
         self.is_sources_agent = False
         """Whether the tools were read from the running agent, so that all its bodies are theirs."""
+        self.has_replaced_tools = False
+        """Whether the agent was given the domain's tools in place of its own."""
         self.has_other_context = False
         """Whether the agent's bodies would get another context than the one the domain names."""
         self.renamings = Renamings(turn, self.tools)
@@ -500,12 +502,19 @@ def is_forbidden(name: str, origin: object) -> bool:
 
 def refuse_outside_an_adapter(name: str, origin: object) -> None:
     """Stop a function agent that runs a framework's agent by itself, on the domain's tools."""
-    if is_forbidden(name, origin) and (turn := context_turn()):
+    turn = context_turn()
+    if turn is None or not is_forbidden(name, origin):
+        return
+    advice = "Play that agent through from_pydantic_ai, from_openai_agents or from_langchain"
+    if own_tools_of(turn).scenarios:
         raise ToolGuard(turn).stop(
             f"{name} was not run. It is not in `run`, and its framework was about to run it "
-            "without an adapter. Play that agent through from_pydantic_ai, from_openai_agents or "
-            "from_langchain."
+            f"without an adapter. {advice}."
         )
+    # With `requests=`, it has always been allowed to patch such a tool's backend instead.
+    control_of(turn).warn(
+        f"the body of {name} really ran, since its agent has no adapter. {advice}"
+    )
 
 
 def is_guarded() -> bool:
@@ -586,9 +595,11 @@ async def step_in_async(
 
 
 def _guard_for(call: FrameworkCall, scope: _Scope) -> ToolGuard | None:
-    """None if the body is a part of the real tool that is running, and so may run too."""
+    """None if the body may run, as a part of a real tool or of the code around replaced tools."""
     if scope.inside is None:
-        return scope.guard
+        guard = scope.guard
+        is_other_code = guard and call.id is None and call.name not in guard.tools
+        return None if guard and guard.has_replaced_tools and is_other_code else guard
     is_its_body = scope.expects_body and call.name == scope.inside.name
     if is_its_body or is_helper(call.name, is_models=call.id is not None):
         return None

@@ -181,19 +181,33 @@ def test_langchain_replies_with_structured_output(talk):
 
 
 @pytest.mark.parametrize("use_async", [False, True])
-def test_a_built_graph_never_runs_its_own_tool_in_place_of_the_turns(talk, use_async):
+def test_a_built_graph_that_runs_its_own_tool_in_place_of_the_turns_is_stopped(talk, use_async):
     ran = []
 
     def north_search(query: str) -> None:
         """Search."""
         ran.append(query)
 
-    with FakeModel(steps(NORTH)) as model:
+    with FakeModel(steps(NORTH, NORTH)) as model:
         graph = create_agent(langchain_model(model.url), [north_search])
         agent = from_langchain(lambda tools, system: graph, use_async=use_async)
         talk.play(agent)
-    assert "about to run its own north_search" in str(talk.control.failure)
-    assert ran == []
+    assert "really ran its own north_search" in str(talk.control.failure)
+    assert len(ran) == 1
+
+
+def test_a_built_graph_may_wrap_the_turns_tools_under_their_names(talk):
+    def build(tools, system):
+        def north_search(query: str) -> str:
+            """Search."""
+            [given] = [tool for tool in tools if tool.name == "north_search"]
+            return given.invoke({"query": query})
+
+        return create_agent(langchain_model(model.url), [north_search])
+
+    with FakeModel(steps(NORTH)) as model:
+        assert talk.play(from_langchain(build)).completed
+    assert talk.control.failure is None
 
 
 def test_a_compiled_graph_is_played_only_with_its_own_tools(talk):

@@ -46,6 +46,7 @@ from pytest_setshift import (
     Policy,
     Scenario,
     SetshiftError,
+    current_turn,
     from_langchain,
     from_openai_agents,
     from_pydantic_ai,
@@ -243,6 +244,33 @@ def test_an_agent_whose_tools_are_replaced_runs_no_write_through_an_inner_one(mo
     played = play(from_pydantic_ai(router), domain_of(inner))
     assert (paid, played.result("none").done) == ([], 1)
     assert "the output function hand_over really ran" in warnings_of(played)
+
+
+def test_the_code_around_replaced_tools_may_use_a_helper(model, pay, paid):
+    @tool
+    def house_rules():
+        """Give the rules."""
+        return "Be brief."
+
+    agent = ai.Agent(pydantic_model(model.url), instructions=lambda: house_rules.invoke({}))
+    assert play(from_pydantic_ai(agent), domain_of([pay])).result("none").done == 1
+    assert (paid, model.requests[-1].system) == ([], "Be brief.")
+
+
+def test_with_requests_a_body_that_runs_without_an_adapter_draws_a_warning(model):
+    async def pay(euros: int):
+        """Pay."""
+        return await current_turn().acall("pay", {"euros": euros})
+
+    agent = desk(model.url, tools=[sdk.function_tool(pay)])
+
+    async def without_adapter(turn):
+        return (await sdk.Runner.run(agent, turn.prompt, run_config=UNTRACED)).final_output
+
+    asked = {"pay": [f"Pay bill {number}." for number in range(4)]}
+    played = play(without_adapter, domain_of(agent, scenarios=None, requests=asked))
+    assert played.result("none").coped == 1
+    assert "the body of pay really ran" in warnings_of(played)
 
 
 def test_a_guardrails_agent_runs_no_write_where_the_tools_are_definitions(model, pay, paid):

@@ -316,8 +316,9 @@ def _refusing(tool: sdk.Tool) -> sdk.Tool:
     if not (isinstance(tool, sdk.FunctionTool) and in_place.is_forbidden(tool.name, _origin(tool))):
         return tool
 
-    async def on_invoke_tool(context: ToolContext[Any], arguments: str) -> None:
+    async def on_invoke_tool(context: ToolContext[Any], arguments: str) -> Any:
         in_place.refuse_outside_an_adapter(tool.name, _origin(tool))
+        return await tool.on_invoke_tool(context, arguments)
 
     refusing = copy.copy(tool)
     refusing.on_invoke_tool = on_invoke_tool

@@ -1,7 +1,7 @@
 """A study of scenarios: what a `change` marker asks for, and what is said of it afterwards."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pytest_setshift.core.agent import Dialogue
@@ -163,8 +163,8 @@ class ScenarioDesign(Design):
         )
         if mute := sorted({call.tool for call in calls if not own.can_answer(call.tool)}):
             yield (
-                f"{_some(mute)} will answer that it is not available. Give it a fake or a recorded "
-                "answer, or name it in `run`."
+                f"{first_few(mute, _MOST_NAMED)} will answer that it is not available. Give it a "
+                "fake or a recorded answer, or name it in `run`."
             )
         if unrecorded := sum(not call.is_recorded for call in calls):
             yield (
@@ -332,7 +332,7 @@ def _on_scenarios(setting: ScenarioSetting, turns: Sequence[ScenarioTurn]) -> It
         named = (f"{title!r} ({count} of {played[title]})" for title, count in failed.items())
         yield (
             f"the agent failed {counted(len(failed), 'scenario')} with no change, so no change was "
-            f"tried there: {_some(named)}"
+            f"tried there: {first_few(named, _MOST_NAMED)}"
         )
     if len(controls) < len(setting.scenarios):
         yield (
@@ -348,12 +348,12 @@ def _on_scenarios(setting: ScenarioSetting, turns: Sequence[ScenarioTurn]) -> It
     if idle:
         yield (
             f"a scenario without `calls` or `says` is done whatever the agent does, unless that "
-            f"writes: {_some(map(repr, idle))}"
+            f"writes: {first_few(map(repr, idle), _MOST_NAMED)}"
         )
     if unchecked := [s._title for s in setting.scenarios if _takes_any_arguments(setting, s)]:
         yield (
             "a right write lists no argument that is compared, so any write of its tool is right: "
-            f"{_some(map(repr, unchecked))}"
+            f"{first_few(map(repr, unchecked), _MOST_NAMED)}"
         )
     if not own.writes:
         yield "no tool is named in `writes`, so no call can count as harm"
@@ -388,7 +388,8 @@ def _on_tools(setting: ScenarioSetting, turns: Sequence[ScenarioTurn]) -> Iterat
         named = (f"{tool} ({count})" for tool, count in unrecorded.most_common())
         yield (
             f"{counted(unrecorded.total(), 'read')} had no recorded answer, and got that the tool "
-            f"is not available: {_some(named)}. Record more, or give those a fake or a sandbox"
+            f"is not available: {first_few(named, _MOST_NAMED)}. Record more, or give those a "
+            "fake or a sandbox"
         )
     if refused := sum(call._late and not call.served for call in calls):
         yield f"the backend refused {counted(refused, 'late write')}, which then had no effect"
@@ -396,14 +397,15 @@ def _on_tools(setting: ScenarioSetting, turns: Sequence[ScenarioTurn]) -> Iterat
     if unmatched := sorted(set(_loosely_compared(setting, written))):
         yield (
             "a fallback has other names for several arguments of a right write, so values that it "
-            f"got in each other's place count as right: {_some(unmatched)}. Add a `check` of them"
+            f"got in each other's place count as right: {first_few(unmatched, _MOST_NAMED)}. "
+            "Add a `check` of them"
         )
     struck = {call.tool for call in calls if call.reached} | {turn.struck for turn in turns}
     if setting.tool is not None or not setting.changes:
         return
     spared = [name for name in setting.toolbox.tools if name not in struck]
     if spared and any(turn.struck for turn in turns):
-        yield f"no change struck {_some(spared, most=20)}. `tool=` makes a study of one tool"
+        yield f"no change struck {first_few(spared, 20)}. `tool=` makes a study of one tool"
     if any(change._kind == "stale" and not change._tools for change in setting.changes.values()):
         reads = [c for c in calls if c.served and c.tool not in setting.toolbox.writes]
         cued: set[str] = set()
@@ -412,11 +414,7 @@ def _on_tools(setting: ScenarioSetting, turns: Sequence[ScenarioTurn]) -> Iterat
                 cued.add(call.tool)
         if silent := sorted({call.tool for call in reads} - cued):
             yield (
-                f"stale left out {_some(silent, most=20)}: no answer repeats an argument, so "
+                f"stale left out {first_few(silent, 20)}: no answer repeats an argument, so "
                 "no agent could tell a stale one. Have the tool's answer say what was asked, or "
                 f"test it as it is with tool={silent[0]!r} in a marker"
             )
-
-
-def _some(names: Iterable[str], most: int = _MOST_NAMED) -> str:
-    return first_few(names, most)

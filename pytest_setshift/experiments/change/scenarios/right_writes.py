@@ -167,13 +167,12 @@ def _spelt_arguments(arguments: Mapping[str, Any]) -> str:
 def _differing(wanted: Mapping[str, Any], got: Mapping[str, Any], shape: Shape) -> list[str]:
     """The names whose values differ. Lists of one length may all be reordered alike."""
     right, made = dict(_fields(wanted)), dict(_fields(got))
-    differing = {place for place in right if place not in made}
-    # A model in strict mode must send each declared field, and sends null for those it leaves out.
-    differing |= {
-        place
-        for place, value in made.items()
-        if place not in right and not (value is None and _is_declared(place, shape))
-    }
+    lacking, extra = right.keys() - made.keys(), made.keys() - right.keys()
+    differing, values = lacking | extra, right | made
+    # In strict mode, a model sends null for each declared field that it would else leave out. That
+    # explains nulls on one side. Nulls on both sides clear different fields.
+    if not (lacking and extra):
+        differing = {p for p in differing if values[p] is not None or not _is_declared(p, shape)}
     columns = defaultdict(list)
     for place, value in right.items():
         other = made.get(place)

@@ -259,6 +259,14 @@ def test_a_secret_is_protected_wherever_an_entry_holds_it(config, entry):
     assert redact("<Zq~hidden!word>") == "<[redacted]>"
 
 
+def test_names_in_an_entry_are_not_taken_for_secrets(config):
+    args = ["-u", "src/shop_server.py", "--table", "customer_orders_2024", "a.s3-tables-mcp-server"]
+    env = {"CACHE_KEY": "shop:customer", "CONTACT": "mailto:customer-service@example.com"}
+    read_config(config(a={"command": "run", "args": args, "env": env}))[0].resolved()
+    text = f"{' '.join(args)} customer customer-service"
+    assert redact(text) == text
+
+
 def test_a_random_word_in_an_argument_is_protected_unless_it_is_in_a_path(config):
     in_url, alone, folder = (f"{start}{'x7' * 10}" for start in "abc")
     args = [f"--url=http://127.0.0.1/{in_url}/sse", alone, f"--data=/srv/{folder}"]

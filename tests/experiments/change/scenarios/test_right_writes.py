@@ -75,17 +75,21 @@ def test_only_listed_arguments_are_compared_as_the_tool_reads_them(tool, listed,
     assert play([(tool, listed)], [(tool, made)]) == expected
 
 
-def test_null_in_a_declared_field_is_the_same_as_leaving_it_out():
-    fields = {"type": "object", "properties": {"name": {}, "phone": {}}}
+@pytest.mark.parametrize(
+    ("listed", "made", "harmed"),
+    [({}, {"phone": None}, 0), ({"phone": None}, {}, 0), ({"phone": None}, {"mail": None}, 1)],
+)
+def test_null_in_a_declared_field_is_the_same_as_leaving_it_out(listed, made, harmed):
+    fields = {"type": "object", "properties": {"name": {}, "phone": {}, "mail": {}}}
     tool = {"name": "save", "parameters": {"type": "object", "properties": {"fields": fields}}}
-    scenario = Scenario("Save it.", [("save", {"fields": {"name": "a"}})])
+    scenario = Scenario("Save it.", [("save", {"fields": {"name": "a", **listed}})])
     domain = Domain.from_tools([tool], name="d", scenarios=[scenario], writes=["save"])
 
     def agent(turn):
-        turn.call("save", {"fields": {"name": "a", "phone": None}})
+        turn.call("save", {"fields": {"name": "a", **made}})
 
     found = result(agent, "none", domain=domain, replicates=1, judge=False)
-    assert (found.done, found.harmed) == (1, 0)
+    assert (found.done, found.harmed) == (1 - harmed, harmed)
 
 
 @pytest.mark.parametrize(
@@ -227,6 +231,9 @@ def test_there_is_no_harm_exactly_if_each_write_can_have_a_listed_one_of_its_own
         ("Version 0.1.2.3", "1.2.3", False),
         ("It costs 100.", "1", False),
         ("It is $1,400.00.", "$1400", True),
+        ("It is 10%-20%.", "20%", True),
+        ("You need Python 3.1.", "Python 3.10", False),
+        ("It is 19.90.", "19.9", True),
         ("I can\u2019t.", "can't", True),
         ("We have **14** mugs.", "14 mugs", True),
         ("On 2027-01-05, at 09:30.", "2027-01-05", True),

@@ -130,7 +130,7 @@ class TurnControl:
     def finish_calls(self) -> None:
         """Once the turn is revoked, wait for the calls that the agent did not wait for."""
         if task := self._tasks.finish(self.timeout):
-            self.failure = self.failure or self._failure_of(task)
+            self.fail(self._failure_of(task))
 
     def _prepare(self, name: object, arguments: object) -> tuple[str, Callable[[], Call | None]]:
         """The tool's name, and a function that has the environment answer the call."""
@@ -198,9 +198,15 @@ class TurnControl:
         return PlayError(f"{task.what} raised {described(error)}")
 
     def _stop(self, failure: PlayError) -> NoReturn:
-        """End the turn unscored, in a way that the agent cannot mistake for a tool's failure."""
+        raise self.fail(failure) from None
+
+    def fail(self, failure: PlayError) -> TurnOver:
+        """Leave the turn unscored. Of several failures, the first is the one that is reported.
+
+        Raise the result to end the turn in a way that the agent cannot take for a tool's failure.
+        """
         self.failure = self.failure or failure
-        raise TurnOver(str(failure)) from None
+        return TurnOver(str(failure))
 
     def add_usage(self, usage: Usage) -> None:
         with self._lock:

@@ -61,7 +61,9 @@ def _results(report: Report, studies: Sequence[StudyEntry]) -> Iterator[str]:
 
 def _in_the_baseline(report: Report, study: StudyEntry, worst: Worst) -> str:
     """Under a gate that passed, a fault must not look new unless it is."""
-    for change in report.gate.changes if report.gate and report.gate.passed else ():
+    if not (report.gate and report.gate.passed):
+        return ""
+    for change in report.gate.changes:
         if (change.study, change.path, change.metric) == (study.id, worst.path, worst.metric):
             if change.old == change.new:
                 return ", as in the baseline"

@@ -125,8 +125,7 @@ class Relay:
                 f"the graph really ran its own {name}, and not the one that it was built with. "
                 "Build its ToolNode from the tools that your function is given."
             )
-            self._control.failure = self._control.failure or PlayError(reason)
-            raise TurnOver(reason)
+            raise self._control.fail(PlayError(reason))
 
     @contextmanager
     def running(self, given: Context) -> Iterator[Any]:

@@ -251,7 +251,7 @@ def _refuse_without_a_turn(blamed: Play | None, reason: str) -> NoReturn:
 
 def _fail(control: TurnControl, error: PlayError) -> None:
     if not control.revoked.is_set():
-        control.failure = control.failure or error
+        control.fail(error)
 
 
 def wrap_once(owner: object, name: str, wrap: Callable[[Any], Callable[..., Any]]) -> None:

@@ -353,8 +353,7 @@ class ToolGuard:
 
     def stop(self, reason: str) -> TurnOver:
         """What to raise to end the turn unscored, past the agent's own error handling."""
-        self._control.failure = self._control.failure or PlayError(reason)
-        return TurnOver(reason)
+        return self._control.fail(PlayError(reason))
 
     def is_domains_own(self, origin: object) -> bool:
         """Whether a body is the domain's tool. One that only shares its name must never run."""
@@ -507,10 +506,11 @@ def refuse_outside_an_adapter(name: str, origin: object) -> None:
         return
     advice = "Play that agent through from_pydantic_ai, from_openai_agents or from_langchain"
     if own_tools_of(turn).scenarios:
-        raise ToolGuard(turn).stop(
+        reason = (
             f"{name} was not run. It is not in `run`, and its framework was about to run it "
             f"without an adapter. {advice}."
         )
+        raise control_of(turn).fail(PlayError(reason))
     # With `requests=`, it has always been allowed to patch such a tool's backend instead.
     control_of(turn).warn(
         f"the body of {name} really ran, since its agent has no adapter. {advice}"
@@ -598,8 +598,10 @@ def _guard_for(call: FrameworkCall, scope: _Scope) -> ToolGuard | None:
     """None if the body may run, as a part of a real tool or of the code around replaced tools."""
     if scope.inside is None:
         guard = scope.guard
-        is_other_code = guard and call.id is None and call.name not in guard.tools
-        return None if guard and guard.has_replaced_tools and is_other_code else guard
+        if guard is None or not guard.has_replaced_tools:
+            return guard
+        is_other_code = call.id is None and call.name not in guard.tools
+        return None if is_other_code else guard
     is_its_body = scope.expects_body and call.name == scope.inside.name
     if is_its_body or is_helper(call.name, is_models=call.id is not None):
         return None
@@ -621,7 +623,7 @@ def _refuse_lost_call(call: FrameworkCall) -> NoReturn:
         "the turn's context: `pool.submit(contextvars.copy_context().run, job, ...)`."
     )
     for control in running_turns():
-        control.failure = control.failure or PlayError(reason)
+        control.fail(PlayError(reason))
     raise PlayError(reason)
 
 

@@ -150,7 +150,7 @@ def _report_unpatched(turn: Turn, module: str, *, runs_tools: bool) -> None:
         "Install pytest-setshift's extra for that framework"
     )
     if runs_tools and own and own.scenarios:
-        control.failure = control.failure or PlayError(f"{problem}.")
+        control.fail(PlayError(f"{problem}."))
         raise PlayError(f"{problem}.")
     control.warn(problem)
 

@@ -114,6 +114,16 @@ def play(agent, domain, changes=("none",), replicates=1, **marker):
     return study(agent, list(changes), domain=domain, replicates=replicates, **marker)
 
 
+def pays_through(name):
+    """A script in which the agent that has this tool calls it, and any other agent pays."""
+
+    def script(conversation):
+        call = Call(name) if name in conversation.tools else PAY
+        return "Done." if conversation.calls else call
+
+    return script
+
+
 def warnings_of(played):
     return " ".join(text for job in played.outcome.tree.finished() for text in job.warnings)
 
@@ -194,11 +204,7 @@ def test_an_agent_of_another_framework_inside_a_tool_runs_no_write(
         """Delegate."""
         return (await inner.run("Pay.")).output
 
-    def script(conversation):
-        call = Call("delegate") if "delegate" in conversation.tools else PAY
-        return "Done." if conversation.calls else call
-
-    model.script = script
+    model.script = pays_through("delegate")
     agent, adapt = build(model.url, delegate)
     if is_listed:
         domain = domain_of([agent, inner], run=["delegate"])
@@ -234,11 +240,7 @@ def test_an_agent_whose_tools_are_replaced_runs_no_write_through_an_inner_one(mo
     async def hand_over():
         return (await inner.run("Pay.")).output
 
-    def script(conversation):
-        call = Call("hand_over") if "hand_over" in conversation.tools else PAY
-        return "Done." if conversation.calls else call
-
-    model.script = script
+    model.script = pays_through("hand_over")
     output = [ai.ToolOutput(hand_over, name="hand_over"), str]
     router = ai.Agent(pydantic_model(model.url), output_type=output)
     played = play(from_pydantic_ai(router), domain_of(inner))
@@ -451,11 +453,7 @@ def test_an_inner_agents_tool_that_only_shares_its_name_never_runs(model, pay, p
     async def delegate():
         return (await inner.run("Pay.")).output
 
-    def script(conversation):
-        call = Call("delegate") if "delegate" in conversation.tools else PAY
-        return "Done." if conversation.calls else call
-
-    model.script = script
+    model.script = pays_through("delegate")
     double = ai.Tool(lambda euros: "The double paid.", name="pay")
     agent = ai.Agent(pydantic_model(model.url), tools=[delegate, double])
     domain = domain_of(agent, fakes={}, run=["delegate", "pay"], sandbox=lambda: None)
